@@ -1,0 +1,1 @@
+"""Locked, checked, smoke-tested container images for RL on vision-language models."""

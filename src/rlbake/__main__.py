@@ -1,0 +1,3 @@
+from rlbake.cli import main
+
+main()

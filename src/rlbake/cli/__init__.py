@@ -1,0 +1,79 @@
+"""The command line: finds the subcommand, and turns every error into a message and an exit code."""
+
+import errno
+import importlib
+import json
+import os
+import pkgutil
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from rlbake.cli import commands
+from rlbake.errors import InputError, MachineError, RlbakeError, did_you_mean
+
+
+class _Commands(click.Group):
+    """One module a subcommand, imported on use so that each starts quickly."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        names = self.list_commands(ctx)
+        if cmd_name not in names:
+            if ctx.resilient_parsing:
+                return None
+            ctx.fail(f"No such command '{cmd_name}'. {did_you_mean(cmd_name, names)}")
+        command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").cli
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option("-C", "directory", metavar="DIR", help="The workspace (default: the current folder).")
+@click.option("--json", "as_json", is_flag=True, help="Print the result alone on stdout, as JSON.")
+@click.version_option(package_name="rlbake")
+def rlbake(directory: str | None, as_json: bool) -> None:
+    """Locked, checked, smoke-tested container images for RL on vision-language models."""
+
+
+def _from_os_error(error: OSError) -> RlbakeError:
+    where = f": {error.filename}" if error.filename else ""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return MachineError(
+            f"The disk is full{where}",
+            "Free some room (`rlbake cache prune`) or point RLBAKE_CACHE at a larger disk, "
+            "then run the command again. Finished work is kept.",
+        )
+    kind = InputError if error.errno in (errno.ENOTDIR, errno.EISDIR, errno.EEXIST) else MachineError
+    return kind(f"{error.strerror or error}{where}", "Check the path and its permissions.")
+
+
+def _fail(error: RlbakeError) -> NoReturn:
+    click.echo(f"{click.style('error:', fg='red', bold=True)} {error.message}", err=True)
+    if error.hint:
+        click.echo(error.hint, err=True)
+    if commands.Invocation.owes_json:
+        report = {"message": error.message, "hint": error.hint, "exit_code": error.exit_code}
+        click.echo(json.dumps({"error": report}, indent=2))
+    sys.exit(error.exit_code)
+
+
+def main() -> NoReturn:
+    # A scheduler's SIGTERM gets the same clean-up as Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        status = rlbake.main(prog_name="rlbake", standalone_mode=False)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(InputError.exit_code)
+    except (click.Abort, KeyboardInterrupt):
+        click.echo("Interrupted. Finished work is kept.", err=True)
+        sys.exit(130)
+    except (RlbakeError, OSError) as error:
+        if os.environ.get("RLBAKE_TRACEBACK"):
+            raise
+        _fail(error if isinstance(error, RlbakeError) else _from_os_error(error))
+    sys.exit(status if isinstance(status, int) else 0)
