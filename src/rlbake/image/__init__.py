@@ -1,0 +1,1 @@
+"""Images: the OCI formats, and the two builders that write them."""

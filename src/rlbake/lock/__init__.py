@@ -1,0 +1,1 @@
+"""Locking: a variant becomes a list of files, each by hash."""

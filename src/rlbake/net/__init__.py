@@ -1,0 +1,1 @@
+"""Everything that talks to an index, a mirror or a registry."""

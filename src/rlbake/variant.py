@@ -1,0 +1,220 @@
+"""What a variant file may say. `variant_file.py` reads and merges the files."""
+
+import datetime
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+FORMAT = 1
+NAME = re.compile(r"[a-z0-9]+(?:[._-][a-z0-9]+)*")
+
+
+def _shaped(pattern: str, expected: str) -> AfterValidator:
+    def validate(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise ValueError(f"{text!r} is not {expected}")
+        return text
+
+    return AfterValidator(validate)
+
+
+def _requirement(text: str) -> str:
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement as error:
+        cause = str(error).splitlines()[0]
+        raise ValueError(f"{text!r} is not a requirement such as 'name==1.0': {cause}") from None
+    if requirement.url:
+        raise ValueError(f"give the address of '{requirement.name}' under [sources], with its hash or commit")
+    return text.strip()
+
+
+def _public_address(address: str) -> str:
+    # The address is copied into the lock and from there into the image.
+    if re.match(r"(?!ssh://git@)[a-z+]+://[^/]*@|.*\?", address):
+        raise ValueError("an address must hold no user, password or query: keep credentials in ~/.netrc")
+    return address
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def requirement_name(requirement: str) -> str:
+    """The normalised name of the package that a requirement asks for."""
+    return canonicalize_name(Requirement(requirement).name)
+
+
+Line = Annotated[str, _shaped(r"[^\x00-\x1f\x7f]*", "one line of text")]
+Reason = Annotated[str, _shaped(r"(?s)\s*\S.*", "a reason")]
+Pep508 = Annotated[Line, AfterValidator(_requirement)]
+Sha256 = Annotated[str, AfterValidator(str.lower), _shaped(r"[0-9a-f]{64}", "a SHA-256 of 64 hex digits")]
+Url = Annotated[str, AfterValidator(_public_address), _shaped(r"https?://\S+", "an http or https address")]
+GitUrl = Annotated[str, AfterValidator(_public_address), _shaped(r"(https?|ssh|file)://\S+", "a git URL")]
+PackageName = Annotated[
+    str, _shaped(r"[A-Za-z0-9][A-Za-z0-9._-]*", "a package name"), AfterValidator(canonicalize_name)
+]
+EnvName = Annotated[str, _shaped(r"[A-Za-z_][A-Za-z0-9_]*", "the name of an environment variable")]
+MinorVersion = Annotated[str, _shaped(r"\d+\.\d+", 'a major and minor version such as "3.12" or "12.8"')]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        alias_generator=lambda field: field.replace("_", "-"),
+        use_attribute_docstrings=True,
+    )
+
+
+class Override(_Table):
+    """Replaces what every package declares about one dependency."""
+
+    requirement: Pep508
+    reason: Reason
+
+
+class Source(_Table):
+    """Where a package comes from, when not from the index."""
+
+    url: Url | None = None
+    """A wheel or an sdist. Needs `sha256`."""
+    sha256: Sha256 | None = None
+    git: GitUrl | None = None
+    """A repository. Needs `commit`."""
+    commit: Annotated[str, _shaped(r"[0-9a-f]{40}", "a full commit id of 40 hex digits")] | None = None
+    subdirectory: Line | None = None
+    """The project's folder inside the repository or sdist."""
+    path: Line | None = None
+    """A local folder, relative to the file that names it."""
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        given = {key for key, value in self if value is not None} - {"subdirectory"}
+        if given not in ({"url", "sha256"}, {"git", "commit"}, {"path"}):
+            raise ValueError("a source is `url` with `sha256`, or `git` with `commit`, or `path`")
+        return self
+
+
+class Build(_Table):
+    """How to build a package that comes as source."""
+
+    requires: tuple[Pep508, ...] = ()
+    """Build dependencies that the package does not declare."""
+    env: dict[EnvName, Line] = {}
+    native: bool = False
+    """It compiles code, so it is built in a container with the image's own compilers."""
+    arch_variable: EnvName = "TORCH_CUDA_ARCH_LIST"
+    """The variable through which the build takes the variant's `gpus`."""
+
+
+class Prebuilt(_Table):
+    url: Url
+    sha256: Sha256
+
+
+class Addon(_Table):
+    """A compiled package that the image can do without. It gets the last layer and a tag suffix."""
+
+    version: Line
+    suffix: Annotated[str, _shaped(r"[a-z0-9][a-z0-9.]*", "a tag suffix such as 'fa2'")]
+    requires: tuple[Pep508, ...] = ()
+    """What it needs at run time. These are in the image with or without it."""
+    prebuilt: Prebuilt | None = None
+    source: Source | None = None
+    """Its source, when that is not the index's sdist."""
+    build: Build = Build()
+    env: dict[EnvName, Line] = {}
+    """Set in the image only when the add-on is in it."""
+    without: str = ""
+    """What to tell a user whose image lacks it."""
+
+
+class System(_Table):
+    packages: tuple[Annotated[str, _shaped(r"[a-z0-9][a-z0-9+.-]+", "a Debian package name")], ...] = ()
+    security: bool = False
+    """Also lock against Debian's security suite."""
+
+
+class Accept(_Table):
+    """A finding of `rlbake check` that is real and that this variant lives with."""
+
+    symbol: Line
+    """The finding's `symbol`."""
+    consumer: PackageName | None = None
+    kind: Line | None = None
+    reason: Reason
+
+
+class VariantFile(_Table):
+    """One file. What it leaves out comes from the files that it extends."""
+
+    format: Literal[1] = 1
+    """The version of this file format."""
+    extends: Annotated[tuple[Line, ...], BeforeValidator(_listed, json_schema_input_type=str | list[str])] = ()
+    """The variants or shared parts that this one starts from."""
+    description: Line = ""
+    aliases: tuple[Line, ...] = ()
+    """Other spellings that select this variant."""
+    python: MinorVersion = ""
+    cuda: MinorVersion | None = None
+    as_of: datetime.date | None = None
+    """Python packages uploaded after this day (UTC) are ignored."""
+    requirements: tuple[Pep508, ...] = ()
+    """A requirement replaces an inherited one for the same package."""
+    drop: tuple[Line, ...] = ()
+    """Inherited requirements, overrides, sources, add-ons, patches, system packages or variables to leave out."""
+    overrides: tuple[Override, ...] = ()
+    sources: dict[PackageName, Source] = {}
+    builds: dict[PackageName, Build] = {}
+    patches: tuple[Annotated[str, _shaped(r"\w[\w.-]*/\w[\w.+-]*", "'package/name'")], ...] = ()
+    """Files under patches/, as 'package/name'."""
+    addons: dict[PackageName, Addon] = {}
+    system: System = System()
+    toolchain: tuple[Annotated[str, _shaped(r"[a-z0-9_][\w .*=<>!,|-]*", "a conda-forge spec")], ...] = ()
+    """conda-forge packages for the CUDA toolkit under /usr/local/cuda."""
+    env: dict[EnvName, Line] = {}
+    """The image's environment. Values are literal: nothing in them is expanded."""
+    models: tuple[Annotated[str, _shaped(r"[a-z0-9][a-z0-9._-]*", "a model family such as 'qwen3-vl'")], ...] = ()
+    """The model families that it must serve."""
+    gpus: tuple[Annotated[str, _shaped(r"\d+\.\d[af]?", 'a compute capability such as "9.0"')], ...] = ()
+    """The GPU architectures that it must run on."""
+    base_image: Annotated[str, _shaped(r"[A-Za-z0-9][\w.:/-]*(@sha256:[0-9a-f]{64})?", "an image")] | None = None
+    """Replaces the Debian system. Locked by digest."""
+    steps: tuple[str, ...] = ()
+    """Dockerfile instructions to run last."""
+    accept: tuple[Accept, ...] = ()
+
+
+class Variant(VariantFile):
+    """A file merged with all that it extends."""
+
+    name: str
+    as_of: datetime.date
+    files: tuple[Path, ...] = Field(exclude=True)
+    """From the most basic part to the variant's own file."""
+    origins: dict[tuple[str, ...], tuple[Path, int]] = Field(exclude=True)
+
+    def origin(self, *key: str) -> tuple[Path, int]:
+        """The file and line that set `key`, such as ("as-of",) or ("requirements", "torch")."""
+        while key and key not in self.origins:
+            key = key[:-1]
+        return self.origins.get(key, (self.files[-1], 1))
+
+    def where(self, *key: str) -> str:
+        """`origin` as 'file:line', for messages."""
+        path, line = self.origin(*key)
+        return f"{path.parent.name}/{path.name}:{line}"
+
+    def folder(self, name: str) -> Path | None:
+        """The local folder that a package or an add-on is built from, if it has one."""
+        table, source = "sources", self.sources.get(name)
+        if name in self.addons:
+            table, source = "addons", self.addons[name].source
+        if source is None or source.path is None:
+            return None
+        return (self.origin(table, name)[0].parent / Path(source.path).expanduser()).resolve()
