@@ -23,7 +23,7 @@ def human_size(size: float) -> str:
 
 @contextlib.contextmanager
 def meter(label: str, total: int) -> Iterator[Advance]:
-    """Show the bytes done and the time left. Yields a function, safe in threads, that adds to the bytes done."""
+    """Show the bytes done and the time left. Yields a function, safe in threads, that adds bytes."""
     with (_bar if sys.stderr.isatty() else _lines)(label, total) as advance:
         yield advance
 

@@ -73,7 +73,7 @@ class Store:
         return True
 
     def add(self, file: Path, sha256: str | None = None) -> str:
-        """Move `file` (from `scratch`) into the store. Pass `sha256` only if it was computed from these bytes."""
+        """Move `file` into the store. Pass `sha256` only if it was computed from these very bytes."""
         sha256 = sha256 or sha256_of(file)
         target = self.path(sha256)
         target.parent.mkdir(parents=True, exist_ok=True)

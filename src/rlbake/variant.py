@@ -155,7 +155,9 @@ class VariantFile(_Table):
 
     format: Literal[1] = 1
     """The version of this file format."""
-    extends: Annotated[tuple[Line, ...], BeforeValidator(_listed, json_schema_input_type=str | list[str])] = ()
+    extends: Annotated[
+        tuple[Line, ...], BeforeValidator(_listed, json_schema_input_type=str | list[str])
+    ] = ()
     """The variants or shared parts that this one starts from."""
     description: Line = ""
     aliases: tuple[Line, ...] = ()
@@ -167,7 +169,7 @@ class VariantFile(_Table):
     requirements: tuple[Pep508, ...] = ()
     """A requirement replaces an inherited one for the same package."""
     drop: tuple[Line, ...] = ()
-    """Inherited requirements, overrides, sources, add-ons, patches, system packages or variables to leave out."""
+    """Inherited packages, add-ons, patches or variables to leave out, by name."""
     overrides: tuple[Override, ...] = ()
     sources: dict[PackageName, Source] = {}
     builds: dict[PackageName, Build] = {}
@@ -179,11 +181,15 @@ class VariantFile(_Table):
     """conda-forge packages for the CUDA toolkit under /usr/local/cuda."""
     env: dict[EnvName, Line] = {}
     """The image's environment. Values are literal: nothing in them is expanded."""
-    models: tuple[Annotated[str, _shaped(r"[a-z0-9][a-z0-9._-]*", "a model family such as 'qwen3-vl'")], ...] = ()
+    models: tuple[
+        Annotated[str, _shaped(r"[a-z0-9][a-z0-9._-]*", "a model family such as 'qwen3-vl'")], ...
+    ] = ()
     """The model families that it must serve."""
     gpus: tuple[Annotated[str, _shaped(r"\d+\.\d[af]?", 'a compute capability such as "9.0"')], ...] = ()
     """The GPU architectures that it must run on."""
-    base_image: Annotated[str, _shaped(r"[A-Za-z0-9][\w.:/-]*(@sha256:[0-9a-f]{64})?", "an image")] | None = None
+    base_image: Annotated[str, _shaped(r"[A-Za-z0-9][\w.:/-]*(@sha256:[0-9a-f]{64})?", "an image")] | None = (
+        None
+    )
     """Replaces the Debian system. Locked by digest."""
     steps: tuple[str, ...] = ()
     """Dockerfile instructions to run last."""

@@ -113,7 +113,9 @@ def _lineage(path: Path, find: Finder, below: tuple[Path, ...] = ()) -> list[_Fi
         try:
             parent = find(name, path)
         except InputError as error:
-            raise InputError(f"{path}:{file.line('extends')}: 'extends': {error.message}", error.hint) from None
+            raise InputError(
+                f"{path}:{file.line('extends')}: 'extends': {error.message}", error.hint
+            ) from None
         for ancestor in _lineage(parent, find, (*below, path)):
             files.setdefault(ancestor.path, ancestor)
     return [*files.values(), file]
@@ -170,7 +172,9 @@ class _Merger:
     def data(self) -> dict[str, Any]:
         flat = dict(self.values)
         for key, items in self.named.items():
-            flat[key] = items if key in _NAMED_TABLES else [item for group in items.values() for item in group]
+            flat[key] = (
+                items if key in _NAMED_TABLES else [item for group in items.values() for item in group]
+            )
         data = {key[0]: value for key, value in flat.items() if len(key) == 1}
         return data | {"system": {key[1]: value for key, value in flat.items() if len(key) == 2}}
 

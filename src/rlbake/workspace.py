@@ -98,7 +98,9 @@ class Workspace:
 
     def inputs(self, variant: Variant) -> str:
         """What a fresh lock of `variant` holds as its `inputs`."""
-        return inputs_hash(variant, {name: read_text(self.patch_path(variant, name)) for name in variant.patches})
+        return inputs_hash(
+            variant, {name: read_text(self.patch_path(variant, name)) for name in variant.patches}
+        )
 
     def lock_path(self, name: str) -> Path:
         """The lock that is in use for the variant, or where the workspace's will go."""

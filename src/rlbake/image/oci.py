@@ -97,7 +97,9 @@ class Image:
     def docker_manifest(self, tags: Sequence[str]) -> bytes:
         """The manifest.json through which classic `docker load` reads a layout."""
         layers = [blob_name(layer.digest) for layer in self.layers]
-        return canonical([{"Config": blob_name(self.config_digest), "RepoTags": list(tags), "Layers": layers}])
+        return canonical(
+            [{"Config": blob_name(self.config_digest), "RepoTags": list(tags), "Layers": layers}]
+        )
 
 
 def _qualified(tag: str) -> str:

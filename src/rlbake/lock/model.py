@@ -92,6 +92,7 @@ class System(_Entry):
     date: datetime.date
     """A day on which Debian's snapshot service holds all these files."""
     security: bool = False
+    requested: tuple[str, ...] = ()
     packages: tuple[DebianFile, ...]
 
 
@@ -118,6 +119,8 @@ class Lock(_Entry):
     patches: tuple[Patch, ...] = ()
     addons: tuple[Addon, ...] = ()
     packages: tuple[Package, ...] = ()
+    toolchain_requested: dict[str, tuple[str, ...]] = {}
+    """The conda specs that were solved, for each prefix."""
     toolchain: tuple[CondaFile, ...] = ()
     system: System | None = None
     base_image: BaseImage | None = None
@@ -156,7 +159,8 @@ class Lock(_Entry):
             data = json.loads(text)
             if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > FORMAT:
                 raise InputError(
-                    f"{origin} has format {data['format']}; this rlbake reads up to {FORMAT}.", "Upgrade rlbake."
+                    f"{origin} has format {data['format']}; this rlbake reads up to {FORMAT}.",
+                    "Upgrade rlbake.",
                 )
             return cls.model_validate(data)
         except ValidationError as error:

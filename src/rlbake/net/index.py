@@ -1,0 +1,155 @@
+"""Lists a project's files on the indexes that the user's uv settings name."""
+
+import functools
+import os
+import re
+import subprocess
+import sys
+import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from html.parser import HTMLParser
+from pathlib import Path
+from urllib.parse import unquote, urldefrag, urljoin, urlsplit
+
+from packaging.utils import canonicalize_name
+from uv import find_uv_bin
+
+from rlbake.errors import InputError, MachineError
+from rlbake.net import http
+
+_ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"
+
+
+@dataclass(frozen=True)
+class IndexFile:
+    filename: str
+    url: str
+    sha256: str | None = None
+    size: int | None = None
+    upload_time: str | None = None
+    requires_python: str | None = None
+    yanked: bool = False
+
+
+@dataclass(frozen=True)
+class Index:
+    urls: tuple[str, ...]
+    """Simple indexes, in uv's order of priority, without their credentials."""
+    flat: tuple[str, ...] = ()
+    """Pages or folders that list files of any project (`find-links`)."""
+
+    @staticmethod
+    @functools.cache
+    def default() -> "Index":
+        """What uv itself would use here. Asking uv keeps every address out of rlbake."""
+        flags = ["--offline", "--no-header", "--emit-index-url", "--emit-find-links", "--color", "never"]
+        asked = subprocess.run(
+            [find_uv_bin(), "pip", "compile", "-", "--python", sys.executable, *flags],
+            input="",
+            capture_output=True,
+            text=True,
+        )
+        if asked.returncode:
+            raise InputError(f"uv cannot read its settings:\n{asked.stderr.strip()}", "Correct them.")
+        named = dict(_index_names())
+
+        def stated(option: str) -> Iterator[str]:
+            for address in re.findall(rf"(?m)^--{option} (.+)$", asked.stdout):
+                if "://" not in address:
+                    address = Path(address).absolute().as_uri()
+                prefix = "UV_INDEX_" + re.sub(r"\W", "_", named.get(address.rstrip("/"), "")).upper()
+                login = (os.environ.get(f"{prefix}_{part}", "") for part in ("USERNAME", "PASSWORD"))
+                yield http.adopt_credentials(address, *login)
+
+        return Index((*stated("extra-index-url"), *stated("index-url")), tuple(stated("find-links")))
+
+    def listings(self, project: str) -> Iterator[list[IndexFile]]:
+        """The project's files on each index that has it, asked for one at a time."""
+        name = canonicalize_name(project)
+        prefix = re.compile("[-_.]+".join(map(re.escape, name.split("-"))) + r"-\d", re.I)
+        for page in self.flat:
+            if files := [file for file in _listing(page) if prefix.match(file.filename)]:
+                yield files
+        for url in self.urls:
+            if files := _listing(f"{url.rstrip('/')}/{name}/"):
+                yield files
+
+    def files(self, project: str) -> list[IndexFile]:
+        """As uv does by default, the files on the first index that has the project. Empty if none has."""
+        return next(self.listings(project), [])
+
+
+def _index_names() -> Iterator[tuple[str, str]]:
+    """Address and name of each named index: uv takes credentials from variables that hold the name."""
+    for entry in f"{os.environ.get('UV_INDEX', '')} {os.environ.get('UV_DEFAULT_INDEX', '')}".split():
+        if named := re.fullmatch(r"([\w.-]+)=(.+)", entry):
+            yield named[2].rstrip("/"), named[1]
+    home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    folders = (Path("/etc/uv"), home / "uv", *reversed(Path.cwd().parents), Path.cwd())
+    paths = [folder / name for folder in folders for name in ("pyproject.toml", "uv.toml")]
+    for path in (*paths, Path(os.environ.get("UV_CONFIG_FILE", ""))):
+        try:
+            settings = tomllib.loads(path.read_text())
+        except (OSError, ValueError):
+            continue
+        for index in settings.get("tool", {}).get("uv", settings).get("index", ()):
+            if "name" in index and "url" in index:
+                yield index["url"].rstrip("/"), index["name"]
+
+
+class _Anchors(HTMLParser):
+    def __init__(self, page: str, text: str) -> None:
+        super().__init__()
+        self.base = page
+        self.files: list[IndexFile] = []
+        self.feed(text)
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        values = dict(attrs)
+        url, fragment = urldefrag(urljoin(self.base, values.get("href")))
+        if tag == "base":
+            self.base = url
+        elif tag == "a" and values.get("href"):
+            file = IndexFile(
+                filename=unquote(urlsplit(url).path.rpartition("/")[2]),
+                url=url,
+                sha256=fragment.removeprefix("sha256=") if fragment.startswith("sha256=") else None,
+                upload_time=values.get("data-upload-time"),
+                requires_python=values.get("data-requires-python"),
+                yanked="data-yanked" in values,
+            )
+            self.files.append(file)
+
+
+def local_path(url: str) -> Path | None:
+    """The path that a file: address stands for."""
+    return Path(unquote(urlsplit(url).path)) if url.startswith("file:") else None
+
+
+def _listing(page: str) -> list[IndexFile]:
+    if folder := local_path(page):
+        if (folder / "index.html").is_file():
+            return _Anchors(page.rstrip("/") + "/", (folder / "index.html").read_text()).files
+        return [IndexFile(path.name, path.as_uri(), size=path.stat().st_size) for path in folder.glob("*")]
+    try:
+        response = http.get(page, {"Accept": _ACCEPT})
+    except http.NotFoundError:
+        return []
+    if "json" not in response.headers.get("Content-Type", ""):
+        return _Anchors(str(response.url), response.text).files
+    try:
+        return [
+            IndexFile(
+                filename=entry["filename"],
+                url=urljoin(str(response.url), entry["url"]),
+                sha256=entry.get("hashes", {}).get("sha256"),
+                size=entry.get("size"),
+                upload_time=entry.get("upload-time"),
+                requires_python=entry.get("requires-python"),
+                yanked=bool(entry.get("yanked")),
+            )
+            for entry in response.json()["files"]
+        ]
+    except (ValueError, KeyError, TypeError):
+        raise MachineError(f"{page} is not a package index's page.", "Check uv's index settings.") from None
