@@ -1,0 +1,334 @@
+"""Finds the engine, and offers what the rest of rlbake needs of it."""
+
+import contextlib
+import io
+import json
+import os
+import shutil
+import socket
+import tarfile
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import docker
+from docker.errors import APIError, NotFound
+from docker.utils import parse_repository_tag
+
+from rlbake import progress
+from rlbake.engine import buildkit, loading, running, saved
+from rlbake.engine.failures import FREE_ROOM, refusal, root_cause, trying_to
+from rlbake.engine.request import OWNER_LABEL, RunRequest, container_spec
+from rlbake.errors import InputError, MachineError
+from rlbake.image.oci import Image, Layer
+from rlbake.store import Store
+
+Progress = Callable[[int, int], None]
+"""Called with the bytes done and the bytes in all."""
+
+_SECONDS_TO_ANSWER = 20
+
+
+@dataclass(frozen=True)
+class About:
+    name: str
+    """Docker or Podman."""
+    version: str
+    address: str
+    containerd_store: bool
+    runtimes: tuple[str, ...]
+    rootless: bool
+    data_folder: Path | None
+    """Where it keeps images, if that is on this machine."""
+
+
+@dataclass(frozen=True)
+class ImageInfo:
+    id: str
+    """The engine's own name for it, which differs from store to store. See `Engine.identity`."""
+    tags: tuple[str, ...]
+    repo_digests: tuple[str, ...]
+    diff_ids: tuple[str, ...]
+    labels: Mapping[str, str]
+    env: Mapping[str, str]
+    size: int
+
+
+@contextlib.contextmanager
+def _meter(label: str, total: int, on_progress: Progress | None) -> Iterator[progress.Advance]:
+    if on_progress is None:
+        with progress.meter(label, total) as advance:
+            yield advance
+        return
+    done = 0
+
+    def report(size: int) -> None:
+        nonlocal done
+        done += size
+        on_progress(done, total)
+
+    yield report
+
+
+class Engine:
+    def __init__(self, api: docker.APIClient, about: About) -> None:
+        self._api = api
+        self.about = about
+
+    def close(self) -> None:
+        self._api.close()
+
+    def free_bytes(self) -> int | None:
+        """The room left for images, or None if the engine's disk cannot be seen from here."""
+        try:
+            return shutil.disk_usage(self.about.data_folder).free if self.about.data_folder else None
+        except OSError:
+            return None
+
+    def require_room(self, size: int, purpose: str) -> None:
+        free = self.free_bytes()
+        if free is not None and size > free:
+            raise MachineError(
+                f"The engine's disk is too full to {purpose}: that needs {progress.human_size(size)} "
+                f"and {self.about.data_folder} has {progress.human_size(free)} free.",
+                FREE_ROOM,
+            )
+
+    def inspect(self, reference: str) -> ImageInfo | None:
+        with trying_to(f"inspect {reference}"):
+            try:
+                image = self._api.inspect_image(reference)
+            except NotFound:
+                return None
+            except APIError as error:
+                if "invalid reference format" not in str(error.explanation):
+                    raise
+                raise InputError(
+                    f"'{reference}' cannot name an image.", "Give NAME:TAG in lower case."
+                ) from None
+        config = image.get("Config") or {}
+        return ImageInfo(
+            id=f"sha256:{image['Id'].removeprefix('sha256:')}",
+            tags=tuple(image.get("RepoTags") or ()),
+            repo_digests=tuple(image.get("RepoDigests") or ()),
+            diff_ids=tuple(image["RootFS"].get("Layers") or ()),
+            labels=config.get("Labels") or {},
+            env=dict(entry.partition("=")[::2] for entry in config.get("Env") or ()),
+            size=image.get("Size", 0),
+        )
+
+    def _require(self, reference: str) -> ImageInfo:
+        if image := self.inspect(reference):
+            return image
+        raise refusal(f"find {reference}", "no such image")
+
+    def identity(self, reference: str) -> str:
+        """The digest of the image's configuration, which is the same in every engine and registry."""
+        image_id = self._require(reference).id
+        if not self.about.containerd_store:
+            return image_id
+        # Here the id is the manifest's digest, and only a save shows the manifest.
+        manifest = _recall_manifest(image_id)
+        if manifest is None:
+            manifest = saved.read_manifest(self.save(image_id), image_id)
+            _remember_manifest(image_id, manifest)
+        return str(manifest["config"])
+
+    def tag(self, reference: str, tag: str) -> None:
+        with trying_to(f"tag {tag}"):
+            self._api.tag(reference, *parse_repository_tag(tag))
+
+    def untag(self, reference: str) -> None:
+        """Remove a name. The image goes with its last name."""
+        with trying_to(f"remove {reference}"), contextlib.suppress(NotFound):
+            self._api.remove_image(reference)
+
+    def _image_ids(self) -> list[str]:
+        with trying_to("list its images"):
+            return [str(image["Id"]) for image in self._api.images()]
+
+    def _lacking(self, image: Image) -> list[Layer]:
+        if self.about.containerd_store:
+            # This store keeps blobs, and would take an image without one and say nothing.
+            manifests = filter(None, map(_recall_manifest, self._image_ids()))
+            return loading.without(image.layers, {blob for known in manifests for blob in known["layers"]})
+        chains = [info.diff_ids for info in map(self.inspect, self._image_ids()) if info]
+        shared = loading.shared_prefix([layer.diff_id for layer in image.layers], chains)
+        return loading.without(image.layers[shared:], ())
+
+    def _send(self, image: Image, layers: Sequence[Layer], on_progress: Progress | None) -> loading.Loaded:
+        size = sum(layer.path.stat().st_size for layer in layers)
+        # Every engine first copies the whole archive to its own disk.
+        self.require_room(size + loading.unpacked_size(layers), "load the image")
+        with trying_to("load the image"):
+            with _meter(f"Sending to {self.about.name}", size, on_progress) as advance:
+                replies = self._api.load_image(loading.archive(image, layers, advance))
+            for reply in replies or ():
+                reason = reply.get("error") or reply.get("message")
+                # The containerd store reports a failure to unpack as ordinary output.
+                if reason or str(reply.get("stream")).startswith("Error"):
+                    raise refusal("load the image", reason or reply["stream"])
+        return loading.Loaded(len(layers), size)
+
+    def load(self, image: Image, tags: Sequence[str], on_progress: Progress | None = None) -> loading.Loaded:
+        """Put the image in the engine under these names, sending only the layers that it lacks."""
+        image_id = image.digest if self.about.containerd_store else image.config_digest
+        loaded = loading.Loaded(0, 0)
+        if not self._is_whole(image_id):
+            lacking, everything = self._lacking(image), loading.without(image.layers, ())
+            try:
+                loaded = self._send(image, lacking, on_progress)
+            except MachineError as error:
+                # An engine may insist on a whole archive, or a layer may have been pruned just now.
+                if len(lacking) == len(everything) or error.hint == FREE_ROOM:
+                    raise
+                loaded = self._send(image, everything, on_progress)
+        if self.about.containerd_store:
+            layers = [layer.digest for layer in image.layers]
+            _remember_manifest(image_id, {"config": image.config_digest, "layers": layers})
+        for tag in tags:
+            self.tag(image_id, tag)
+        return loaded
+
+    def _is_whole(self, image_id: str) -> bool:
+        # An interrupted load leaves the containerd store a nameless image that is not unpacked.
+        found = self.inspect(image_id)
+        return found is not None and (bool(found.tags) or not self.about.containerd_store)
+
+    def save(self, reference: str) -> Iterator[bytes]:
+        """The image as `docker save` writes it."""
+        with trying_to(f"save {reference}"):
+            yield from self._api.get_image(reference, chunk_size=1 << 20)
+
+    def export(self, reference: str, store: Store, known: Sequence[Layer] = ()) -> Image:
+        """The image, with its layers in the store. Any that is among `known` is not stored again."""
+        with progress.meter(f"Reading back from {self.about.name}", self._require(reference).size) as advance:
+            by_diff_id = {layer.diff_id: layer for layer in known}
+            return saved.read_image(self.save(reference), store, by_diff_id, advance)
+
+    def pull(
+        self, reference: str, auth: dict[str, str] | None = None, on_progress: Progress | None = None
+    ) -> None:
+        """Have the engine fetch an image, with the user's Docker credentials unless `auth` is given."""
+        layers: dict[str, tuple[int, int]] = {}
+        with trying_to(f"pull {reference}"):
+            for reply in self._api.pull(reference, stream=True, decode=True, auth_config=auth):
+                if reason := reply.get("error"):
+                    raise refusal(f"pull {reference}", reason)
+                detail = reply.get("progressDetail") or {}
+                if on_progress and reply.get("status") == "Downloading" and detail.get("total"):
+                    layers[reply["id"]] = (detail.get("current", 0), detail["total"])
+                    on_progress(*map(sum, zip(*layers.values(), strict=True)))
+
+    def read_file(self, reference: str, path: str) -> bytes:
+        """One regular file of an image. Nothing in the image is run."""
+        spec = self._spec(RunRequest(reference, command=["true"]))
+        with running.container(self._api, spec) as name, trying_to(f"read {path} in {reference}"):
+            try:
+                chunks, _ = self._api.get_archive(name, path)
+            except NotFound:
+                raise InputError(f"{reference} has no {path}.", "Name an image that rlbake built.") from None
+            with tarfile.open(fileobj=io.BytesIO(b"".join(chunks))) as archive:
+                member = archive.getmembers()[0]
+                if not member.isfile() or not (file := archive.extractfile(member)):
+                    raise InputError(
+                        f"{path} in {reference} is not a file.", "Name an image that rlbake built."
+                    )
+                return file.read()
+
+    def _spec(self, request: RunRequest) -> dict[str, Any]:
+        return container_spec(request, podman=self.about.name == "Podman")
+
+    def run(self, request: RunRequest, on_output: Callable[[str], None] | None = None) -> running.RunResult:
+        """Run a container to its end, passing on each line of output as it comes. Safe in threads."""
+        return running.run(self._api, self._spec(request), request.time_limit, on_output)
+
+    def run_attached(self, request: RunRequest) -> int:
+        """Run a container on this process's standard streams and terminal. Returns its exit code."""
+        return running.run_attached(self._api, self._spec(request), request.time_limit)
+
+    @contextlib.contextmanager
+    def network(self, *, internal: bool = True) -> Iterator[str]:
+        """A network on which containers reach each other by `hostname` and, if internal, nothing else."""
+        name = f"rlbake-{uuid.uuid4().hex[:12]}"
+        with trying_to("create a network"):
+            self._api.create_network(name, driver="bridge", internal=internal, labels={OWNER_LABEL: "true"})
+        try:
+            yield name
+        finally:
+            with trying_to(f"remove the network {name}"):
+                self._api.remove_network(name)
+
+    def require_buildkit(self) -> None:
+        if self.about.name == "Podman":
+            raise MachineError(
+                "This build needs BuildKit, which Podman does not have.",
+                "Use Docker, or write the context with `rlbake context` and give it to `podman build`.",
+            )
+        buildkit.buildx()
+
+    def build(self, context: Path, tag: str, arguments: Mapping[str, str] | None = None) -> None:
+        """Build the folder's Dockerfile with BuildKit and no network. The image stays in the engine."""
+        self.require_buildkit()
+        buildkit.build(context, tag, arguments or {}, progress.say)
+
+
+def _recall_manifest(digest: str) -> dict[str, Any] | None:
+    return Store.default().record("engine-manifests", digest.removeprefix("sha256:"))
+
+
+def _remember_manifest(digest: str, manifest: dict[str, Any]) -> None:
+    Store.default().remember("engine-manifests", digest.removeprefix("sha256:"), manifest)
+
+
+def _describe(api: docker.APIClient, address: str) -> About:
+    version, info = api.version(), api.info()
+    podman = any("Podman" in part.get("Name", "") for part in version.get("Components") or ())
+    # Docker Desktop answers on a local socket, from a virtual machine with a disk of its own.
+    local = address.startswith("unix://") and info.get("Name") == socket.gethostname()
+    return About(
+        name="Podman" if podman else "Docker",
+        version=version["Version"],
+        address=address,
+        containerd_store="io.containerd.snapshotter" in json.dumps(info.get("DriverStatus")),
+        runtimes=tuple(info.get("Runtimes") or ()),
+        rootless=any("rootless" in option for option in info.get("SecurityOptions") or ()),
+        data_folder=Path(info["DockerRootDir"]) if local and info.get("DockerRootDir") else None,
+    )
+
+
+def _unreachable(address: str, cause: str) -> MachineError:
+    if "permission denied" in cause.lower():
+        hint = "Join the `docker` group, or point DOCKER_HOST at a rootless Docker or Podman."
+    else:
+        hint = "Start Docker, or Podman's service (`podman system service`), and point DOCKER_HOST at it."
+    return MachineError(f"No container engine answers at {address}: {cause}", hint)
+
+
+def connect() -> Engine:
+    """The engine that the `docker` command would use: DOCKER_HOST's, else the current context's."""
+    address = os.environ.get("DOCKER_HOST", "")
+    try:
+        if not address:
+            address = f"the Docker context '{buildkit.own_builder()}'"
+            context = docker.ContextAPI.get_context(buildkit.own_builder())
+            if context is None:
+                raise LookupError("there is no such context")
+            address = str(context.Host)
+        api = docker.from_env(timeout=_SECONDS_TO_ANSWER, use_ssh_client=True).api
+        about = _describe(api, address)
+    except Exception as error:  # The SDK raises a bare Exception for a damaged context file.
+        raise _unreachable(address, root_cause(error)) from error
+    # Unpacking a large layer is silent for minutes, and a container may be for days.
+    api.timeout = None  # type: ignore[assignment]
+    return Engine(api, about)
+
+
+def find() -> Engine | None:
+    """The engine, or None if none answers."""
+    try:
+        return connect()
+    except MachineError:
+        return None

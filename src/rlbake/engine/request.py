@@ -1,0 +1,112 @@
+"""What to run in a container, and the JSON that asks an engine for it. No I/O."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rlbake.errors import InputError
+
+# On every container and network made here, so that one left by a SIGKILL can be found.
+OWNER_LABEL = "dev.rlbake.temporary"
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: Path
+    target: str
+    writable: bool = False
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    image: str
+    command: Sequence[str] = ()
+    mounts: Sequence[Mount] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    user: str = ""
+    groups: Sequence[str] = ()
+    workdir: str = ""
+    network: str = "none"
+    hostname: str = ""
+    gpus: str = ""
+    """As `docker run --gpus` spells it: "all", a count, or "device=0,1". Empty for none."""
+    shm_bytes: int | None = None
+    ipc_host: bool = False
+    ulimits: Mapping[str, int] = field(default_factory=dict)
+    devices: Sequence[str] = ()
+    capabilities: Sequence[str] = ()
+    memory_bytes: int | None = None
+    time_limit: float | None = None
+    """Seconds, after which the container is killed."""
+
+
+def _gpu_choice(gpus: str) -> int | list[str]:
+    """A count (-1 for all), or device names."""
+    if gpus == "all":
+        return -1
+    if gpus.isdecimal() and int(gpus) > 0:
+        return int(gpus)
+    if gpus.startswith("device=") and all(names := gpus.removeprefix("device=").split(",")):
+        return names
+    raise InputError(f"'{gpus}' does not name GPUs.", "Give 'all', a count such as 2, or device=0,1.")
+
+
+def _docker_gpus(choice: int | list[str]) -> dict[str, Any]:
+    selection = {"Count": choice} if isinstance(choice, int) else {"DeviceIDs": choice}
+    return {"Driver": "", "Capabilities": [["gpu"]], **selection}
+
+
+def _podman_gpus(choice: int | list[str]) -> list[str]:
+    """Podman ignores Docker's device requests, and takes GPUs by their CDI names."""
+    if isinstance(choice, int):
+        choice = ["all"] if choice < 0 else [str(index) for index in range(choice)]
+    return [f"nvidia.com/gpu={name}" for name in choice]
+
+
+def container_spec(request: RunRequest, *, podman: bool = False) -> dict[str, Any]:
+    """The body of the engine's "create container" call."""
+    devices = [
+        {"PathOnHost": path, "PathInContainer": path, "CgroupPermissions": "rwm"} for path in request.devices
+    ]
+    device_requests = []
+    if request.gpus and podman:
+        devices += [{"PathOnHost": name} for name in _podman_gpus(_gpu_choice(request.gpus))]
+    elif request.gpus:
+        device_requests = [_docker_gpus(_gpu_choice(request.gpus))]
+    host = {
+        # Servers fork workers; with no init, nothing would reap them or pass signals on.
+        "Init": True,
+        "NetworkMode": request.network,
+        "Mounts": [
+            {
+                "Type": "bind",
+                "Source": str(mount.source.resolve()),
+                "Target": mount.target,
+                "ReadOnly": not mount.writable,
+            }
+            for mount in request.mounts
+        ],
+        "GroupAdd": list(request.groups),
+        "Devices": devices,
+        "DeviceRequests": device_requests,
+        "CapAdd": list(request.capabilities),
+        "Ulimits": [{"Name": name, "Soft": limit, "Hard": limit} for name, limit in request.ulimits.items()],
+        "IpcMode": "host" if request.ipc_host else None,
+        "ShmSize": None if request.ipc_host else request.shm_bytes,
+        "Memory": request.memory_bytes,
+        "MemorySwap": request.memory_bytes,
+    }
+    spec = {
+        "Image": request.image,
+        "Cmd": list(request.command),
+        "Env": [f"{name}={value}" for name, value in request.env.items()],
+        "User": request.user,
+        "WorkingDir": request.workdir,
+        "Hostname": request.hostname,
+        "Labels": {OWNER_LABEL: "true"},
+        "AttachStdout": True,
+        "AttachStderr": True,
+        "HostConfig": {key: value for key, value in host.items() if value},
+    }
+    return {key: value for key, value in spec.items() if value}

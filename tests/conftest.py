@@ -1,0 +1,106 @@
+"""Fixtures for every test: the engine, outside programs, the command line, one cache and one built `tiny`.
+
+A test that needs an engine or a program is skipped without it. With RLBAKE_NO_SKIPS=1, as in CI, it fails.
+"""
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from support.cli import Rlbake
+
+NO_ENGINE = "needs a container engine"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("RLBAKE_NO_SKIPS") == "1" and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"RLBAKE_NO_SKIPS=1 forbids this. {report.longrepr[2]}"
+    return report
+
+
+def pytest_terminal_summary(terminalreporter):
+    skipped = [
+        report for report in terminalreporter.stats.get("skipped", ()) if NO_ENGINE in report.longrepr[2]
+    ]
+    if skipped:
+        terminalreporter.section(f"{len(skipped)} skipped for want of a container engine")
+        for report in skipped:
+            terminalreporter.line(report.nodeid)
+        terminalreporter.line('To run them, start Docker, or on Debian: eval "$(sudo scripts/engine start)"')
+
+
+@pytest.fixture(scope="session")
+def engine():
+    from rlbake.engine import connect
+    from rlbake.errors import MachineError
+
+    try:
+        found = connect()
+    except MachineError as error:
+        pytest.skip(f"{NO_ENGINE}. {error.message}")
+    yield found
+    found.close()
+
+
+@pytest.fixture(scope="session")
+def buildkit(engine):
+    """The engine, provided that it can build a Dockerfile."""
+    from rlbake.errors import MachineError
+
+    try:
+        engine.require_buildkit()
+    except MachineError as error:
+        pytest.skip(f"{NO_ENGINE} with BuildKit. {error.message}")
+    return engine
+
+
+@pytest.fixture(scope="session")
+def program():
+    """`program("skopeo")` is its path. Without it, the test is skipped."""
+    return lambda name: shutil.which(name) or pytest.skip(f"{name} is not installed")
+
+
+@pytest.fixture(scope="session")
+def cache(request) -> Path:
+    """A cache that lasts from run to run, apart from the user's. Tests that damage or prune make their own."""
+    return request.config.cache.mkdir("rlbake")
+
+
+@pytest.fixture(autouse=True)
+def _spare_the_users_cache(cache, monkeypatch):
+    monkeypatch.setenv("RLBAKE_CACHE", str(cache))
+
+
+@pytest.fixture(scope="session")
+def rlbake(cache, tmp_path_factory) -> Rlbake:
+    """Runs the command line, by default in an empty folder: `rlbake("list", "--json").json`."""
+    return Rlbake(cache, tmp_path_factory.mktemp("empty"))
+
+
+@dataclass(frozen=True)
+class BuiltImage:
+    tag: str
+    digest: str
+    """The manifest's."""
+    oci: Path
+    json: dict
+
+
+@pytest.fixture(scope="session")
+def tiny(rlbake, tmp_path_factory) -> BuiltImage:
+    """The shipped `tiny`, assembled directly into an OCI layout. It needs no engine. Do not change it."""
+    folder = tmp_path_factory.mktemp("tiny") / "oci"
+    result = rlbake("build", "tiny", "--no-load", "--oci", folder, "--json").succeeded().json
+    return BuiltImage(result["tag"], result["digest"], folder, result)
+
+
+@pytest.fixture(scope="session")
+def tiny_loaded(engine, tiny, rlbake) -> str:
+    """The name of `tiny` in the engine."""
+    return rlbake("build", "tiny", "--json").succeeded().json["tag"]
