@@ -1,0 +1,157 @@
+"""What a paste or a live environment says, before anything is concluded from it.
+
+Every collection here has a ceiling, so that a log of any length is read in bounded memory.
+"""
+
+import enum
+from dataclasses import dataclass, field
+from typing import Literal
+
+MAX_PACKAGES = 5000
+MAX_PER_NAME = 8
+MAX_FAILURES = 64
+MAX_NOTES = 200
+
+HostFact = Literal["python", "cuda", "toolkit", "driver", "gpu", "capability", "glibc"]
+
+
+class Weight(enum.IntEnum):
+    """How far a mention is believed. A hint counts only where nothing else speaks of that package."""
+
+    HINT = 0
+    STATED = 1
+    LISTED = 2
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a package came from, if not from an index. It can hold a host or a user name: never print it."""
+
+    kind: Literal["url", "git", "path"]
+    location: str
+    revision: str = ""
+    subdirectory: str = ""
+    sha256: str = ""
+    editable: bool = False
+
+
+@dataclass(frozen=True)
+class Mention:
+    """One statement about one package: it has this version, it is absent, or it is merely there."""
+
+    name: str
+    shape: str
+    version: str | None = None
+    absent: bool = False
+    weight: Weight = Weight.LISTED
+    specifier: str = ""
+    extras: tuple[str, ...] = ()
+    marker: str = ""
+    build: str = ""
+    source: Source | None = None
+    constraint: bool = False
+    line: int = field(default=0, compare=False)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A traceback frame. `path` starts at the import package, and is empty for the user's own code."""
+
+    path: str
+    line: int
+    function: str = ""
+    text: str = ""
+    checkout: bool = False
+
+    @property
+    def top_level(self) -> str:
+        return self.path.partition("/")[0].removesuffix(".py")
+
+
+@dataclass
+class Failure:
+    """One exception of a chain. `message` and `detail` are the paste's own words: never print them."""
+
+    type: str
+    message: str
+    line: int
+    frames: tuple[Frame, ...] = ()
+    detail: list[str] = field(default_factory=list)
+
+    @property
+    def text(self) -> str:
+        return " ".join([f"{self.type}: {self.message}" if self.type else self.message, *self.detail])
+
+
+@dataclass
+class Evidence:
+    mentions: dict[str, list[Mention]] = field(default_factory=dict)
+    host: dict[HostFact, dict[str, Weight]] = field(default_factory=dict)
+    failures: list[Failure] = field(default_factory=list)
+    models: list[str] = field(default_factory=list)
+    engines: list[str] = field(default_factory=list)
+    shapes: list[str] = field(default_factory=list)
+    # What cannot become a Python requirement, with the reason.
+    leftovers: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    # A live environment lists everything, so what it does not name is absent.
+    complete: bool = False
+    # The number of the line being read.
+    line: int = 0
+    # Counts every statement made, new or not.
+    statements: int = 0
+
+    def mention(self, mention: Mention) -> None:
+        self.saw(mention.shape)
+        if mention.name not in self.mentions and len(self.mentions) >= MAX_PACKAGES:
+            self.note(f"Only the first {MAX_PACKAGES} packages were read.")
+            return
+        earlier = self.mentions.setdefault(mention.name, [])
+        # Counted by weight, so that a log's chatter cannot crowd out a listing.
+        peers = sum(other.weight == mention.weight for other in earlier)
+        if mention not in earlier and peers < MAX_PER_NAME:
+            earlier.append(mention)
+
+    def forget(self, name: str, shape: str, since_line: int = 0) -> None:
+        """An install log is a history: what it says later replaces what it said before."""
+        if earlier := self.mentions.get(name):
+            self.mentions[name] = [m for m in earlier if m.shape != shape or m.line < since_line]
+
+    def fact(self, key: HostFact, value: str, weight: Weight = Weight.LISTED) -> None:
+        self.statements += 1
+        values = self.host.setdefault(key, {})
+        if value in values or sum(other == weight for other in values.values()) < MAX_PER_NAME:
+            values[value] = max(weight, values.get(value, weight))
+
+    def failed(self, failure: Failure) -> None:
+        """Keep the first half and the latest half: a long log has its cause near one end."""
+        if len(self.failures) >= MAX_FAILURES:
+            del self.failures[MAX_FAILURES // 2]
+        self.failures.append(failure)
+
+    def saw(self, shape: str) -> None:
+        self.statements += 1
+        _add(self.shapes, shape)
+
+    def model(self, family: str) -> None:
+        self.statements += 1
+        _add(self.models, family)
+
+    def engine(self, name: str) -> None:
+        _add(self.engines, name)
+
+    def note(self, text: str) -> None:
+        _add(self.notes, text)
+
+    def leftover(self, what: str, why: str) -> None:
+        if len(self.leftovers) < MAX_PACKAGES:
+            self.leftovers.setdefault(what, why)
+
+    @property
+    def empty(self) -> bool:
+        return not (self.failures or any(self.mentions.values()))
+
+
+def _add(items: list[str], item: str) -> None:
+    if item not in items and len(items) < MAX_NOTES:
+        items.append(item)

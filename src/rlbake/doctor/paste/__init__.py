@@ -1,0 +1,145 @@
+"""Reads a paste: any mixture of listings, environment reports, prose and tracebacks, in one pass."""
+
+import io
+import re
+from pathlib import Path
+from typing import IO
+
+from rlbake.doctor.evidence import Evidence, Weight
+from rlbake.doctor.paste import noise, prose, text
+from rlbake.doctor.paste.conda import CondaExport
+from rlbake.doctor.paste.listings import InstallLogs, Tables
+from rlbake.doctor.paste.reports import Reports
+from rlbake.doctor.paste.requirements import Requirements, include
+from rlbake.doctor.paste.tracebacks import Tracebacks
+from rlbake.errors import InputError
+
+MAX_INCLUDE_DEPTH = 20
+
+_MAX_CHATTER = 100_000
+_NO_DIGITS = str.maketrans("", "", "0123456789")
+_BULLET = re.compile(r"(?:[-*+]|\d{1,2}[.)]|\[(?:pip3?|conda|uv)\])\s+", re.I)
+
+
+def read_file(path: Path, *, as_requirements: bool = False) -> Evidence:
+    """Read a file, and the files that its `-r` and `-c` lines name.
+
+    `as_requirements` says that it describes what to install: a bare name counts, a missing include is an
+    error, and each line that means nothing is listed among the leftovers.
+    """
+    reader = _Reader(as_requirements)
+    reader.file(path)
+    return reader.finish()
+
+
+def read_stream(stream: IO[bytes], *, as_requirements: bool = False) -> Evidence:
+    reader = _Reader(as_requirements)
+    reader.stream(stream, "The input")
+    return reader.finish()
+
+
+def read_text(paste: str, *, as_requirements: bool = False) -> Evidence:
+    return read_stream(io.BytesIO(paste.encode(errors="replace")), as_requirements=as_requirements)
+
+
+class _Reader:
+    def __init__(self, as_requirements: bool) -> None:
+        self._as_requirements = as_requirements
+        self._evidence = evidence = Evidence()
+        self._tracebacks = Tracebacks(evidence)
+        self._requirements = Requirements(evidence, bare_names=as_requirements)
+        self._tables = Tables(evidence)
+        self._install_logs = InstallLogs(evidence)
+        self._conda = CondaExport(evidence)
+        self._reports = Reports(evidence)
+        self._open_files: list[Path] = []
+        self._read_files: set[tuple[Path, bool]] = set()
+
+    def file(self, path: Path) -> None:
+        if not path.exists() or path.is_dir():
+            problem = "is a folder" if path.is_dir() else "does not exist"
+            raise InputError(f"{path} {problem}", "Give a text file, - for standard input, or --python PATH.")
+        if path.stat().st_size > text.MAX_BYTES:
+            raise text.too_large(str(path))
+        self._read_files.add((path.resolve(), self._requirements.constraining))
+        self._open_files.append(path)
+        with path.open("rb") as stream:
+            self.stream(stream, str(path))
+        self._open_files.pop()
+
+    def stream(self, stream: IO[bytes], label: str) -> None:
+        # A long log is a few lines repeated with other numbers. One that meant nothing is not read again,
+        # provided that the line before it meant nothing too: no table or traceback is then open.
+        chatter: set[int] = set()
+        idle = False
+        for number, raw in text.lines(stream, label):
+            form = hash(raw.translate(_NO_DIGITS))
+            if idle and form in chatter:
+                continue
+            statements, idle = self._evidence.statements, True
+            for line in noise.clean(raw):
+                self._evidence.line = number
+                idle &= not self._line(line)
+            idle &= statements == self._evidence.statements and self._tracebacks.idle
+            if idle and not self._as_requirements and len(chatter) < _MAX_CHATTER:
+                chatter.add(form)
+
+    def finish(self) -> Evidence:
+        self._tracebacks.close()
+        return self._evidence
+
+    def _line(self, line: str) -> bool:
+        """Says whether the line had a shape that means something."""
+        lower = line.lower()
+        prose.read_context(self._evidence, lower)
+        rest, message = self._tracebacks.read(line, lower)
+        if message:
+            prose.read_versions(self._evidence, message.lower(), Weight.HINT)
+        if not rest or self._structured(rest):
+            return bool(line)
+        # A commented-out pin is not installed, but a Markdown heading may well state a version.
+        if rest.startswith("#") and (self._as_requirements or "==" in rest):
+            return False
+        weight = Weight.HINT if rest.startswith("#") else Weight.STATED
+        understood = prose.read_versions(self._evidence, rest.lower(), weight)
+        if self._as_requirements and not understood:
+            where = f" of {self._open_files[-1].name}" if len(self._open_files) > 1 else ""
+            self._evidence.leftover(f"line {self._evidence.line}{where}", "not understood")
+        return understood or rest.lower().startswith("name:")
+
+    def _structured(self, line: str) -> bool:
+        if self._install_logs.read(line) or self._conda.read(line):
+            return True
+        if bullet := _BULLET.match(line):
+            line = line[bullet.end() :]
+        line = line.strip("`")
+        if line.startswith("-") and (included := include(line)):
+            self._include(*included)
+            return True
+        if self._tables.read(line):
+            return True
+        return self._requirements.read(line) or self._reports.read(line)
+
+    def _include(self, name: str, constraining: bool) -> None:
+        where = f"line {self._evidence.line}"
+        path = self._open_files[-1].parent / name.replace("\\", "/") if self._open_files else None
+        if path is None or not _is_file(path) or len(self._open_files) >= MAX_INCLUDE_DEPTH:
+            if self._as_requirements:
+                raise InputError(
+                    f"The file that {where} includes cannot be read: {name}",
+                    "Put it beside the file that includes it, and give that file by name.",
+                )
+            self._evidence.note(f"The file that {where} includes is not here, so its packages are unknown.")
+            return
+        before = self._requirements.constraining
+        self._requirements.constraining = before or constraining
+        if (path.resolve(), self._requirements.constraining) not in self._read_files:
+            self.file(path)
+        self._requirements.constraining = before
+
+
+def _is_file(path: Path) -> bool:
+    try:
+        return path.is_file()
+    except OSError:
+        return False

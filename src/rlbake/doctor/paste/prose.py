@@ -1,0 +1,111 @@
+"""Free text: versions in sentences, and the models, engine, GPU and host facts named anywhere."""
+
+import re
+
+from rlbake.doctor.evidence import Evidence, HostFact, Mention, Weight
+from rlbake.doctor.names import CORE, FAMILIAR, VERSION, canonical, clean_version, spoken
+
+SHAPE = "prose"
+
+_SPELLINGS = sorted(FAMILIAR | {"pytorch", "flash-attention", "flashattention", "flashinfer"}, key=len)[::-1]
+_FAMILIAR = "|".join(name.replace("-", "[-_ ]") for name in _SPELLINGS)
+_END = r"(?![\w%]|\.[\dx*])"
+_SAID = re.compile(
+    rf"(?<![\w/.-])({_FAMILIAR})(?:\[[\w,]{{1,60}}\])?[`*'\"]{{0,3}}"
+    r"(?:\s{1,3}(?:version|ver\.?|is|at|to)\b){0,2}\s{0,40}(?:[:=@(-]|={2,3})?\s{0,3}[`*'\"]{0,3}"
+    rf"v?(?=\d+\.\d)((?>{VERSION})){_END}"
+)
+_PINNED = re.compile(
+    rf"(?<![\w/.=-])([a-z][\w.-]{{0,79}})(?:\[[\w,]{{1,60}}\])?===?(?=\d+\.\d)((?>{VERSION})){_END}"
+)
+_BOUND_BEFORE = re.compile(r"(?:requires?|needs?|at least|at most|depends on|supports?|before|since)\s\W?$")
+_BOUND_AFTER = re.compile(
+    r"\+(?![a-z])|\s(?:or|and) (?:later|newer|above|higher|up|less|lower|older|earlier)"
+)
+_NOT_THERE = re.compile(
+    rf"(?:\bno|\bwithout|\buninstalled) ({_FAMILIAR})(?= installed|[,;.)](?!\w)|$)"
+    rf"|(?<![\w/.-])({_FAMILIAR}) (?:is not|isn't|not) installed"
+)
+_NAMED = re.compile(rf"(?<![\w/.-])({'|'.join(CORE[:4])})(?![\w/-]|\.\w)")
+# Most lines of a training log name no package. This tells in one pass.
+_WORTH_READING = re.compile(
+    "|".join(sorted({"==", *(re.split("-", name)[0] for name in _SPELLINGS if name != "pytorch")}))
+)
+
+_MODELS = {
+    "qwen3_vl_moe": r"qwen3[-_ ]?vl[-_ ]?(?:moe|\d+b-a\d+b)",
+    "qwen3_vl": r"qwen3[-_ ]?vl(?![-_ ]?(?:moe|\d+b-a\d+b))",
+    "qwen2_5_vl": r"qwen2[._]5[-_ ]?vl",
+    "qwen2_vl": r"qwen2[-_ ]?vl",
+}
+_MODEL_PATTERNS = {family: re.compile(pattern) for family, pattern in _MODELS.items()}
+_ENGINE = re.compile(r"rollout\.name=['\"]?(vllm|sglang)|ray::(vllm|sglang)")
+_GPU = re.compile(
+    r"(?<![\w./-])(?:\d{1,2}x)?([abh][128]00|gb[23]00|gh200|b300|h20|a10g?|a[34]0|l40s?|l20|v100"
+    r"|rtx ?(?:pro |a)?\d{4}|(?<=nvidia )[lt]4|(?<=tesla )t4)(?![\w.]|-(?!sxm|pcie|nvl|\d\dg))"
+)
+_DRIVER = r"driver(?: version| is)?[:= ]{1,3}(\d{3}(?:\.\d{1,3}){0,2})\b"
+_PYTHON = r"(?<![\w/])python[ =:]{1,3}(3\.\d{1,2}(?:\.\d{1,2})?)\b"
+_HOST: tuple[tuple[str, HostFact, Weight, re.Pattern[str]], ...] = (
+    ("glibc", "glibc", Weight.LISTED, re.compile(r"glibc[- ]?(2\.\d{1,2})(?!\d|'| not found)")),
+    ("driver", "driver", Weight.STATED, re.compile(_DRIVER)),
+    ("python", "python", Weight.STATED, re.compile(_PYTHON)),
+    ("python", "python", Weight.HINT, re.compile(r"[/\\]python(3\.\d{1,2})[/\\]")),
+    ("capability", "capability", Weight.STATED, re.compile(r"capability:? (\d{1,2}\.\d)\b")),
+)
+_UNSUPPORTED_GPU = re.compile(r"with cuda capability sm_(\d{1,2})(\d)")
+_IMAGE_TAG = re.compile(r"[\w.-]+/[\w.-]+:([\w.-]{1,128})")
+_IN_TAG = re.compile(r"(?<![a-z])(verl|vllm|sglang|transformers|torch)v?(\d+\.\d+(?:\.\d+)?(?:\.post\d+)?)")
+
+
+def read_context(evidence: Evidence, line: str) -> None:
+    """What any line may tell in passing. `line` is in lower case."""
+    if "qwen" in line:
+        for family, pattern in _MODEL_PATTERNS.items():
+            if pattern.search(line):
+                evidence.model(family)
+    if ("rollout.name" in line or "ray::" in line) and (engine := _ENGINE.search(line)):
+        evidence.engine(engine[1] or engine[2])
+    for word, fact, weight, pattern in _HOST:
+        if word in line and (match := pattern.search(line)):
+            evidence.fact(fact, match[1], weight)
+    if "capability sm_" in line and (match := _UNSUPPORTED_GPU.search(line)):
+        evidence.fact("capability", f"{match[1]}.{match[2]}")
+    if len(line) < 400 or "gpu" in line:
+        for gpu in _GPU.findall(line):
+            evidence.fact("gpu", re.sub(r"RTX ?", "RTX ", gpu.upper()))
+
+
+def read_versions(evidence: Evidence, line: str, weight: Weight = Weight.STATED) -> bool:
+    """Versions in a sentence. A bound ("needs X 2.1", "X 4.57 or later") is not a version."""
+    if not _WORTH_READING.search(line):
+        return False
+    found: dict[int, tuple[str, re.Match[str]]] = {}
+    for match in _SAID.finditer(line):
+        name = spoken(match[1].replace(" ", "-"))
+        found[match.end()] = "flashinfer-python" if name == "flashinfer" else name, match
+    if "==" in line:
+        found |= {m.end(): (spoken(m[1]), m) for m in _PINNED.finditer(line) if m.end() not in found}
+    for name, match in found.values():
+        bound = _BOUND_BEFORE.search(line[max(0, match.start() - 16) : match.start()])
+        version = clean_version(match[2])
+        if (
+            version
+            and name not in ("python", "cuda")
+            and not bound
+            and not _BOUND_AFTER.match(line, match.end())
+        ):
+            evidence.mention(Mention(name, SHAPE, version, weight=weight, line=evidence.line))
+    if weight == Weight.HINT:
+        return bool(found)
+    if "no" in line or "without" in line or "installed" in line:
+        for match in _NOT_THERE.finditer(line):
+            name = spoken((match[1] or match[2]).replace(" ", "-"))
+            evidence.mention(Mention(name, SHAPE, absent=True, weight=Weight.HINT, line=evidence.line))
+    for name in _NAMED.findall(line):
+        evidence.mention(Mention(canonical(name), SHAPE, weight=Weight.HINT, line=evidence.line))
+    if "/" in line and ":" in line:
+        for tag in _IMAGE_TAG.findall(line[:400]):
+            for name, version in _IN_TAG.findall(tag):
+                evidence.mention(Mention(name, "image tag", version, weight=Weight.HINT, line=evidence.line))
+    return bool(found)

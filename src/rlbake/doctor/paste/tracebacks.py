@@ -1,0 +1,140 @@
+"""Frames and exceptions, in the layouts of Python, Ray, IPython, rich and pytest."""
+
+import re
+from collections import deque
+from dataclasses import replace
+
+from rlbake.doctor.evidence import Evidence, Failure, Frame
+
+MAX_FRAMES = 40
+MAX_MESSAGE = 2000
+MAX_DETAIL_LINES = 24
+
+_FRAMES = (
+    re.compile(
+        r'file "?(?P<path>[^"]{1,500})"?, line (?P<line>\d{1,7})(?:, in (?P<function>[\w<>.]+))?', re.I
+    ),
+    re.compile(r"(?:file )?(?P<path>\S{1,500}\.py):(?P<line>\d{1,7})[,:]? in (?P<function>[\w<>.]+).*", re.I),
+)
+_POINTED_AT = re.compile(r"-*>\s*\d{1,7}\s+(.*)")
+_RAISED = re.compile(
+    r"(?<![\w.])(?:[a-z_]\w{0,40}\.){0,8}(\w{0,60}(?:error|exception|importwarning))(?:\((\w{1,60})\))?:(?!:)",
+    re.I,
+)
+_LOG_LEVELS = frozenset({"error", "exception"})
+# Messages that people quote with no type in front.
+_BARE = re.compile(
+    r"no module named|cannot import name|undefined symbol|(?:too many|not enough) values to unpack"
+    r"|has no attribute|unexpected keyword argument|positional arguments? but|required positional argument"
+    r"|cannot open shared object|version `?glibc|no kernel image|driver on your system is too old"
+    r"|stack expects each tensor|is already used by|no current event loop|out of memory",
+)
+
+_INSTALLED = re.compile(r".*/(?:site|dist)-packages/")
+_RAY_COPY = re.compile(r".*/_ray_pkg_\w+/")
+_PROJECTS = r"verl|rllm|vllm|sglang|trl|transformers|peft|tensordict|openrlhf|flash_attn"
+_CHECKOUTS = (
+    re.compile(rf"(?:^|/)({_PROJECTS})(?:-[\w.]+)?/(?:python/|src/)?(?P<path>\1/.*)"),
+    re.compile(rf"(?:^|/)(?P<path>(?:{_PROJECTS})/.*)"),
+)
+
+
+def locate(path: str) -> tuple[str, bool]:
+    """A file's path from its import package down, and whether it is in a checkout and not an install."""
+    path = path.replace("\\", "/").lower()
+    if installed := _INSTALLED.match(path):
+        return path[installed.end() :], False
+    path = _RAY_COPY.sub("", path, count=1)
+    for pattern in _CHECKOUTS:
+        if match := pattern.search(path):
+            return match["path"], True
+    return "", False
+
+
+class Tracebacks:
+    """Keeps every exception of a chain: the last one is often only a wrapper."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence = evidence
+        self._frames: deque[Frame] = deque(maxlen=MAX_FRAMES)
+        self._awaiting_source = False
+        self._open: Failure | None = None
+
+    @property
+    def idle(self) -> bool:
+        """Whether the next line belongs to nothing that came before it."""
+        return not self._awaiting_source and (
+            self._open is None or len(self._open.detail) >= MAX_DETAIL_LINES
+        )
+
+    def read(self, line: str, lower: str) -> tuple[str, str]:
+        """Returns what is left for other readers: the text outside any traceback, and an error's message."""
+        if lower.startswith("traceback (most recent"):
+            self._open, self._awaiting_source = None, False
+            line = line.partition(":")[2].strip()
+            lower = line.lower()
+        if (".py" in lower or lower.startswith("file ")) and (rest := self._frame(line)) is not None:
+            line, lower = rest, rest.lower()
+        if not line:
+            self._open = None
+            return "", ""
+        if ("error" in lower or "exception" in lower) and (raised := self._raised(line)):
+            return raised
+        if self._awaiting_source and self._source(line):
+            return "", ""
+        if self._open and len(self._open.detail) < MAX_DETAIL_LINES:
+            self._open.detail.append(line[:400])
+        elif _BARE.search(lower):
+            self._fail("", line)
+        return line, ""
+
+    def close(self) -> None:
+        """A paste that stops before the exception still shows where it happened."""
+        if self._frames and not self._evidence.failures:
+            self._fail("", "")
+
+    def _frame(self, line: str) -> str | None:
+        match = _FRAMES[0].match(line) or _FRAMES[1].fullmatch(line)
+        if not match:
+            return None
+        path, checkout = locate(match["path"])
+        self._frames.append(Frame(path, int(match["line"]), match["function"] or "", checkout=checkout))
+        self._open, self._awaiting_source = None, True
+        return line[match.end() :].strip()
+
+    def _source(self, line: str) -> bool:
+        """Takes the line of code under a frame. IPython and rich show several, and point at one."""
+        pointed = _POINTED_AT.fullmatch(line)
+        if not pointed and (line[0].isdigit() or not line.strip("^~ .()")):
+            return True
+        self._awaiting_source = False
+        self._frames[-1] = replace(
+            self._frames[-1], text=(pointed[1] if pointed else line).rstrip("^~ ")[:400]
+        )
+        # A frame may be quoted alone, with a listing or a sentence right under it.
+        return bool(pointed)
+
+    def _raised(self, line: str) -> tuple[str, str] | None:
+        if line.lower().startswith(("raise ", "except ")) and not re.search(r"\)\s.*error:", line, re.I):
+            return None
+        found = [m for m in _RAISED.finditer(line) if m[1].lower() not in _LOG_LEVELS or m[0] == "Exception:"]
+        if not found:
+            return None
+        before = line[: found[0].start()].strip()
+        if before and self._awaiting_source:
+            self._source(before)
+        for match, after in zip(found, [*found[1:], None], strict=True):
+            self._fail(match[2] or match[1], line[match.end() : after and after.start()].strip())
+        return before, line[found[0].end() :]
+
+    def _fail(self, kind: str, message: str) -> None:
+        self._evidence.saw("traceback")
+        failure = Failure(kind, message[:MAX_MESSAGE], self._evidence.line, tuple(self._frames))
+        self._open, self._awaiting_source = failure, False
+        self._frames.clear()
+        # Every rank prints the same failure. Keep one, with the fullest frames.
+        for earlier in self._evidence.failures:
+            if (earlier.type, earlier.message) == (failure.type, failure.message):
+                earlier.frames = max(earlier.frames, failure.frames, key=len)
+                return
+        self._evidence.failed(failure)
