@@ -8,11 +8,12 @@ import sys
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
+from support.made_images import make_image
 from support.registry import PASSWORD, USER, basic, running_registry
 from support.registry_front import Reply, in_front_of
-from support.small_images import image_of, layer_of
 
 from rlbake.errors import InputError, MachineError
+from rlbake.image.oci import Image
 from rlbake.net import registry_session
 from rlbake.net.registry import Repository, resolve
 from rlbake.net.registry_blobs import fetch_image, upload
@@ -52,7 +53,7 @@ def store(tmp_path):
 def image(registry, tmp_path, request):
     """An image of this test's own, in the registry as base:1."""
     noise = random.Random(request.node.name).randbytes(300_000)
-    made = image_of([layer_of(tmp_path, {"noise": noise}), layer_of(tmp_path, {"name": noise[:9]})])
+    made = make_image(tmp_path, {"noise": noise}, {"name": noise[:9]})
     registry.push(made, "base:1")
     return made
 
@@ -75,7 +76,7 @@ def test_an_image_comes_back_byte_for_byte_and_then_needs_no_registry(registry, 
 
 
 def test_an_index_resolves_to_its_linux_amd64_manifest(registry, image):
-    arm = image_of(list(image.layers), architecture="arm64")
+    arm = Image.of(image.config.replace(b"amd64", b"arm64"), image.layers)
     registry.push(arm, "base:arm")
 
     def entry(of, architecture):
@@ -210,7 +211,7 @@ def test_a_damaged_blob_is_refused_and_not_kept(registry, image, store):
 
 
 def test_another_manifest_than_the_one_asked_for_is_refused(front, image):
-    other = image_of([image.layers[1]])
+    other = Image.of(image.config, image.layers[::-1])
     front.intercept = lambda request: Reply(200, {"Content-Type": OCI_MANIFEST}, other.manifest)
     with pytest.raises(MachineError, match="does not match"):
         resolve(f"{front.host}/base@{image.digest}")
