@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-
 from support.cli import Rlbake
 
 NO_ENGINE = "needs a container engine"
@@ -68,7 +67,7 @@ def program():
 
 @pytest.fixture(scope="session")
 def cache(request) -> Path:
-    """A cache that lasts from run to run, apart from the user's. Tests that damage or prune make their own."""
+    """A cache that lasts from run to run. A test that damages or prunes a cache makes its own."""
     return request.config.cache.mkdir("rlbake")
 
 

@@ -5,10 +5,10 @@ import uuid
 from dataclasses import replace
 
 import pytest
+from support.made_images import make_image, make_layer
 
 from rlbake.errors import InputError, MachineError
 from rlbake.store import Store
-from support.made_images import make_image, make_layer
 
 
 @pytest.fixture

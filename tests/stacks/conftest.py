@@ -1,9 +1,9 @@
 from pathlib import Path
 
 import pytest
+from support.cli import Rlbake
 
 from rlbake.store import Store
-from support.cli import Rlbake
 
 
 @pytest.fixture(scope="session")
