@@ -6,7 +6,6 @@ import json
 import os
 import posixpath
 import tarfile
-import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields, replace
@@ -22,6 +21,13 @@ from rlbake.image.oci import Image, Layer
 CONFIGURATION = "configuration"
 ABSENT = "absent"
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
+_UNREADABLE: tuple[Any, ...] = (
+    tarfile.TarError,
+    EOFError,
+    igzip.BadGzipFile,
+    isal_zlib.error,
+    zstandard.ZstdError,
+)
 _KINDS = {
     tarfile.DIRTYPE: "folder",
     tarfile.SYMTYPE: "symbolic link",
@@ -73,7 +79,7 @@ def _uncompressed(layer: Layer) -> Iterator[IO[bytes]]:
     with layer.path.open("rb") as file:
         magic = file.peek(2)[:2]
         if magic == b"\x1f\x8b":
-            yield igzip.IGzipFile(fileobj=file, mode="rb")
+            yield igzip.open(file)  # type: ignore[no-untyped-call]
         elif magic == b"\x28\xb5":
             yield zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
         else:
@@ -109,15 +115,9 @@ def listing(layer: Layer) -> Listing:
     try:
         with _uncompressed(layer) as stream, tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as tar:
             return {_absolute(member.name): _entry(tar, member) for member in tar}
-    except (
-        tarfile.TarError,
-        EOFError,
-        igzip.BadGzipFile,
-        zlib.error,
-        isal_zlib.error,
-        zstandard.ZstdError,
-    ) as e:
-        raise MachineError(f"The layer {layer.path} cannot be read: {e}", "Delete it, and try again.") from e
+    except _UNREADABLE as error:
+        message = f"The layer {layer.path} cannot be read: {error}"
+        raise MachineError(message, "Delete it, and try again.") from error
 
 
 def _drop_below(tree: Listing, folder: str) -> None:
