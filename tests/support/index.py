@@ -17,7 +17,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
-
 from support.packages import make_sdist, make_wheel
 
 

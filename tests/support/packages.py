@@ -70,7 +70,7 @@ def make_wheel(
     tag: str = "py3-none-any",
     build: str = "",
 ) -> Path:
-    """A wheel with a true RECORD, the same bytes each time. By default it holds one package with a version."""
+    """A wheel with a true RECORD, the same bytes each time. By default it holds one package."""
     stem = f"{name.replace('-', '_')}-{version}"
     members = dict(_default_files(name, version) if files is None else files)
     members[f"{stem}.dist-info/METADATA"] = _metadata(name, version, requires, extras)
