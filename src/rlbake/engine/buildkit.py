@@ -39,6 +39,11 @@ def _failure(log: str) -> RlbakeError:
     cause = errors[-1].removeprefix("failed to solve: ")
     if "no space left on device" in log.lower():
         return MachineError("BuildKit ran out of disk.", FREE_ROOM)
+    if "failed to compute cache key" in cause and "not found" in cause:
+        return InputError(
+            f"A step of the Dockerfile names a file that is not in the build context: {cause}",
+            "Keep it in the workspace's files/ folder, and name it as in `COPY files/NAME /PATH`.",
+        )
     if re.search("did not complete successfully|executor failed running|(?i:dockerfile) parse error", cause):
         return InputError(
             f"A step of the Dockerfile failed: {cause}",

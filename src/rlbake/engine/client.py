@@ -204,9 +204,13 @@ class Engine:
 
     def export(self, reference: str, store: Store, known: Sequence[Layer] = ()) -> Image:
         """The image, with its layers in the store. Any that is among `known` is not stored again."""
-        with progress.meter(f"Reading back from {self.about.name}", self._require(reference).size) as advance:
-            by_diff_id = {layer.diff_id: layer for layer in known}
-            return saved.read_image(self.save(reference), store, by_diff_id, advance)
+        info, by_diff_id = self._require(reference), {layer.diff_id: layer for layer in known}
+        if image := saved.recall_image(store, info.id, by_diff_id):
+            return image
+        with progress.meter(f"Reading back from {self.about.name}", info.size) as advance:
+            image = saved.read_image(self.save(info.id), store, by_diff_id, advance)
+        saved.remember_image(store, info.id, image)
+        return image
 
     def pull(
         self, reference: str, auth: dict[str, str] | None = None, on_progress: Progress | None = None

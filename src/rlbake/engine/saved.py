@@ -149,3 +149,16 @@ def read_image(
         if diff_id not in known:
             _remember(store, layers[-1])
     return Image.of(config, layers)
+
+
+def remember_image(store: Store, image_id: str, image: Image) -> None:
+    store.remember("engine-images", image_id.removeprefix("sha256:"), {"config": image.config.decode()})
+
+
+def recall_image(store: Store, image_id: str, known: Mapping[str, Layer]) -> Image | None:
+    """What `read_image` gave for this image before, if the store still has all of it."""
+    if not (record := store.record("engine-images", image_id.removeprefix("sha256:"))):
+        return None
+    diff_ids = json.loads(record["config"])["rootfs"]["diff_ids"]
+    layers = [layer for diff_id in diff_ids if (layer := known.get(diff_id) or _recall(store, diff_id))]
+    return Image.of(record["config"].encode(), layers) if len(layers) == len(diff_ids) else None
