@@ -1,0 +1,59 @@
+"""vLLM 0.24's CPU platform and attention backend, with torch in place of their compiled kernels."""
+
+import itertools
+from typing import Any
+
+import torch
+from vllm.platforms.cpu import CpuPlatform
+
+from . import paged_attention
+
+
+def _map_slots(starts: Any, positions: Any, tables: Any, slots: Any, block_size: int) -> None:
+    for table, (start, end) in zip(tables, itertools.pairwise(starts.tolist()), strict=False):
+        own = positions[start:end]
+        slots[start:end] = table[own // block_size] * block_size + own % block_size
+
+
+def _store(key: Any, value: Any, key_cache: Any, value_cache: Any, slots: Any, *_: Any, **__: Any) -> None:
+    # This backend's caches are [block, head, slot, channel].
+    paged_attention.store(key_cache.transpose(1, 2), key, slots)
+    paged_attention.store(value_cache.transpose(1, 2), value, slots)
+
+
+def _attend(**call: Any) -> None:
+    plain = call["alibi_slopes"] is None and call["s_aux"] is None and not call["softcap"]
+    if not (plain and call["causal"] and call["sliding_window"] in (-1, (-1, -1))):
+        raise NotImplementedError("the CPU plug-in has plain causal attention only")
+    paged_attention.attend(
+        call["query"],
+        call["key_cache"].transpose(1, 2),
+        call["value_cache"].transpose(1, 2),
+        call["output"],
+        starts=call["query_start_loc"],
+        lengths=call["seq_lens"],
+        tables=call["block_table"],
+        scale=call["scale"],
+    )
+
+
+class Platform(CpuPlatform):
+    @classmethod
+    def import_kernels(cls) -> None:
+        torch.ops._C.init_cpu_memory_env = lambda nodes: None  # NUMA binding, which computes nothing.
+        torch.ops._C.compute_slot_mapping_kernel_impl = _map_slots
+
+    @classmethod
+    def check_and_update_config(cls, vllm_config: Any) -> None:
+        super().check_and_update_config(vllm_config)
+        # Each layer then takes the torch version of itself that vLLM ships.
+        vllm_config.compilation_config.custom_ops = ["none"]
+
+    @classmethod
+    def get_attn_backend_cls(cls, *arguments: Any, **keywords: Any) -> Any:
+        from vllm import _custom_ops
+
+        _custom_ops.cpu_attn_get_scheduler_metadata = lambda **_: None  # Read only by the kernel below.
+        _custom_ops.cpu_attn_reshape_and_cache = _store
+        _custom_ops.cpu_attention_with_kv_cache = _attend
+        return super().get_attn_backend_cls(*arguments, **keywords)

@@ -1,0 +1,53 @@
+"""The trainer's copy of the model, in transformers."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from . import checkpoints
+from .engines import Sample
+from .prompts import Prompt
+
+
+class Policy:
+    """Computes in float32, on weights that the server's type holds exactly."""
+
+    def __init__(self, folder: Path, device: str, dtype: str) -> None:
+        self.folder = folder
+        self.device = device
+        self.served_dtype = getattr(torch, dtype)
+        model = transformers.AutoModelForImageTextToText.from_pretrained(folder)
+        self.model = model.to(device, torch.float32).eval()
+        for weight in self.model.parameters():
+            weight.data.copy_(weight.data.to(self.served_dtype))
+
+    def inputs(self, prompt: Prompt, response: Sequence[int]) -> dict[str, Any]:
+        """The processor's tensors, with the response appended."""
+        inputs = dict(prompt.inputs)
+        inputs["input_ids"] = torch.tensor([[*prompt.tokens, *response]])
+        inputs["attention_mask"] = torch.ones_like(inputs["input_ids"])
+        if "mm_token_type_ids" in inputs:
+            inputs["mm_token_type_ids"] = torch.nn.functional.pad(
+                inputs["mm_token_type_ids"], (0, len(response))
+            )
+        moved = {key: item.to(self.device) if torch.is_tensor(item) else item for key, item in inputs.items()}
+        return moved | {"use_cache": False}
+
+    def log_probs(self, samples: Sequence[Sample]) -> Any:
+        """One row for each sample, one column for each token of its response."""
+        rows = []
+        for sample in samples:
+            inputs, length = self.inputs(sample.prompt, sample.tokens), len(sample.tokens)
+            logits = self.model(**inputs).logits[0, -length - 1 : -1]
+            rows.append(logits.log_softmax(-1).gather(-1, inputs["input_ids"][0, -length:, None])[:, 0])
+        return torch.stack(rows)
+
+    def score(self, samples: Sequence[Sample]) -> list[float]:
+        with torch.no_grad():
+            return list(self.log_probs(samples).flatten().tolist())
+
+    def save(self) -> None:
+        checkpoints.save_weights(self.model, self.folder)

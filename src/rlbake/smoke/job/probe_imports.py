@@ -1,0 +1,77 @@
+"""Imports what the variant asks for, what a training run will import, and a mounted checkout."""
+
+import importlib
+import importlib.util
+import traceback
+from collections.abc import Iterable
+from importlib import metadata
+from pathlib import Path
+
+from . import causes, environment
+from .context import Context
+from .recipes import normalise
+from .steps import Failed, NotRun, Passed
+
+# The modules through which each project's training runs start.
+_TRAINERS = {
+    "rllm": ("rllm.trainer.agent_trainer", "rllm.trainer.verl.train_agent_ppo"),
+    "verl": ("verl.trainer.main_ppo",),
+}
+_STRAYS = {"tests", "test", "docs", "examples", "benchmarks", "scripts"}
+
+
+def top_modules(name: str) -> list[str]:
+    """What `import` takes for a distribution: the module of its own name, or else each public one."""
+    files = (file.parts for file in metadata.distribution(name).files or ())
+    tops = {
+        parts[0].partition(".")[0]
+        for parts in files
+        if parts[1:] == ("__init__.py",) or (len(parts) == 1 and parts[0].endswith((".py", ".so")))
+    }
+    public = sorted(top for top in tops - _STRAYS if top.isidentifier() and not top.startswith("_"))
+    return [top for top in public if normalise(top) == name] or public
+
+
+def _import_all(modules: Iterable[str]) -> None:
+    faults: dict[str, list[str]] = {}
+    for module in modules:
+        try:
+            importlib.import_module(module)
+        except Exception as error:
+            traceback.print_exc()
+            faults.setdefault(causes.describe(error), []).append(module)
+    if faults:
+        raise Failed("; ".join(f"{cause}, importing {names[0]}" for cause, names in faults.items()))
+
+
+def _without_driver(context: Context) -> str:
+    """SGLang cannot be imported without a libcuda. Where not even a stub is at hand, set its kernels aside."""
+    if context.on_gpu or context.engine != "sglang" or environment.has_driver_library():
+        return ""
+    importlib.import_module(".cpu.sglang_kernels", __package__)
+    return "; with no libcuda, sgl_kernel was not among them"
+
+
+def stack(context: Context) -> Passed:
+    if missing := [name for name in context.spec.requirements if name not in context.versions]:
+        raise Failed(f"the variant requires {', '.join(missing)}, which this environment lacks")
+    asked = [module for name in context.spec.requirements for module in top_modules(name)]
+    modules = list(dict.fromkeys([*asked, *context.recipe.imports]))
+    if not modules:
+        raise NotRun("the variant requires no Python package")
+    caveat = _without_driver(context)
+    _import_all(modules)
+    return Passed(f"{len(modules)} modules import{caveat}", {"modules": len(modules)})
+
+
+def checkout(context: Context) -> Passed:
+    if not context.spec.editable:
+        raise NotRun("no checkout was given with --editable")
+    root = Path(context.spec.editable).resolve()
+    for project, modules in _TRAINERS.items():
+        found = importlib.util.find_spec(project)
+        if found and found.origin and root in Path(found.origin).resolve().parents:
+            _without_driver(context)
+            _import_all(modules)
+            return Passed(f"{' and '.join(modules)} imported from the checkout")
+    raise Failed(f"the checkout holds no package called {' or '.join(_TRAINERS)}")

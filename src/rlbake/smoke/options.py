@@ -1,0 +1,90 @@
+"""What the user asked for, and the decisions that turn it into the job's spec."""
+
+import tomllib
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import Any, Literal
+
+from rlbake.errors import InputError, MachineError
+from rlbake.lock.model import Lock
+from rlbake.smoke.job import gpus, steps
+from rlbake.smoke.job.spec import TINY_MODELS, Spec
+from rlbake.variant import requirement_name
+
+Device = Literal["cpu", "cuda"]
+# They are in every image for the user's sake. A plain environment needs neither.
+_INSTALLERS = ("pip", "uv")
+
+
+@dataclass(frozen=True)
+class Options:
+    device: Device
+    dtype: str | None = None
+    model: str | None = None
+    rounds: int = 1
+    only: tuple[str, ...] = ()
+    editable: Path | None = None
+    time_limit: float = 900
+    gpus: str = "all"
+    memory_bytes: int | None = None
+    report_dir: Path | None = None
+
+    @property
+    def precision(self) -> str:
+        return self.dtype or ("bfloat16" if self.device == "cuda" else "float32")
+
+
+def choose_device(asked: str, lock: Lock | None) -> Device:
+    """A GPU that is there is never passed over for being unsuitable: the job is to say so."""
+    if asked == "cpu":
+        return "cpu"
+    present = gpus.present()
+    if asked == "cuda" and not present:
+        raise MachineError(
+            "--device cuda needs a GPU, and nvidia-smi lists none on this machine.",
+            "Run it on a machine with an NVIDIA GPU and its driver, or pass --device cpu.",
+        )
+    if lock and not lock.package("torch"):
+        if asked == "cuda":
+            raise InputError(f"'{lock.variant}' has no torch, so nothing in it uses a GPU.", "Drop --device.")
+        return "cpu"
+    return "cuda" if present else "cpu"
+
+
+def recipes() -> list[dict[str, Any]]:
+    text = resources.files("rlbake.smoke").joinpath("recipes.toml").read_text()
+    return list(tomllib.loads(text)["recipe"])
+
+
+def families(lock: Lock | None) -> list[str]:
+    """As transformers spells them: a variant's 'qwen2.5-vl' is 'qwen2_5_vl'."""
+    return [name.replace("-", "_").replace(".", "_") for name in lock.models] if lock else []
+
+
+def model_name(options: Options, lock: Lock | None) -> str:
+    """By default, the newest tiny model of a declared family, or else the one that most stacks serve."""
+    declared = [name for name, family in TINY_MODELS.items() if family in families(lock)]
+    return options.model or (declared[-1] if declared else next(iter(TINY_MODELS)))
+
+
+def make_spec(
+    options: Options, lock: Lock | None, *, in_image: bool, model: str, logs: str, editable: str | None
+) -> Spec:
+    """`model`, `logs` and `editable` are as the job will see them."""
+    asked = [name for name in map(requirement_name, lock.requirements) if lock.package(name)] if lock else []
+    return Spec(
+        device=options.device,
+        dtype=options.precision,
+        model=model,
+        logs=logs,
+        steps=steps.with_needs(options.only or steps.BY_NAME),
+        time_limit=options.time_limit,
+        rounds=options.rounds,
+        families=families(lock) if lock else [TINY_MODELS[model]] if model in TINY_MODELS else [],
+        requirements=[name for name in dict.fromkeys(asked) if in_image or name not in _INSTALLERS],
+        architectures=list(lock.gpus) if lock else [],
+        has_toolkit=bool(in_image and lock and lock.cuda),
+        editable=editable,
+        recipes=recipes(),
+    )

@@ -1,0 +1,144 @@
+"""Runs the job on a target, follows its events, and writes the report."""
+
+import datetime
+import json
+import shutil
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rlbake.files import write_text
+from rlbake.progress import say
+from rlbake.smoke import hub, output, report
+from rlbake.smoke.job import causes, recipes
+from rlbake.smoke.job.steps import STEPS, with_needs
+from rlbake.smoke.job.supervisor import MARK
+from rlbake.smoke.options import Options, model_name
+from rlbake.smoke.report import Report, StepResult
+from rlbake.smoke.targets import Job, Target
+from rlbake.store import Store
+
+_REPORTED = ("torch", "vllm", "sglang", "verl", "transformers", "trl", "flash-attn", "qwen-vl-utils", "ray")
+
+
+@dataclass
+class Events:
+    """What the supervisor has said so far."""
+
+    packages: dict[str, str] = field(default_factory=dict)
+    gpus: list[list[str]] = field(default_factory=list)
+    results: dict[str, StepResult] = field(default_factory=dict)
+    running: str | None = None
+    other_lines: list[str] = field(default_factory=list)
+
+    def take(self, line: str) -> None:
+        if not line.startswith(MARK):
+            self.other_lines.append(line)
+            return
+        event = json.loads(line.removeprefix(MARK))
+        if event["event"] == "environment":
+            self.packages, self.gpus = event["packages"], event["gpus"]
+        elif event["event"] == "start":
+            self.running = event["name"]
+        else:
+            self.results[event["name"]] = result = StepResult.model_validate(event)
+            self.running = None
+            if result.status != "not-run":
+                say(f"{result.name}: {result.status} in {result.seconds:.0f} s")
+
+    def close(self, ending: str | None) -> None:
+        """Account for the steps that were never reported. With no `ending`, the user interrupted."""
+        missing = [step.name for step in STEPS if step.name not in self.results]
+        if missing and ending:
+            text = "\n".join(self.other_lines)
+            last = f": {self.other_lines[-1]}" if self.other_lines else ""
+            reason = f"{cause} (the job {ending})" if (cause := causes.root_error(text)) else None
+            name = self.running or missing[0]
+            self.results[name] = StepResult(
+                name=name, status="failed", reason=reason or f"the job {ending}{last}"
+            )
+        for name in missing:
+            reason = "the job ended early" if ending else "interrupted"
+            self.results.setdefault(name, StepResult(name=name, status="not-run", reason=reason))
+
+
+def is_complete(options: Options, events: Events) -> bool:
+    def ran(name: str) -> bool:
+        return events.results[name].status != "not-run"
+
+    whole = not options.only or len(with_needs(options.only)) == len(STEPS)
+    engine_tried = ran("serve") or not recipes.engine_of(events.packages)
+    return (
+        whole and not options.editable and engine_tried and (options.device == "cpu" or ran("probe-driver"))
+    )
+
+
+def _check_checkout(target: Target, checkout: Path, store: Store, imported: StepResult) -> StepResult:
+    """The `editable` step's other half: an import misses the calls that a static check sees."""
+    from rlbake import check
+
+    if imported.status != "passed" or not target.lock:
+        return imported
+    errors = check.check_lock(target.lock, store, source=checkout, options=check.Options(native=False)).errors
+    # What the image's own packages get wrong is for `rlbake check` and the variant's acceptances.
+    known = check.check_lock(target.lock, store, options=check.Options(native=False)).errors
+    errors = [
+        error
+        for error in errors
+        if (error.consumer, error.symbol) not in {(k.consumer, k.symbol) for k in known}
+    ]
+    if not errors:
+        return imported.model_copy(
+            update={"reason": f"{imported.reason}, and the check finds no error in it"}
+        )
+    reason = f"{errors[0].message} ({errors[0].where}; the first of {len(errors)} errors of the static check)"
+    return imported.model_copy(update={"status": "failed", "reason": reason})
+
+
+def _save(result: Report, folder: Path, copy: Path | None) -> None:
+    write_text(folder / report.FILE, result.dumps())
+    write_text(folder / "junit.xml", output.junit(result))
+    for file in folder.iterdir() if copy else ():
+        shutil.copyfile(file, (copy or folder) / file.name)
+
+
+def run(target: Target, options: Options, store: Store) -> tuple[Report, Path]:
+    """The report, and the folder that holds it with the logs. Both are written on Ctrl-C too."""
+    name, variant = model_name(options, target.lock), target.lock.variant if target.lock else None
+    model = hub.model_folder(name)
+    if options.report_dir:
+        options.report_dir.mkdir(parents=True, exist_ok=True)
+    started, clock = datetime.datetime.now(datetime.UTC), time.monotonic()
+    folder = report.new_folder(store, variant, started)
+    say(f"Smoke job on the {'GPU' if options.device == 'cuda' else 'CPU'} with {name}; logs in {folder}")
+    events, ending = Events(), None
+    try:
+        with store.scratch() as code:
+            ended = target.run(Job(options, model, code, folder), events.take)
+        if options.editable and (imported := events.results.pop("editable", None)):
+            events.results["editable"] = _check_checkout(target, options.editable, store, imported)
+        ending = ended
+    finally:
+        events.close(ending)
+        steps = tuple(events.results[step.name] for step in STEPS)
+        statuses = {step.status for step in steps}
+        result = Report(
+            format=1,
+            variant=variant,
+            status="passed" if ending and "passed" in statuses and "failed" not in statuses else "failed",
+            complete=ending is not None and is_complete(options, events),
+            mode=target.mode,
+            device=options.device,
+            gpus=tuple(gpu for gpu, _ in events.gpus),
+            driver=events.gpus[0][1] if events.gpus else None,
+            dtype=options.precision,
+            # A folder's path may name its owner, and reports are published.
+            model=model.name if model and Path(name).expanduser().is_dir() else name,
+            image=target.subject,
+            packages={key: events.packages[key] for key in _REPORTED if key in events.packages},
+            started=started,
+            seconds=round(time.monotonic() - clock, 1),
+            steps=steps,
+        )
+        _save(result, folder, options.report_dir)
+    return result, options.report_dir or folder

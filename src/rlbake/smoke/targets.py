@@ -1,0 +1,190 @@
+"""The two places where the job runs: a container of the image, or a Python on this machine."""
+
+import hashlib
+import os
+import shutil
+import signal
+import subprocess
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol
+
+from rlbake.engine import Engine, Mount, RunRequest
+from rlbake.errors import InputError
+from rlbake.lock.model import IN_IMAGE, Lock
+from rlbake.progress import say
+from rlbake.smoke import identity
+from rlbake.smoke.job import causes
+from rlbake.smoke.job.spec import Spec
+from rlbake.smoke.job.steps import STEPS
+from rlbake.smoke.options import Options, make_spec, model_name
+from rlbake.smoke.report import Subject
+
+_PACKAGE = "rlbake_smoke"
+_ARGUMENTS = ("-m", f"{_PACKAGE}.supervisor", "job.json")
+_IMAGE_PYTHON = Path("/opt/venv/bin/python")
+_MOUNTS = "/run/rlbake"
+
+
+@dataclass(frozen=True)
+class Job:
+    options: Options
+    model: Path | None
+    """The model's folder, unless it is a tiny one."""
+    code: Path
+    """An empty folder, for the job's code and spec."""
+    logs: Path
+
+
+class Target(Protocol):
+    @property
+    def mode(self) -> Literal["container", "here"]: ...
+    @property
+    def lock(self) -> Lock | None: ...
+    @property
+    def subject(self) -> Subject: ...
+
+    def run(self, job: Job, on_line: Callable[[str], None]) -> str:
+        """Run the job to its end, and say how its process ended."""
+
+
+def _lay_out(spec: Spec, folder: Path) -> None:
+    skipped = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(Path(__file__).with_name("job"), folder / _PACKAGE, ignore=skipped)
+    spec.write(folder / "job.json")
+    folder.chmod(0o755)
+
+
+def container_request(image: str, job: Job) -> RunRequest:
+    options = job.options
+    mounts = [Mount(job.code, f"{_MOUNTS}/job"), Mount(job.logs, f"{_MOUNTS}/logs", writable=True)]
+    if job.model:
+        # File by file: in the hub's cache each is a link that leads out of the folder.
+        files = sorted(file for file in job.model.iterdir() if file.is_file())
+        mounts += [Mount(file, f"{_MOUNTS}/model/{file.name}") for file in files]
+    if options.editable:
+        mounts.append(Mount(options.editable, f"{_MOUNTS}/checkout"))
+    on_gpu = options.device == "cuda"
+    return RunRequest(
+        image=image,
+        command=("python", *_ARGUMENTS),
+        workdir=f"{_MOUNTS}/job",
+        mounts=mounts,
+        user="0:0",  # Whatever user the image names, the job must be able to write its logs.
+        network="none",
+        hostname="localhost",  # Ray and torch look their own name up, and there is no DNS.
+        gpus=options.gpus if on_gpu else "",
+        # Ray's object store, NCCL and verl's weight transfer all use shared memory; Docker gives 64 MB.
+        shm_bytes=8 << 30,
+        ulimits={"memlock": -1, "stack": 64 << 20} if on_gpu else {},
+        memory_bytes=options.memory_bytes,
+        # A backstop: the supervisor limits each step.
+        time_limit=options.time_limit * (sum(step.weight for step in STEPS) + options.rounds) + 120,
+    )
+
+
+@dataclass(frozen=True)
+class Container:
+    engine: Engine
+    image_id: str
+    lock: Lock
+    subject: Subject
+    mode: Literal["container"] = "container"
+
+    @classmethod
+    def of(cls, engine: Engine, reference: str) -> "Container":
+        found = engine.inspect(reference)
+        if not found:
+            raise InputError(f"The engine has no image '{reference}'.", "Build it or pull it first.")
+        # By its id from here on, so that a tag which moves meanwhile cannot change what is tested.
+        text = engine.read_file(found.id, IN_IMAGE)
+        digests = {"digest": engine.identity(found.id), "lock": hashlib.sha256(text).hexdigest()}
+        lock = Lock.loads(text, f"{IN_IMAGE} in {reference}")
+        return cls(engine, found.id, lock, Subject(reference=reference, **digests))
+
+    def run(self, job: Job, on_line: Callable[[str], None]) -> str:
+        spec = make_spec(
+            job.options,
+            self.lock,
+            in_image=True,
+            model=f"{_MOUNTS}/model" if job.model else model_name(job.options, self.lock),
+            logs=f"{_MOUNTS}/logs",
+            editable=f"{_MOUNTS}/checkout" if job.options.editable else None,
+        )
+        _lay_out(spec, job.code)
+        result = self.engine.run(container_request(self.image_id, job), on_line)
+        if result.out_of_memory:
+            return "ran out of memory"
+        return "ran past its time limit" if result.timed_out else causes.ending(result.exit_code)
+
+
+def find_python(asked: str | None) -> Path:
+    """The one asked for, else the image's, else the active environment's. Links are not followed."""
+    active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
+    in_image = str(_IMAGE_PYTHON) if Path(IN_IMAGE).is_file() else None
+    name = asked or in_image or active or "python3"
+    found = shutil.which(f"{name}/bin/python" if "/" in name and Path(name).is_dir() else name)
+    if not found:
+        raise InputError(
+            f"There is no Python at '{name}'.", "Give --python an interpreter or its environment."
+        )
+    return Path(found).absolute()
+
+
+def image_lock(python: Path) -> Lock | None:
+    """The lock of the image that this is running in, if `python` is that image's."""
+    inside = python.parent == _IMAGE_PYTHON.parent and Path(IN_IMAGE).is_file()
+    return Lock.read(Path(IN_IMAGE)) if inside else None
+
+
+@dataclass(frozen=True)
+class Here:
+    python: Path
+    lock: Lock | None
+    subject: Subject
+    mode: Literal["here"] = "here"
+
+    @classmethod
+    def of(cls, python: Path, lock: Lock | None) -> "Here":
+        if not image_lock(python):
+            return cls(python, lock, Subject())
+        say("Hashing the image's files, to tie the report to it")
+        digest = hashlib.sha256(Path(IN_IMAGE).read_bytes()).hexdigest()
+        return cls(python, lock, Subject(lock=digest, contents=identity.contents_on_disk(Path("/"))))
+
+    def run(self, job: Job, on_line: Callable[[str], None]) -> str:
+        spec = make_spec(
+            job.options,
+            self.lock,
+            in_image=self.subject.lock is not None,
+            model=str(job.model or model_name(job.options, self.lock)),
+            logs=str(job.logs),
+            editable=str(job.options.editable) if job.options.editable else None,
+        )
+        _lay_out(spec, job.code)
+        env = os.environ | {"PATH": os.pathsep.join([str(self.python.parent), *os.get_exec_path()])}
+        env.pop("PYTHONSAFEPATH", None)
+        if self.subject.contents:
+            # The report vouches for the image's files, so no others may stand in for them.
+            env = {name: value for name, value in env.items() if name != "PYTHONPATH"}
+            env |= {"PYTHONNOUSERSITE": "1", **(self.lock.env if self.lock else {})}
+        with subprocess.Popen(
+            [self.python, *_ARGUMENTS],
+            cwd=job.code,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+            start_new_session=True,
+        ) as supervisor:
+            try:
+                for line in supervisor.stdout or ():
+                    on_line(line.rstrip("\n"))
+            except BaseException:
+                supervisor.send_signal(signal.SIGTERM)  # It ends all that it started, then itself.
+                supervisor.wait()
+                raise
+        return causes.ending(supervisor.returncode)
