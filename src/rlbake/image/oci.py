@@ -1,5 +1,6 @@
 """An OCI image as the stages pass it along, and its layout on disk."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -115,7 +116,7 @@ def blob_name(digest: str) -> str:
 
 
 def write_layout(image: Image, folder: Path, tag: str) -> None:
-    """Make `folder` an OCI layout of this one image. Layers are hard links where the disk allows."""
+    """Put the image first in the OCI layout `folder`. Layers are hard links where the disk allows."""
     if folder.exists() and any(folder.iterdir()) and not (folder / "oci-layout").is_file():
         raise InputError(f"{folder} holds files and is not an OCI layout.", "Name a new or empty folder.")
     (folder / "blobs/sha256").mkdir(parents=True, exist_ok=True)
@@ -126,7 +127,12 @@ def write_layout(image: Image, folder: Path, tag: str) -> None:
         with replacing(folder / blob_name(digest_of(document))) as file:
             file.write(document)
     write_text(folder / "manifest.json", image.docker_manifest([tag]).decode())
-    write_text(folder / "index.json", image.index([tag]).decode())
+    index = json.loads(image.index([tag]))
+    with contextlib.suppress(FileNotFoundError, ValueError, KeyError):
+        ours = index["manifests"][0]["annotations"]
+        held = json.loads((folder / "index.json").read_bytes())["manifests"]
+        index["manifests"] += [entry for entry in held if entry.get("annotations") != ours]
+    write_text(folder / "index.json", canonical(index).decode())
 
 
 def _place(source: Path, target: Path) -> None:

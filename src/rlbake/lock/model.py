@@ -99,6 +99,7 @@ class System(_Entry):
 class BaseImage(_Entry):
     reference: str
     digest: Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
+    layers: int = 0
 
 
 class Lock(_Entry):

@@ -1,0 +1,181 @@
+"""Builds a variant: settles its add-ons, checks the stack, runs one of the two builders and delivers the image."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from rlbake import progress, wheels
+from rlbake.errors import InputError, MachineError
+from rlbake.image import direct
+from rlbake.image.layers import LayerMaker
+from rlbake.image.oci import Image, write_layout
+from rlbake.lock.model import Addon, Lock, Package
+from rlbake.plan import Plan, make_plan
+from rlbake.store import Store
+from rlbake.wheels.preparing import prepared
+from rlbake.workspace import Workspace
+
+if TYPE_CHECKING:
+    from rlbake.engine import Engine
+
+BuilderName = Literal["direct", "dockerfile"]
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    builder: BuilderName | None = None
+    """By default "direct", unless the workspace overrides a block of the Dockerfile template."""
+    load: bool | None = None
+    """Whether to load the image into an engine. By default, if one answers."""
+    oci: Path | None = None
+    without: tuple[str, ...] = ()
+    from_source: tuple[str, ...] = ()
+    strict: bool = False
+    """Fail if an add-on cannot be had, instead of leaving it out."""
+    check: bool = True
+
+
+@dataclass(frozen=True)
+class Built:
+    plan: Plan
+    image: Image
+    builder: BuilderName
+    layout: Path
+    loaded: bool
+    conflicts: tuple[direct.Conflict, ...] = ()
+    written: frozenset[str] = field(default_factory=frozenset)
+
+    @property
+    def lock(self) -> Lock:
+        return self.plan.lock
+
+    @property
+    def tag(self) -> str:
+        return self.plan.tag
+
+    @property
+    def fixed_tag(self) -> str:
+        return self.plan.fixed_tag(self.image.config_digest)
+
+    @property
+    def left_out(self) -> list[Addon]:
+        return [addon for addon in self.lock.addons if addon not in self.plan.addons]
+
+
+def _connect(purpose: str) -> "Engine":
+    from rlbake import engine
+
+    try:
+        return engine.connect()
+    except MachineError as error:
+        raise MachineError(f"{purpose} needs a container engine. {error.message}", error.hint) from None
+
+
+def compile_image(lock: Lock, store: Store, workspace: Path) -> wheels.Builder:
+    """Makes the image in which a package is compiled: the lock's compilers, and its build dependencies."""
+
+    def builder(packages: Sequence[Package]) -> str:
+        engine = _connect("Compiling a package")
+        bare = {"variant": "compiler", "packages": tuple(packages), "patches": (), "addons": (), "steps": ()}
+        plan = make_plan(lock.model_copy(update=bare | {"env": {}}))
+        image = direct.assemble(plan, store, workspace=workspace, builder=builder).image
+        engine.load(image, [tag := plan.fixed_tag(image.config_digest)])
+        return tag
+
+    return builder
+
+
+def _settle_addons(maker: LayerMaker, options: BuildOptions) -> Plan:
+    """The plan, with each add-on that can be had."""
+    from rlbake.wheels import addons
+
+    lock, store = maker.lock, maker.store
+    without, from_source = list(options.without), list(options.from_source)
+    asked = make_plan(lock, without, from_source)
+    for addon, layer in zip(
+        asked.addons, [each for each in asked.layers if each.tier == "addon"], strict=True
+    ):
+        if layer.packages[0].build or maker.cached(layer):
+            continue
+        try:
+            addons.obtain(lock, addon, store, workspace=maker.workspace)
+        except addons.PrebuiltUnreachable as error:
+            if addon.source and prepared(lock, store, addon.source):
+                progress.say(f"{error.message}\nUsing the cached source build of {addon.name}.")
+                from_source.append(addon.name)
+            elif options.strict:
+                raise
+            else:
+                progress.say(f"{error.message}\n{error.hint}\nGoing on without {addon.name}.")
+                without.append(addon.name)
+    return make_plan(lock, without, from_source)
+
+
+def _choose_builder(workspace: Workspace, name: str, asked: BuilderName | None) -> BuilderName:
+    overridden = False
+    if (workspace.root / "templates").is_dir():
+        from rlbake import render
+
+        overridden = render.overridden(workspace, name)
+    if overridden and asked == "direct":
+        raise InputError(
+            f"The workspace overrides the Dockerfile template of '{name}', which the direct builder cannot follow.",
+            "Leave out --builder, or remove the override.",
+        )
+    return asked or ("dockerfile" if overridden else "direct")
+
+
+def _engine_for(lock: Lock, builder: BuilderName, load: bool | None) -> "Engine | None":
+    if builder == "dockerfile" or lock.steps:
+        return _connect("The Dockerfile builder" if builder == "dockerfile" else "A variant with 'steps'")
+    if load is False:
+        return None
+    try:
+        return _connect("Loading the image")
+    except MachineError as error:
+        if load:
+            raise
+        progress.say(f"The image will not be loaded. {error.message.partition('. ')[2]}")
+        return None
+
+
+def _deliver_layout(image: Image, plan: Plan, store: Store, folder: Path | None) -> Path:
+    if folder:
+        write_layout(image, folder, plan.tag)
+        return folder.absolute()
+    # The cache's layout holds the latest build alone, so that it keeps no old layer alive.
+    folder = store.directory("images") / plan.lock.variant
+    with store.exclusive(f"layout-{plan.lock.variant}"):
+        shutil.rmtree(folder, ignore_errors=True)
+        write_layout(image, folder, plan.tag)
+    return folder
+
+
+def build(workspace: Workspace, store: Store, name: str, options: BuildOptions | None = None) -> Built:
+    options = options or BuildOptions()
+    variant = workspace.variant(name)
+    lock = workspace.lock(variant.name)
+    make_plan(lock, options.without, options.from_source)  # Refuses an unknown add-on before any work.
+    builder = _choose_builder(workspace, variant.name, options.builder)
+    engine = _engine_for(lock, builder, options.load)
+    maker = LayerMaker(lock, store, workspace.root, compile_image(lock, store, workspace.root))
+    plan = _settle_addons(maker, options)
+    # CHECK
+    conflicts, written = (), frozenset()
+    if builder == "dockerfile":
+        from rlbake.image import dockerfile
+
+        image = dockerfile.build(workspace, store, plan, engine, plan.tag)
+    else:
+        assembled = direct.assemble(plan, store, workspace=workspace.root, builder=maker.builder)
+        image, conflicts, written = assembled.image, assembled.conflicts, assembled.written
+        if lock.steps:
+            from rlbake.image import dockerfile
+
+            image = dockerfile.add_steps(image, lock.steps, workspace, store, engine, plan.tag)
+    layout = _deliver_layout(image, plan, store, options.oci)
+    if engine:
+        engine.load(image, [plan.tag, plan.fixed_tag(image.config_digest)])
+    return Built(plan, image, builder, layout, engine is not None, conflicts, written)

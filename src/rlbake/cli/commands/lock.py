@@ -1,0 +1,86 @@
+"""`rlbake lock`"""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from rlbake.cli.commands import Invocation, invoked
+from rlbake.errors import InputError, VerdictError
+
+if TYPE_CHECKING:
+    from rlbake.lock.model import Lock
+    from rlbake.variant import Variant
+
+
+@click.command()
+@click.argument("names", metavar="[VARIANT]...", nargs=-1)
+@click.option(
+    "--check", "only_check", is_flag=True, help="Change nothing; fail if a lock is stale. Works offline."
+)
+@click.option("-P", "--upgrade-package", multiple=True, metavar="NAME", help="Let this Python package move.")
+@click.option("--upgrade-system", is_flag=True, help="Let Debian, conda-forge and the base image move.")
+@click.option("-U", "--upgrade", is_flag=True, help="Let every pin move.")
+@click.option("--no-check", is_flag=True, help="Do not run `rlbake check` on the result.")
+@invoked
+def cli(
+    invocation: Invocation,
+    names: tuple[str, ...],
+    only_check: bool,
+    upgrade_package: tuple[str, ...],
+    upgrade_system: bool,
+    upgrade: bool,
+    no_check: bool,
+) -> int:
+    """Resolve variants (default: the workspace's own), keeping the pins that still fit."""
+    from rlbake.lock import locking
+
+    workspace = invocation.workspace
+    variants = [workspace.variant(name) for name in names or workspace.own_names() or workspace.names()]
+    moves = locking.Upgrade(upgrade_package, all_packages=upgrade, system=upgrade or upgrade_system)
+    if only_check:
+        if moves != locking.Upgrade():
+            raise InputError("--check changes nothing, so it cannot upgrade.", "Use one or the other.")
+        return _report_drift(invocation, variants)
+    locking.require_upgradable(workspace, variants, moves)
+    rows: list[dict[str, Any]] = []
+    lines: list[str] = []
+    fresh: list[Lock] = []
+    # Parents first: a child starts from their pins.
+    for variant in sorted(variants, key=lambda variant: len(variant.files)):
+        before = workspace.stored_lock(variant.name)
+        fresh.append(lock := locking.make_lock(workspace, invocation.store, variant, moves, fresh))
+        changed = locking.write_lock(workspace, lock)
+        path = workspace.lock_path(variant.name)
+        rows.append(
+            {"name": variant.name, "lock": str(path), "changed": changed, "packages": lock.versions()}
+        )
+        lines.append(
+            f"{variant.name}: {len(lock.packages)} packages, {'written to' if changed else 'unchanged in'} {path}"
+        )
+        lines += _moved(before, lock) if before else []
+    # CHECK
+    invocation.result({"variants": rows}, "\n".join(lines))
+    return 0
+
+
+def _moved(before: "Lock", after: "Lock") -> list[str]:
+    old, new = before.versions(), after.versions()
+    names = sorted(name for name in old | new if old.get(name) != new.get(name))
+    return [f"  {name} {old.get(name, '(new)')} -> {new.get(name, '(removed)')}" for name in names]
+
+
+def _report_drift(invocation: Invocation, variants: "list[Variant]") -> int:
+    from rlbake.lock import locking
+
+    found = {variant.name: locking.drift(invocation.workspace, variant) for variant in variants}
+    stale = [name for name, reasons in found.items() if reasons]
+    rows = [{"name": name, "drift": reasons} for name, reasons in found.items()]
+    invocation.result(
+        {"variants": rows}, "\n".join(f"{name}: up to date" for name in found if name not in stale)
+    )
+    if stale:
+        raise VerdictError(
+            "\n".join(f"'{name}' is stale: {'; '.join(found[name])}." for name in stale),
+            f"Run `rlbake lock {' '.join(stale)}` and commit the result.",
+        )
+    return 0

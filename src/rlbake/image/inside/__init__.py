@@ -1,0 +1,1 @@
+"""Scripts that the image's own Python runs. They import nothing of rlbake."""
