@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Any, Literal, cast
 
 import zstandard
 from debian.arfile import ArFile
@@ -80,7 +80,7 @@ def _entries(stream: IO[bytes], name: str, archive: str) -> Iterator[Entry]:
 def deb_entries(path: Path, part: Literal["control", "data"], archive: str) -> Iterator[Entry]:
     with path.open("rb") as file:
         member = next(member for member in ArFile(fileobj=file) if member.name.startswith(f"{part}.tar"))
-        yield from _entries(member, member.name, archive)
+        yield from _entries(cast(IO[bytes], member), member.name, archive)
 
 
 @contextlib.contextmanager

@@ -1,8 +1,8 @@
-"""Builds a variant: settles its add-ons, checks the stack, runs one of the two builders and delivers the image."""
+"""Builds a variant: settles its add-ons, checks the stack, runs a builder and delivers the image."""
 
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -10,15 +10,16 @@ from rlbake import progress, wheels
 from rlbake.errors import InputError, MachineError
 from rlbake.image import direct
 from rlbake.image.layers import LayerMaker
-from rlbake.image.oci import Image, write_layout
+from rlbake.image.oci import Image, require_layout, write_layout
 from rlbake.lock.model import Addon, Lock, Package
-from rlbake.plan import Plan, make_plan
+from rlbake.plan import Plan, make_plan, minor
 from rlbake.store import Store
 from rlbake.wheels.preparing import prepared
 from rlbake.workspace import Workspace
 
 if TYPE_CHECKING:
     from rlbake.engine import Engine
+    from rlbake.image.context import Ingredients
 
 BuilderName = Literal["direct", "dockerfile"]
 
@@ -121,7 +122,7 @@ def _choose_builder(workspace: Workspace, name: str, asked: BuilderName | None) 
         overridden = render.overridden(workspace, name)
     if overridden and asked == "direct":
         raise InputError(
-            f"The workspace overrides the Dockerfile template of '{name}', which the direct builder cannot follow.",
+            f"The direct builder cannot follow the workspace's Dockerfile template for '{name}'.",
             "Leave out --builder, or remove the override.",
         )
     return asked or ("dockerfile" if overridden else "direct")
@@ -153,29 +154,72 @@ def _deliver_layout(image: Image, plan: Plan, store: Store, folder: Path | None)
     return folder
 
 
+def _start(workspace: Workspace, store: Store, lock: Lock, options: BuildOptions) -> tuple[LayerMaker, Plan]:
+    maker = LayerMaker(lock, store, workspace.root, compile_image(lock, store, workspace.root))
+    return maker, _settle_addons(maker, options)
+
+
+def _ingredients(maker: LayerMaker, plan: Plan) -> "Ingredients":
+    from rlbake.image.context import Ingredients
+
+    archives = maker.make([layer for layer in plan.layers if layer.kind != "wheels"])
+    ready = maker.fetch([layer for layer in plan.layers if layer.kind == "wheels"])
+    return Ingredients(
+        archives={made.layer.name: made.layer for made in archives},
+        wheels={wheel.name: wheel for wheel in ready.values()},
+        base=direct.base_image(plan, maker.store),
+    )
+
+
+def ingredients(
+    workspace: Workspace, store: Store, name: str, options: BuildOptions | None = None
+) -> "tuple[Plan, Ingredients]":
+    """The variant's plan, and the files that its Dockerfile reads."""
+    maker, plan = _start(workspace, store, workspace.lock(name), options or BuildOptions())
+    return plan, _ingredients(maker, plan)
+
+
+def _with_buildkit(workspace: Workspace, maker: LayerMaker, engine: "Engine", plan: Plan) -> direct.Assembled:
+    from rlbake.image import dockerfile, wheel_layer
+
+    files = _ingredients(maker, plan)
+    owned = wheel_layer.owned(list(files.wheels.values()), minor(plan.lock.python))
+    image = dockerfile.build(workspace, maker.store, engine, plan, files)
+    return direct.Assembled(image, direct.conflicts([owned]), frozenset())
+
+
+def _directly(
+    workspace: Workspace, maker: LayerMaker, engine: "Engine | None", plan: Plan
+) -> direct.Assembled:
+    assembled = direct.assemble(plan, maker.store, workspace=workspace.root, builder=maker.builder)
+    if engine and plan.lock.steps:
+        from rlbake.image import dockerfile
+
+        return replace(
+            assembled, image=dockerfile.add_steps(workspace, maker.store, engine, plan, assembled.image)
+        )
+    return assembled
+
+
 def build(workspace: Workspace, store: Store, name: str, options: BuildOptions | None = None) -> Built:
     options = options or BuildOptions()
     variant = workspace.variant(name)
     lock = workspace.lock(variant.name)
-    make_plan(lock, options.without, options.from_source)  # Refuses an unknown add-on before any work.
+    # What can be refused at once is refused before any long work.
+    make_plan(lock, options.without, options.from_source)
+    if options.oci:
+        require_layout(options.oci)
     builder = _choose_builder(workspace, variant.name, options.builder)
     engine = _engine_for(lock, builder, options.load)
-    maker = LayerMaker(lock, store, workspace.root, compile_image(lock, store, workspace.root))
-    plan = _settle_addons(maker, options)
+
+    maker, plan = _start(workspace, store, lock, options)
     # CHECK
-    conflicts, written = (), frozenset()
-    if builder == "dockerfile":
-        from rlbake.image import dockerfile
-
-        image = dockerfile.build(workspace, store, plan, engine, plan.tag)
+    if engine and builder == "dockerfile":
+        assembled = _with_buildkit(workspace, maker, engine, plan)
     else:
-        assembled = direct.assemble(plan, store, workspace=workspace.root, builder=maker.builder)
-        image, conflicts, written = assembled.image, assembled.conflicts, assembled.written
-        if lock.steps:
-            from rlbake.image import dockerfile
-
-            image = dockerfile.add_steps(image, lock.steps, workspace, store, engine, plan.tag)
+        assembled = _directly(workspace, maker, engine, plan)
+    image = assembled.image
     layout = _deliver_layout(image, plan, store, options.oci)
     if engine:
         engine.load(image, [plan.tag, plan.fixed_tag(image.config_digest)])
-    return Built(plan, image, builder, layout, engine is not None, conflicts, written)
+    return Built(plan, image, builder, layout, engine is not None, assembled.conflicts, assembled.written)

@@ -92,7 +92,7 @@ def _wheel_layers(lock: Lock, room: int) -> list[LayerPlan]:
     packages = sorted(lock.packages, key=lambda package: package.name)
     volatile = [p for p in packages if p.name in patched or p.name in _VOLATILE or p.git or p.path]
     volatile.sort(key=lambda p: _VOLATILE.index(p.name) if p.name in _VOLATILE else -1)
-    groups = [(package,) for package in volatile]
+    groups: list[tuple[Package, ...]] = [(package,) for package in volatile]
     if len(groups) > MAX_VOLATILE:
         groups[: 1 - MAX_VOLATILE] = [tuple(volatile[: 1 - MAX_VOLATILE])]
 

@@ -1,10 +1,10 @@
 """The direct builder: a plan becomes an OCI image, with no engine and nothing unpacked."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rlbake import progress, wheels
 from rlbake.errors import InputError
@@ -12,6 +12,9 @@ from rlbake.image.layers import LayerMaker, Made, layer_files
 from rlbake.image.oci import GZIP_LAYER, PLATFORM, Image, Layer, canonical
 from rlbake.plan import COMMAND, SYSTEM_PATH, WORKDIR, Plan
 from rlbake.store import Store
+
+if TYPE_CHECKING:
+    from rlbake.image.wheel_layer import Owned
 
 
 @dataclass(frozen=True)
@@ -32,10 +35,10 @@ class Assembled:
     """The digests of the layers that were not in the cache."""
 
 
-def conflicts(made: Sequence[Made]) -> tuple[Conflict, ...]:
+def conflicts(layers: "Iterable[Owned]") -> tuple[Conflict, ...]:
     owners: dict[str, tuple[str, int]] = {}
     shared: dict[tuple[str, str], dict[str, bool]] = {}
-    for name, files in (item for layer in made for item in layer.owned.items()):
+    for name, files in (item for owned in layers for item in owned.items()):
         for path, checksum in files.items():
             earlier, theirs = owners.get(path, (name, 0))
             # Each part of a namespace package brings the same empty __init__.py.
@@ -74,6 +77,8 @@ def _config(plan: Plan, made: Sequence[Made], base: dict[str, Any]) -> bytes:
         "Cmd": list(COMMAND),
         "WorkingDir": WORKDIR,
     }
+    if base:
+        settings["User"] = "root"
     below = base.get("rootfs", {}).get("diff_ids", [])
     history = [{"created": created, "created_by": f"rlbake: {layer.layer.name}"} for layer in made]
     return canonical(
@@ -110,5 +115,7 @@ def assemble(
     config = _config(plan, made, json.loads(base.config) if base else {})
     image = Image.of(config, [*(map(_as_oci, base.layers) if base else ()), *(layer.layer for layer in made)])
     return Assembled(
-        image, conflicts(made), frozenset(layer.layer.digest for layer in made if not layer.reused)
+        image,
+        conflicts(layer.owned for layer in made),
+        frozenset(layer.layer.digest for layer in made if not layer.reused),
     )

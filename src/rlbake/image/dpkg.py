@@ -44,8 +44,9 @@ class Installed:
 
     def status(self) -> str:
         first, _, rest = self._text("control").strip().partition("\n")
-        conffiles = "".join(f"\n {path} {digest}" for path, digest in self._conffiles.items())
-        return f"{first}\nStatus: install ok installed\n{rest}{conffiles and chr(10) + 'Conffiles:'}{conffiles}\n\n"
+        if self._conffiles:
+            rest += "\nConffiles:" + "".join(f"\n {path} {sum_}" for path, sum_ in self._conffiles.items())
+        return f"{first}\nStatus: install ok installed\n{rest}\n\n"
 
     def info(self) -> Iterator[Entry]:
         stem = f"{_DATABASE}/info/{self.qualified}"

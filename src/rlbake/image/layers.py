@@ -63,6 +63,13 @@ def layer_key(lock: Lock, planned: LayerPlan) -> str:
     return key_of(LAYER_FORMAT, planned.kind, inputs)
 
 
+def layer_keys(lock: Lock) -> set[tuple[str, str]]:
+    """Kind and key of the records of all the layers that a build of `lock` may use."""
+    compiled = [addon.name for addon in lock.addons if addon.source]
+    layers = (*make_plan(lock).layers, *make_plan(lock, from_source=compiled).layers)
+    return {(RECORD_KIND, layer_key(lock, layer)) for layer in layers}
+
+
 @dataclass(frozen=True)
 class LayerMaker:
     lock: Lock

@@ -1,4 +1,4 @@
-"""Writes /etc/ld.so.cache as ldconfig would. Triton reads it, and older NVIDIA hooks skip an image without."""
+"""Writes /etc/ld.so.cache as ldconfig would. Triton reads it, and older NVIDIA hooks need one."""
 
 import io
 import re

@@ -115,12 +115,17 @@ def blob_name(digest: str) -> str:
     return f"blobs/{digest.replace(':', '/')}"
 
 
-def write_layout(image: Image, folder: Path, tag: str) -> None:
-    """Put the image first in the OCI layout `folder`. Layers are hard links where the disk allows."""
+def require_layout(folder: Path) -> None:
     if folder.exists() and any(folder.iterdir()) and not (folder / "oci-layout").is_file():
         raise InputError(f"{folder} holds files and is not an OCI layout.", "Name a new or empty folder.")
-    (folder / "blobs/sha256").mkdir(parents=True, exist_ok=True)
+
+
+def write_layout(image: Image, folder: Path, tag: str) -> None:
+    """Put the image first in the OCI layout `folder`. Layers are hard links where the disk allows."""
+    require_layout(folder)
+    folder.mkdir(parents=True, exist_ok=True)
     (folder / "oci-layout").write_bytes(canonical({"imageLayoutVersion": "1.0.0"}))
+    (folder / "blobs/sha256").mkdir(parents=True, exist_ok=True)
     for layer in image.layers:
         _place(layer.path, folder / blob_name(layer.digest))
     for document in (image.config, image.manifest):

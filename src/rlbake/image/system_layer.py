@@ -1,4 +1,4 @@
-"""The Debian layer: packages unpacked, and what their install scripts would have left, with none of them run."""
+"""The Debian layer: packages unpacked, and what their install scripts would leave, with none of them run."""
 
 import posixpath
 import re

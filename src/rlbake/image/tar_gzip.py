@@ -116,7 +116,7 @@ class LayerWriter:
         for packed in _packed_chunks(archive, member):
             self._emit(packed)
             # In bounded steps: a megabyte of deflate can hold a gigabyte of zeros.
-            while not inflater.eof and (plain := inflater.decompress(packed, _BLOCK)):
+            while not inflater.eof and (plain := _inflate(inflater, packed)):
                 self._tar.update(plain)
                 content.update(plain)
                 crc = isal_zlib.crc32(plain, crc)
@@ -164,6 +164,13 @@ class LayerWriter:
         self._blob.update(data)
         self._size += len(data)
         self._file.write(data)
+
+
+def _inflate(inflater: "isal_zlib.Decompress", packed: bytes) -> bytes:
+    try:
+        return inflater.decompress(packed, _BLOCK)
+    except isal_zlib.IsalError as error:  # type: ignore[misc]
+        raise zipfile.BadZipFile(str(error)) from None
 
 
 def _packed_chunks(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[bytes]:

@@ -11,8 +11,6 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 
-from isal import isal_zlib
-
 from rlbake.archives import Entry, inside
 from rlbake.errors import InputError
 from rlbake.image.bytecode import Compiler, Source
@@ -39,7 +37,6 @@ def _reading(wheel: Wheel) -> Iterator[None]:
     except (
         zipfile.BadZipFile,
         zlib.error,
-        isal_zlib.error,
         EOFError,
         NotImplementedError,
         UnicodeError,
@@ -130,7 +127,7 @@ class _Installation:
                     writer.add(file)
             elif path in lost:
                 with self.archive.open(file) as reader:
-                    digest, size = hashlib.file_digest(reader, "sha256").digest(), file.file_size  # type: ignore[arg-type]
+                    digest, size = hashlib.file_digest(reader, "sha256").digest(), file.file_size  # type: ignore[call-overload]
             else:
                 executable = path in self.scripts or file.external_attr >> 16 & 0o111
                 digest = writer.add_member(path, 0o755 if executable else 0o644, self.archive, file)
@@ -156,6 +153,15 @@ class _Installation:
         if path.startswith(f"{self.site}/"):
             return path[len(self.site) + 1 :]
         return "../../.." + path.removeprefix(_VENV)
+
+
+def owned(wheels: Sequence[Wheel], python: str) -> Owned:
+    """What `write_wheels` would return, without writing."""
+    found = {}
+    for wheel in wheels:
+        with contextlib.ExitStack() as stack, _reading(wheel):
+            found[wheel.name] = _Installation(wheel, python, stack).checksums()
+    return found
 
 
 def write_wheels(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from rlbake import progress
-from rlbake.errors import InputError, MachineError, VerdictError
+from rlbake.errors import InputError, MachineError, VerdictError, did_you_mean
 from rlbake.lock.interpreter import interpreter
 from rlbake.lock.model import CondaFile, Lock
 from rlbake.net import mirrors
@@ -37,7 +37,7 @@ def resolve(variant: Variant, store: Store, known: Sequence[Lock]) -> tuple[Cond
             for lock, held in zip(known, pins, strict=True)
             if lock.toolchain_requested.get(prefix) == specs
         )
-        files += next(same, None) or _solve(variant, store, prefix, specs, next(filter(None, pins), ()))
+        files += next(same, ()) or _solve(variant, store, prefix, specs, next(filter(None, pins), ()))
     return tuple(files)
 
 
@@ -74,9 +74,11 @@ def _solve(
     except exceptions.SolverError as error:
         unknown = re.search(r"No candidates were found for ([\w.-]+) \*", str(error))
         if unknown:
+            where = variant.where("toolchain", unknown[1])
+            names = asyncio.run(gateway.names(channels, platforms))
             raise InputError(
-                f"{variant.where('toolchain', unknown[1])}: 'toolchain': conda-forge has no package '{unknown[1]}'.",
-                "Correct the name.",
+                f"{where}: 'toolchain': conda-forge has no package '{unknown[1]}'.",
+                did_you_mean(unknown[1], (name.normalized for name in names)) or "Correct the name.",
             ) from None
         raise VerdictError(
             f"{where}: conda-forge cannot satisfy {', '.join(specs)}:\n{error}",

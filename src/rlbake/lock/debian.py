@@ -32,7 +32,7 @@ def resolve(variant: Variant, store: Store, known: Iterable[System]) -> System:
             return system
     if not (shutil.which("apt-get") and Path(KEYRING).is_file()):
         raise MachineError(
-            f"Locking new system packages ({variant.where('system', 'packages')}) needs apt and Debian's keyring.",
+            f"{variant.where('system', 'packages')}: locking these needs apt and Debian's keyring.",
             "On Ubuntu, install debian-archive-keyring. Elsewhere, lock once inside `rlbake run tiny`. "
             "Building needs neither.",
         )
@@ -112,7 +112,7 @@ class _Apt:
         if done.returncode:
             detail = done.stdout.partition("Building dependency tree...")[2] + done.stderr
             raise VerdictError(
-                f"{self.variant.where('system', 'packages')}: these packages cannot be installed:\n{detail.strip()}",
+                f"{self.variant.where('system', 'packages')}: apt cannot install these:\n{detail.strip()}",
                 "Change 'system.packages'.",
             )
         files = []

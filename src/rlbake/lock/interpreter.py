@@ -23,7 +23,8 @@ def _fingerprint(folder: Path) -> str:
     return key_of(sorted(rows))
 
 
-def _unpack(files: Iterable[CondaFile], store: Store, folder: Path, final: Path) -> None:
+def unpack(files: Iterable[CondaFile], store: Store, folder: Path, final: Path) -> None:
+    """Install conda packages in `folder`, ready to be moved to `final`."""
     for file in files:
         # Relocated for a short path if need be: a binary has room for about 250 characters.
         prefix = str(final) if len(bytes(final)) < 200 else "/opt/python"
@@ -52,7 +53,7 @@ def interpreter(toolchain: Iterable[CondaFile], store: Store) -> Path:
 
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         raise MachineError(
-            f"rlbake runs the image's own Python, which needs Linux on x86-64; this is {platform.platform()}.",
+            f"rlbake runs the image's own Python, so it needs Linux on x86-64, not {platform.platform()}.",
             "Run it on such a machine, in a linux/amd64 container, or in CI.",
         )
     files = [file for file in toolchain if file.prefix == "python"]
@@ -62,7 +63,7 @@ def interpreter(toolchain: Iterable[CondaFile], store: Store) -> Path:
         if store.record("python", key) != {"files": _fingerprint(folder)}:
             fetch(store, files)
             with store.scratch() as draft:
-                _unpack(files, store, draft / "python", folder)
+                unpack(files, store, draft / "python", folder)
                 shutil.rmtree(folder, ignore_errors=True)
                 (draft / "python").rename(folder)
             _try(folder / "bin/python3")

@@ -4,7 +4,7 @@ import datetime
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Final, Literal
 
 from packaging.utils import canonicalize_name
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from rlbake.errors import InputError
 from rlbake.files import read_text
 
-FORMAT = 1
+FORMAT: Final = 1
 IN_IMAGE = "/opt/rlbake/lock.json"
 # The oldest NVIDIA driver that runs each CUDA major, by minor version compatibility.
 DRIVER_FLOORS = {"11": 450, "12": 525, "13": 580}
@@ -63,6 +63,9 @@ class Build(_Entry):
     requires: tuple[Package, ...] = ()
     env: dict[str, str] = {}
     native: bool = False
+
+    def __hash__(self) -> int:
+        return hash(self.requires)
 
 
 class Addon(_Entry):

@@ -54,9 +54,8 @@ def cli(
         rows.append(
             {"name": variant.name, "lock": str(path), "changed": changed, "packages": lock.versions()}
         )
-        lines.append(
-            f"{variant.name}: {len(lock.packages)} packages, {'written to' if changed else 'unchanged in'} {path}"
-        )
+        outcome = "written to" if changed else "unchanged in"
+        lines.append(f"{variant.name}: {len(lock.packages)} packages, {outcome} {path}")
         lines += _moved(before, lock) if before else []
     # CHECK
     invocation.result({"variants": rows}, "\n".join(lines))
