@@ -133,11 +133,16 @@ def write_tree(folder: Path, files: Files) -> Path:
     return folder
 
 
-def make_sdist(folder: Path, name: str, version: str = "1.0", **project) -> Path:
-    """An sdist of `project_files(name, version, **project)`."""
+def make_sdist(folder: Path, name: str, version: str = "1.0", *, static: bool = True, **project) -> Path:
+    """An sdist of `project_files(...)`. Unless `static`, its backend must be run for its metadata."""
     stem = f"{name.replace('-', '_')}-{version}"
     files = {"PKG-INFO": _metadata(name, version, project.get("requires", ()))}
     files |= project_files(name, version, **project)
+    if not static:
+        files["PKG-INFO"] = files["PKG-INFO"].replace("Metadata-Version: 2.2", "Metadata-Version: 2.1")
+        files["pyproject.toml"] = files["pyproject.toml"].replace(
+            "[project]", '[project]\ndynamic = ["optional-dependencies"]'
+        )
     folder.mkdir(parents=True, exist_ok=True)
     sdist = folder / f"{stem}.tar.gz"
     with tarfile.open(sdist, "w:gz") as archive:
