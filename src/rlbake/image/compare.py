@@ -127,7 +127,6 @@ def _drop_below(tree: Listing, folder: str) -> None:
 
 
 def _stacked(layers: Iterable[Listing]) -> Listing:
-    """The file system that a container sees, less its times."""
     tree: Listing = {}
     for layer in layers:
         added: Listing = {}
@@ -150,6 +149,12 @@ def _stacked(layers: Iterable[Listing]) -> Listing:
                 tree[path] = Entry("folder")
     tree.pop("/", None)
     return tree
+
+
+def file_system(image: Image) -> Listing:
+    """What a container of the image sees, less the times."""
+    with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
+        return _stacked(pool.map(listing, image.layers))
 
 
 def _path_difference(path: str, left: Entry | None, right: Entry | None) -> Difference | None:
@@ -193,10 +198,7 @@ def differences(left: Image, right: Image, exempt: Sequence[str] = ()) -> list[D
 
     Paths that match a glob in `exempt` are passed over.
     """
-    layers = {layer.digest: layer for layer in (*left.layers, *right.layers)}
-    with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
-        listings = dict(zip(layers, pool.map(listing, layers.values()), strict=True))
-    ours, theirs = (_stacked(listings[layer.digest] for layer in image.layers) for image in (left, right))
+    ours, theirs = file_system(left), file_system(right)
     found = [
         difference
         for difference in _tree_differences(ours, theirs)

@@ -1,3 +1,5 @@
+"""`rlbake render`"""
+
 import click
 
 from rlbake.cli.commands import Invocation, invoked

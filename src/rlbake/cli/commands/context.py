@@ -1,0 +1,57 @@
+"""`rlbake context`"""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from rlbake.cli.commands import Invocation, invoked
+from rlbake.progress import human_size
+
+
+@click.command("context")
+@click.argument("variant")
+@click.argument("folder", type=click.Path(path_type=Path), metavar="DIR")
+@click.option("--without", multiple=True, metavar="ADDON", help="Leave an add-on out.")
+@click.option(
+    "--from-source", multiple=True, metavar="ADDON", help="Compile an add-on instead of fetching it."
+)
+@click.option("--strict", is_flag=True, help="Fail if an add-on cannot be had.")
+@invoked
+def cli(
+    invocation: Invocation,
+    variant: str,
+    folder: Path,
+    without: tuple[str, ...],
+    from_source: tuple[str, ...],
+    strict: bool,
+) -> None:
+    """Write a folder that any BuildKit builds with no network: the Dockerfile and all that it reads."""
+    from rlbake import build
+    from rlbake.image import context
+    from rlbake.image.layers import LayerMaker
+
+    workspace, store = invocation.workspace, invocation.store
+    lock = workspace.lock(variant)
+    context.require_usable(folder)
+    maker = LayerMaker(lock, store, workspace.root, build.compile_image(lock, store, workspace.root))
+    plan = build.settle_addons(
+        maker, build.BuildOptions(without=without, from_source=from_source, strict=strict)
+    )
+    ingredients = context.gather(plan, maker)
+    context.write_context(workspace, plan, ingredients, folder)
+
+    command = ["docker", "buildx", "build", "--load", f"--tag={plan.tag}"]
+    command += context.buildx_arguments(ingredients, folder.absolute())
+    left_out = [addon for addon in lock.addons if addon not in plan.addons]
+    lines = [f"Wrote {folder} ({human_size(ingredients.size)}). To build it:", f"  {shlex.join(command)}"]
+    for addon in left_out:
+        lines += ["", f"The image will NOT have {addon.name}.", *addon.without.splitlines()]
+    data = {
+        "variant": lock.variant,
+        "tag": plan.tag,
+        "context": str(folder.absolute()),
+        "command": command,
+        "without": [addon.name for addon in left_out],
+    }
+    invocation.result(data, "\n".join(lines))
