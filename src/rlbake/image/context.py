@@ -1,6 +1,5 @@
 """Writes a build context: a Dockerfile and every file that it reads, so that BuildKit needs no network."""
 
-import json
 import os
 import shutil
 import zipfile
@@ -10,8 +9,6 @@ from pathlib import Path
 
 from rlbake import render
 from rlbake.errors import InputError
-from rlbake.image.direct import base_image
-from rlbake.image.layers import LayerMaker
 from rlbake.image.oci import Image, Layer, write_layout
 from rlbake.plan import Plan
 from rlbake.wheels import Wheel
@@ -38,18 +35,6 @@ class Ingredients:
     def size(self) -> int:
         archives = sum(layer.size for layer in self.archives.values())
         return archives + sum(wheel.path.stat().st_size for wheel in self.wheels.values())
-
-
-def gather(plan: Plan, maker: LayerMaker) -> Ingredients:
-    """Fetch and make all that the plan's Dockerfile reads."""
-    base = base_image(plan, maker.store)
-    wheels = maker.fetch([layer for layer in plan.layers if layer.kind == "wheels"])
-    archives = maker.make([layer for layer in plan.layers if layer.kind != "wheels"])
-    return Ingredients(
-        {made.layer.name: made.layer for made in archives},
-        {wheel.name: wheel for wheel in wheels.values()},
-        base,
-    )
 
 
 def _place(source: Path | str, target: Path | str) -> None:
@@ -117,18 +102,9 @@ def write_context(workspace: Workspace, plan: Plan, ingredients: Ingredients, fo
     (folder / "Dockerfile").write_text(text, encoding="utf-8")
 
 
-def base_arguments(base: Image, name: str) -> dict[str, str]:
-    """The build arguments that stand for a base image which BuildKit knows as `name`."""
-    user = (json.loads(base.config).get("config") or {}).get("User")
-    return {"BASE": name} | ({"BASE_USER": user} if user else {})
-
-
 def buildx_arguments(ingredients: Ingredients, folder: Path) -> list[str]:
     """What `docker buildx build` needs, besides a tag, to build the context with no registry."""
     if ingredients.base is None:
         return [str(folder)]
     layout = f"oci-layout://{(folder / BASE).absolute()}@{ingredients.base.digest}"
-    arguments = [
-        f"--build-arg={name}={value}" for name, value in base_arguments(ingredients.base, BASE).items()
-    ]
-    return [*arguments, f"--build-context={BASE}={layout}", str(folder)]
+    return [f"--build-arg=BASE={BASE}", f"--build-context={BASE}={layout}", str(folder)]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rlbake.engine import Engine
-from rlbake.image.context import Ingredients, add_workspace_files, base_arguments, write_context
+from rlbake.image.context import Ingredients, add_workspace_files, write_context
 from rlbake.image.oci import Image
 from rlbake.plan import Plan
 from rlbake.store import Store
@@ -28,7 +28,7 @@ def _in_engine(engine: Engine, base: Image | None) -> Iterator[dict[str, str]]:
     tag = f"localhost/rlbake-base:{uuid.uuid4().hex[:12]}"
     engine.load(base, [tag])
     try:
-        yield base_arguments(base, tag)
+        yield {"BASE": tag}
     finally:
         engine.untag(tag)
 

@@ -29,26 +29,21 @@ def cli(
     """Write a folder that any BuildKit builds with no network: the Dockerfile and all that it reads."""
     from rlbake import build
     from rlbake.image import context
-    from rlbake.image.layers import LayerMaker
 
-    workspace, store = invocation.workspace, invocation.store
-    lock = workspace.lock(variant)
+    workspace = invocation.workspace
     context.require_usable(folder)
-    maker = LayerMaker(lock, store, workspace.root, build.compile_image(lock, store, workspace.root))
-    plan = build.settle_addons(
-        maker, build.BuildOptions(without=without, from_source=from_source, strict=strict)
-    )
-    ingredients = context.gather(plan, maker)
+    options = build.BuildOptions(without=without, from_source=from_source, strict=strict)
+    plan, ingredients = build.ingredients(workspace, invocation.store, variant, options)
     context.write_context(workspace, plan, ingredients, folder)
 
     command = ["docker", "buildx", "build", "--load", f"--tag={plan.tag}"]
     command += context.buildx_arguments(ingredients, folder.absolute())
-    left_out = [addon for addon in lock.addons if addon not in plan.addons]
+    left_out = [addon for addon in plan.lock.addons if addon not in plan.addons]
     lines = [f"Wrote {folder} ({human_size(ingredients.size)}). To build it:", f"  {shlex.join(command)}"]
     for addon in left_out:
         lines += ["", f"The image will NOT have {addon.name}.", *addon.without.splitlines()]
     data = {
-        "variant": lock.variant,
+        "variant": plan.lock.variant,
         "tag": plan.tag,
         "context": str(folder.absolute()),
         "command": command,
