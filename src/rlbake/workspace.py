@@ -1,5 +1,6 @@
 """Finds variants, locks, patches and templates: the user's own first, then those that ship with rlbake."""
 
+import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -73,7 +74,12 @@ class Workspace:
         names = self.names()
         if name in names:
             return self._load(name)
-        aliases = {alias: variant for variant in map(self._load, names) for alias in variant.aliases}
+        aliases: dict[str, Variant] = {}
+        for other in names:
+            # A mistake in some other variant is no answer to this question.
+            with contextlib.suppress(InputError):
+                variant = self._load(other)
+                aliases |= dict.fromkeys(variant.aliases, variant)
         if name in aliases:
             return aliases[name]
         raise InputError(

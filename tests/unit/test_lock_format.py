@@ -1,0 +1,54 @@
+import json
+import re
+
+import pytest
+
+from rlbake.errors import InputError
+from rlbake.lock import digest, locking
+from rlbake.lock.model import Lock
+from rlbake.plan import LAYER_FORMAT
+from rlbake.workspace import SHIPPED, Workspace
+
+WORKSPACE = Workspace(SHIPPED)
+
+
+@pytest.mark.parametrize("name", WORKSPACE.names())
+def test_a_shipped_lock_is_fresh_canonical_and_names_only_explicit_sources(name):
+    text = WORKSPACE.lock_path(name).read_text()
+    lock = Lock.loads(text, name)
+    assert locking.drift(WORKSPACE, WORKSPACE.variant(name)) == []
+    assert lock.dumps() == text
+    explicit = {addon.prebuilt.url for addon in lock.addons if addon.prebuilt}
+    prose = lock.model_copy(update={"patches": (), "overrides": ()}).dumps()
+    assert set(re.findall(r'\w+://[^"]+', prose)) == explicit
+
+
+@pytest.mark.parametrize("name", WORKSPACE.names())
+def test_a_recorded_digest_belongs_to_the_lock_beside_it(name):
+    folder = WORKSPACE.lock_path(name).parent
+    expected = digest.expected(folder, WORKSPACE.lock(name))
+    assert (expected is not None) == (folder / digest.FILENAME).exists()
+    assert expected is None or expected.layer_format == LAYER_FORMAT
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        (lambda data: data.update(format=2), "has format 2"),
+        (lambda data: data.pop("format"), "'format'"),
+        (lambda data: data["packages"][0].update(sha256="../../etc"), r"packages\.0\.sha256"),
+        (lambda data: data["packages"][0].update(filename="../a.whl"), r"packages\.0\.filename"),
+    ],
+)
+def test_a_lock_that_cannot_be_trusted_is_refused(change, expected):
+    data = json.loads(WORKSPACE.lock_path("tiny").read_text())
+    change(data)
+    with pytest.raises(InputError, match=expected):
+        Lock.loads(json.dumps(data), "lock.json")
+
+
+@pytest.mark.parametrize("text", ["", "[]", "<<<<<<< HEAD\n{}"])
+def test_text_that_is_no_lock_is_refused_with_a_way_out(text):
+    with pytest.raises(InputError, match="not a valid lock") as raised:
+        Lock.loads(text, "lock.json")
+    assert "rlbake lock" in raised.value.hint
