@@ -2,6 +2,7 @@
 
 import datetime
 import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -13,13 +14,21 @@ FORMAT = 1
 NAME = re.compile(r"[a-z0-9]+(?:[._-][a-z0-9]+)*")
 
 
+@dataclass(frozen=True)
+class _Shaped(AfterValidator):
+    pattern: str
+
+    def __get_pydantic_json_schema__(self, schema: Any, describe: Any) -> Any:
+        return describe(schema) | {"pattern": f"^(?:{self.pattern})$"}
+
+
 def _shaped(pattern: str, expected: str) -> AfterValidator:
     def validate(text: str) -> str:
         if not re.fullmatch(pattern, text, re.ASCII):
             raise ValueError(f"{text!r} is not {expected}")
         return text
 
-    return AfterValidator(validate)
+    return _Shaped(validate, pattern)
 
 
 def _requirement(text: str) -> str:
@@ -50,9 +59,9 @@ def requirement_name(requirement: str) -> str:
 
 
 Line = Annotated[str, _shaped(r"[^\x00-\x1f\x7f]*", "one line of text")]
-Reason = Annotated[str, _shaped(r"(?s)\s*\S.*", "a reason")]
+Reason = Annotated[str, _shaped(r"\s*\S[\s\S]*", "a reason")]
 Pep508 = Annotated[Line, AfterValidator(_requirement)]
-Sha256 = Annotated[str, AfterValidator(str.lower), _shaped(r"[0-9a-f]{64}", "a SHA-256 of 64 hex digits")]
+Sha256 = Annotated[str, _shaped(r"[0-9a-fA-F]{64}", "a SHA-256 of 64 hex digits"), AfterValidator(str.lower)]
 Url = Annotated[str, AfterValidator(_public_address), _shaped(r"https?://\S+", "an http or https address")]
 GitUrl = Annotated[str, AfterValidator(_public_address), _shaped(r"(https?|ssh|file)://\S+", "a git URL")]
 PackageName = Annotated[

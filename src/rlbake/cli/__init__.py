@@ -11,7 +11,7 @@ from typing import NoReturn
 
 import click
 
-from rlbake.cli import commands
+from rlbake.cli import commands, completing
 from rlbake.errors import InputError, MachineError, RlbakeError, did_you_mean
 
 
@@ -28,6 +28,8 @@ class _Commands(click.Group):
                 return None
             ctx.fail(f"No such command '{cmd_name}'. {did_you_mean(cmd_name, names)}")
         command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").cli
+        if ctx.resilient_parsing:
+            completing.attach(command)
         return command
 
 

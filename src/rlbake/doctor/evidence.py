@@ -52,6 +52,10 @@ class Mention:
     constraint: bool = False
     line: int = field(default=0, compare=False)
 
+    @property
+    def described(self) -> str:
+        return f"{self.version or 'absent'} ({self.shape}{f', line {self.line}' if self.line else ''})"
+
 
 @dataclass(frozen=True)
 class Frame:
@@ -93,6 +97,8 @@ class Evidence:
     shapes: list[str] = field(default_factory=list)
     # What cannot become a Python requirement, with the reason.
     leftovers: dict[str, str] = field(default_factory=dict)
+    # Lines such as `-e .`, which say where a package is and not what it is called.
+    unnamed: list[tuple[int, Source]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     # A live environment lists everything, so what it does not name is absent.
     complete: bool = False

@@ -54,6 +54,7 @@ class Installed:
 
 @dataclass(frozen=True)
 class Environment:
+    executable: Path
     python: str
     glibc: str
     prefix: Path
@@ -87,12 +88,12 @@ def inspect(python: Path) -> Environment:
         command = [str(python.absolute()), "-I", "-S", "-B", "-c", _PROBE]
         answer = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=60)
         found = json.loads(answer.stdout)
-        return _environment(found)
+        return _environment(python.absolute(), found)
     except (subprocess.TimeoutExpired, ValueError, KeyError, TypeError):
         raise InputError(f"{python} did not answer as a Python 3 interpreter does.", _HINT) from None
 
 
-def _environment(probed: Any) -> Environment:
+def _environment(executable: Path, probed: Any) -> Environment:
     sites = [Path(folder) for folder in probed["folders"]]
     folders = dict.fromkeys(folder.resolve() for site in sites for folder in (site, *_added_paths(site)))
     packages: list[Installed] = []
@@ -110,7 +111,9 @@ def _environment(probed: Any) -> Environment:
                 packages.append(replace(package, source=Source("path", str(root), editable=True)))
     libc, version = probed["glibc"]
     glibc = version if libc == "glibc" else ""
-    return Environment(probed["python"], glibc, Path(probed["prefix"]), tuple(packages), unreadable)
+    return Environment(
+        executable, probed["python"], glibc, Path(probed["prefix"]), tuple(packages), unreadable
+    )
 
 
 def _text(path: Path) -> str:
@@ -139,26 +142,25 @@ def _installed(metadata: Path) -> Installed | None:
         name=canonical(fields["Name"].strip()),
         version=version,
         metadata=metadata,
-        source=_direct_source(_text(metadata / "direct_url.json"), fields["Name"]),
+        source=_direct_source(_text(metadata / "direct_url.json")),
         installer=_text(metadata / "INSTALLER").strip(),
         tags=tuple(wheel.get_all("Tag", [])),
         build=wheel.get("Build", ""),
     )
 
 
-def _direct_source(text: str, name: str) -> Source | None:
+def _direct_source(text: str) -> Source | None:
     try:
         record = json.loads(text)
         address, subdirectory = record["url"], record.get("subdirectory", "")
         if vcs := record.get("vcs_info"):
             return Source("git", address, vcs.get("commit_id", ""), subdirectory)
-        mention = from_address(address, canonical(name))
+        source = from_address(address).source
         archive = record.get("archive_info", {})
         sha256 = archive.get("hashes", {}).get("sha256") or archive.get("hash", "").partition("sha256=")[2]
         editable = bool(record.get("dir_info", {}).get("editable"))
     except (ValueError, KeyError, TypeError, AttributeError):
         return None
-    source = mention.source if mention else None
     return source and replace(source, subdirectory=subdirectory, sha256=sha256, editable=editable)
 
 

@@ -2,6 +2,7 @@
 
 import io
 import re
+import sys
 from pathlib import Path
 from typing import IO
 
@@ -19,6 +20,13 @@ MAX_INCLUDE_DEPTH = 20
 _MAX_CHATTER = 100_000
 _NO_DIGITS = str.maketrans("", "", "0123456789")
 _BULLET = re.compile(r"(?:[-*+]|\d{1,2}[.)]|\[(?:pip3?|conda|uv)\])\s+", re.I)
+
+
+def read(path: Path, *, as_requirements: bool = False) -> Evidence:
+    """Read a file, or standard input if `path` is -."""
+    if str(path) == "-":
+        return read_stream(sys.stdin.buffer, as_requirements=as_requirements)
+    return read_file(path, as_requirements=as_requirements)
 
 
 def read_file(path: Path, *, as_requirements: bool = False) -> Evidence:

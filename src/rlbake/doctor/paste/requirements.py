@@ -12,7 +12,7 @@ from packaging.utils import (
     parse_wheel_filename,
 )
 
-from rlbake.doctor.evidence import Evidence, Mention, Source
+from rlbake.doctor.evidence import MAX_NOTES, Evidence, Mention, Source
 from rlbake.doctor.names import FAMILIAR, NAME, canonical, clean_version
 
 SHAPE = "requirements"
@@ -26,6 +26,7 @@ _EDITABLE_COMMENT = re.compile(rf"#\s*editable .{{0,80}}\(({NAME})==(\S{{1,80}})
 _ADDRESS = re.compile(
     r"git\+\w+://\S+|(?:\w+://|\.{0,2}/)?[^\s:]+\.whl(?:[#?]\S*)?|https?://\S+\.whl\S*", re.I
 )
+_LOCAL_PROJECT = re.compile(r"\.(?:\[\S*\])?|\.{0,2}/\S+")
 _INCLUDE = re.compile(r"(?:-([rc])\s*|--(r)equirement[\s=]+|--(c)onstraint[\s=]+)(\S.*)", re.I)
 _OPTION = re.compile(
     r"(-[if](?=\s)|--(?:(?:extra-)?index-url|find-links|trusted-host|no-index|pre|(?:no|only|prefer)-binary"
@@ -66,23 +67,29 @@ class Requirements:
                 why = "installer options and index addresses belong in your uv settings"
                 self._evidence.leftover(option[1].lower(), why)
             return True
-        if mention := self._parse(line):
+        if (mention := self._parse(line)) and mention.name:
             self._evidence.mention(replace(mention, line=self._evidence.line, constraint=self.constraining))
         return mention is not None
 
     def _parse(self, line: str) -> Mention | None:
         if editable := _EDITABLE.fullmatch(line):
             announced, self._announced = self._announced, None
-            mention = from_address(editable[1].strip("\"'"), *(announced or ("", None)), editable=True)
-            if mention is None:
-                self._evidence.leftover(f"line {self._evidence.line}", "an editable install with no name")
-            return mention
+            return self._address(editable[1].strip("\"'"), *(announced or ("", None)), editable=True)
         if "@" in line and (named := _NAMED_ADDRESS.fullmatch(line)):
-            mention = from_address(named[3].rstrip(";"), canonical(named[1]))
-            return mention and replace(mention, extras=_extras(named[2]), marker=named[4].strip(" ;"))
+            located = from_address(named[3].rstrip(";"), canonical(named[1]))
+            return replace(located, extras=_extras(named[2]), marker=named[4].strip(" ;"))
         if _RANGE.match(line) and (mention := self._range(line)):
             return mention
-        return from_address(line) if "/" in line and _ADDRESS.fullmatch(line) else None
+        local = self._bare_names and _LOCAL_PROJECT.fullmatch(line)
+        return self._address(line) if local or ("/" in line and _ADDRESS.fullmatch(line)) else None
+
+    def _address(
+        self, address: str, name: str = "", version: str | None = None, editable: bool = False
+    ) -> Mention:
+        mention = from_address(address, name, version, editable)
+        if not mention.name and mention.source and len(self._evidence.unnamed) < MAX_NOTES:
+            self._evidence.unnamed.append((self._evidence.line, mention.source))
+        return mention
 
     def _range(self, line: str) -> Mention | None:
         try:
@@ -109,10 +116,8 @@ def _extras(text: str | None) -> tuple[str, ...]:
     return tuple(sorted(canonical(extra) for extra in re.findall(r"[\w.-]+", text or "")))
 
 
-def from_address(
-    address: str, name: str = "", version: str | None = None, editable: bool = False
-) -> Mention | None:
-    """What an address says of a package. A wheel's name gives a version; git and a folder give none."""
+def from_address(address: str, name: str = "", version: str | None = None, editable: bool = False) -> Mention:
+    """What an address says of a package. A wheel's file gives a version, and a folder may give no name."""
     address, _, fragment = address.partition("#")
     options = {key.lower(): values[0] for key, values in parse_qs(fragment).items()}
     extras = ""
@@ -137,8 +142,7 @@ def from_address(
             # A folder's name may be a person's, so it names a package only where it is a well-known one.
             guess = _well_known(location)
     name = name or canonical(egg or guess)
-    if not re.fullmatch(NAME, name):
-        return None
+    name = name if re.fullmatch(NAME, name) else ""
     source = replace(source, subdirectory=options.get("subdirectory", ""), editable=editable)
     return Mention(name, SHAPE, version, extras=_extras(extras or egg_extras), build=build, source=source)
 

@@ -1,0 +1,15 @@
+import json
+
+import click
+
+from rlbake.cli.commands import Invocation, invoked
+
+
+@click.command()
+@invoked
+def cli(run: Invocation) -> None:
+    """Print the JSON Schema of variant files, for an editor to check and complete them."""
+    from rlbake.doctor.schema import variant_schema
+
+    schema = variant_schema()
+    run.result(schema, json.dumps(schema, indent=2))

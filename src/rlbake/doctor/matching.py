@@ -1,0 +1,79 @@
+"""Decides which finding, if any, explains a pasted failure."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from rlbake.check.report import Finding
+from rlbake.doctor.evidence import Failure
+from rlbake.doctor.names import imported
+
+# An issue's title cuts a mangled symbol short. This much of one is still its own.
+_CUT_SYMBOL = re.compile(r"undefined symbol:\s*(_z\w{22,})", re.I)
+
+
+@dataclass(frozen=True)
+class Match:
+    finding: Finding
+    failure: Failure
+    closeness: int
+    """How well the frames agree: 3 the line, 2 the file, 1 one of the two packages, 0 nothing to compare."""
+
+
+def best(findings: Iterable[Finding], failures: Sequence[Failure]) -> Match | None:
+    """The closest match. Among equals the earliest failure wins, because later ones wrap it."""
+    matches = [
+        Match(finding, failure, closeness)
+        for finding in findings
+        for failure in failures
+        if shows(failure, finding.symptom, finding.raises, finding.symbol)
+        and (closeness := _closeness(finding, failure)) is not None
+    ]
+    return min(
+        matches,
+        key=lambda m: (-m.closeness, m.failure.line, m.finding.severity, m.finding.kind == "metadata"),
+        default=None,
+    )
+
+
+def shows(failure: Failure, symptom: str, raises: str, symbol: str) -> bool:
+    """Whether the failure has this symptom, in any letter case, wrapped, cut short or with no type."""
+    text = " ".join(failure.text.split())
+    kind, _, message = raises.partition(": ")
+    if symptom and any(re.search(symptom, form, re.I) for form in (text, f"{kind}: {text}")):
+        return True
+    if len(message) >= 20 and _squeezed(message) in _squeezed(text):
+        return True
+    cut = _CUT_SYMBOL.search(text)
+    return bool(cut and symbol.lower().startswith(cut[1].lower()))
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.lower().split())
+
+
+def _closeness(finding: Finding, failure: Failure) -> int | None:
+    """None if the frames show that this is another fault with the same words."""
+    frames = failure.frames
+    places = [place.lower().partition(":") for place in (finding.where, *finding.also) if place]
+    if any((frame.path, str(frame.line)) == (path, line) for frame in frames for path, _, line in places):
+        return 3
+    in_file = any(frame.path == path for frame in frames for path, _, _ in places)
+    # "too many values to unpack" names nothing, so only the innermost frame tells one from another.
+    named = finding.symbol.rpartition(".")[2].lower() in failure.text.lower()
+    if frames and not named and "to unpack" in failure.text.lower():
+        innermost = frames[-1]
+        if innermost.text and finding.code:
+            same = _squeezed(innermost.text)[:24] in _squeezed(finding.code)
+            return 2 if same or finding.symbol.rpartition(".")[2].lower() in innermost.text.lower() else None
+        if places:
+            return 2 if any(innermost.path == path for path, _, _ in places) else None
+    if in_file:
+        return 2
+    if any(imported(frame.top_level) in (finding.consumer, finding.provider) for frame in frames):
+        return 1
+    # With only the user's own frames, the paste may have been cut before it reached a package.
+    return 0 if named or not any(frame.path for frame in frames) or finding.kind in _RAISED_ANYWHERE else None
+
+
+_RAISED_ANYWHERE = ("native-abi", "driver", "model")
