@@ -5,6 +5,7 @@
     partial/              downloads that can be resumed
     scratch/              work in progress, removed once its process has gone
     locks/                one lock file for each thing being made
+    users/                which processes are at work (see presence.py)
 
 A file enters `blobs/` by rename, so it is whole or absent whenever the process dies.
 """
@@ -23,6 +24,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rlbake import presence
 from rlbake.errors import MachineError
 from rlbake.files import sha256_of, write_text
 
@@ -59,17 +61,18 @@ class Store:
     def has(self, sha256: str, *, rehash: bool = False) -> bool:
         """Whether the blob is here and sound. A damaged one is removed, to be made again."""
         path = self.path(sha256)
-        try:
-            status = path.stat()
-            sealed = status.st_mtime == _seal(sha256, status.st_size)
-            if (rehash or not sealed) and sha256_of(path) != sha256:
-                path.unlink()
+        with presence.using(self.root):
+            try:
+                status = path.stat()
+                sealed = status.st_mtime == _seal(sha256, status.st_size)
+                if (rehash or not sealed) and sha256_of(path) != sha256:
+                    path.unlink()
+                    return False
+            except FileNotFoundError:
                 return False
-        except FileNotFoundError:
-            return False
-        # The access time tells `cache prune` what is in use. A read-only cache still serves.
-        with contextlib.suppress(OSError):
-            os.utime(path, (time.time(), _seal(sha256, status.st_size)))
+            # The access time tells `cache prune` what is in use. A read-only cache still serves.
+            with contextlib.suppress(OSError):
+                os.utime(path, (time.time(), _seal(sha256, status.st_size)))
         return True
 
     def add(self, file: Path, sha256: str | None = None) -> str:
@@ -78,15 +81,16 @@ class Store:
         target = self.path(sha256)
         target.parent.mkdir(parents=True, exist_ok=True)
         file.chmod(0o444)
-        os.utime(file, (time.time(), _seal(sha256, file.stat().st_size)))
-        try:
-            os.replace(file, target)
-        except OSError as error:
-            if error.errno != errno.EXDEV:
-                raise
-            with self.scratch() as folder:
-                os.replace(shutil.copy2(file, folder), target)
-            file.unlink()
+        with presence.using(self.root):
+            os.utime(file, (time.time(), _seal(sha256, file.stat().st_size)))
+            try:
+                os.replace(file, target)
+            except OSError as error:
+                if error.errno != errno.EXDEV:
+                    raise
+                with self.scratch() as folder:
+                    os.replace(shutil.copy2(file, folder), target)
+                file.unlink()
         return sha256
 
     def add_bytes(self, data: bytes) -> str:

@@ -287,10 +287,9 @@ class _Resolution:
                     f"{where}: the source of '{name}' is a wheel.", f"Move it to [addons.{name}.prebuilt]."
                 )
             source = acquired.model_copy(update={"version": version})
-        else:
-            # With a prebuilt wheel, an add-on can do without an sdist on the index.
-            optional = contextlib.suppress(*((uv.Unsatisfiable, uv.UnknownPackage) if prebuilt else ()))
-            with self._explained(f"The needs of the add-on {name}"), optional:
+        elif not prebuilt or stated.build != Build():
+            # Only when asked for: an index's project of the same name as a private wheel is a stranger's.
+            with self._explained(f"The needs of the add-on {name}"):
                 source = self._index_sdist(name, version)
         return Addon(
             name=name,

@@ -17,8 +17,8 @@ def chosen(addon: Addon, *, from_source: bool) -> Package:
     package = addon.source if from_source else addon.prebuilt or addon.source
     if package is None:
         raise InputError(
-            f"{addon.name} {addon.version} has no source to build from: the index has no sdist of it.",
-            f"Use its prebuilt wheel, or name a source under [addons.{addon.name}.source].",
+            f"{addon.name} {addon.version} has no source to build from.",
+            f"Add [addons.{addon.name}.build] for the index's sdist, or [addons.{addon.name}.source].",
         )
     return package
 

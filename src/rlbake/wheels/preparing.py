@@ -136,8 +136,11 @@ class _Preparation:
                         "Lock another version or source of it.",
                     ) from None
                 sha256 = self.store.add(made)
-            self.store.remember(RECORD_KIND, key, {"filename": made.name, "sha256": sha256})
-        patched = key != _unpatched_identity(self.lock, package)
+            patched = key != _unpatched_identity(self.lock, package)
+            compiled = not patched and package.build is not None and package.build.native
+            self.store.remember(
+                RECORD_KIND, key, {"filename": made.name, "sha256": sha256, "compiled": compiled}
+            )
         return Wheel(package.name, package.version, made.name, self.store.path(sha256), sha256, patched)
 
     def _patch(self, package: Package, scratch: Path) -> Path:

@@ -1,0 +1,1 @@
+"""Looking after the store: what it holds, pruning it, and carrying files to a machine with no network."""
