@@ -56,8 +56,7 @@ def contents_of(image: Image, store: Store) -> str:
     key = key_of(_SCHEME, image.config_digest)
     if known := store.record("image-contents", key):
         return str(known["contents"])
-    with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
-        tree = compare._stacked(pool.map(compare.listing, image.layers))
+    tree = compare.file_system(image)
     contents = _sum(
         {
             path: entry.contents.rpartition(" ")[2] if entry.kind == "file" else f"-> {entry.link}"

@@ -45,7 +45,7 @@ def _import_all(modules: Iterable[str]) -> None:
 
 
 def _without_driver(context: Context) -> str:
-    """SGLang cannot be imported without a libcuda. Where not even a stub is at hand, set its kernels aside."""
+    """SGLang cannot be imported without a libcuda. Where there is not even a stub, leave its kernels out."""
     if context.on_gpu or context.engine != "sglang" or environment.has_driver_library():
         return ""
     importlib.import_module(".cpu.sglang_kernels", __package__)

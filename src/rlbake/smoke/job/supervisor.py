@@ -138,6 +138,6 @@ def main(spec_path: Path) -> None:
 
 if __name__ == "__main__":
     try:
-        main(Path(sys.argv[1]))
+        main(Path(sys.argv[1]).absolute())
     except KeyboardInterrupt:
         sys.exit(130)

@@ -98,7 +98,7 @@ def _holds_image(row: Mapping[str, Any]) -> bool:
 
 
 def _private_home(home: Path) -> dict[str, str]:
-    """Unless this file is in its home, Ray asks the cloud metadata services about the machine as it starts."""
+    """Unless this file is in its home, Ray calls the cloud metadata services as it starts."""
     home.mkdir()
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     return {"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}

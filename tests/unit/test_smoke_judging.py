@@ -1,0 +1,118 @@
+"""The job's verdicts: on log-probs, on the trainer's metrics, on a GPU, and on a log."""
+
+import math
+
+import pytest
+
+from rlbake.smoke.job import causes, gpus, trainer_metrics
+from rlbake.smoke.job.agreement import Gap, disagreement, staleness
+
+CONTROL = Gap(largest=3.5, mean=1.2)
+ROUNDING = Gap(largest=2e-6, mean=6e-7)
+BF16 = Gap(largest=0.04, mean=0.01)
+
+
+@pytest.mark.parametrize(
+    ("gap", "exact", "agrees"),
+    [
+        (ROUNDING, True, True),
+        (Gap(0.0096, 0.0033), True, False),  # An image resized twice.
+        (BF16, False, True),
+        (Gap(2, 0.5), False, False),
+        (Gap.between([0, math.nan, 0], [0, 0, 0]), True, False),
+        (Gap.between([0, math.nan, 0], [0, 0, 0]), False, False),
+    ],
+)
+def test_float32_is_judged_absolutely_and_bfloat16_against_the_control(gap, exact, agrees):
+    assert (disagreement(gap, CONTROL, "a wrong image", exact=exact) is None) is agrees
+
+
+def test_agreement_counts_for_nothing_if_a_wrong_image_agrees_too():
+    assert "shows nothing" in disagreement(Gap(0, 0), ROUNDING, "a wrong image", exact=True)
+
+
+@pytest.mark.parametrize(
+    ("fresh", "seen", "exact", "cause"),
+    [
+        (ROUNDING, ROUNDING, True, None),
+        (BF16, BF16, False, None),
+        (CONTROL, CONTROL, True, "the server does not hold the new weights"),
+        (ROUNDING, CONTROL, True, "stale image embeddings"),
+        (BF16, Gap(0.5, 0.15), False, "stale image embeddings"),
+    ],
+)
+def test_stale_weights_and_stale_embeddings_are_told_apart(fresh, seen, exact, cause):
+    problem = staleness(fresh, seen, CONTROL, exact=exact)
+    assert (problem and problem.partition(":")[0]) == cause
+
+
+STEP = (
+    "\x1b[36m(TaskRunner pid=9)\x1b[0m step:1 - actor/pg_loss:np.float64(-1.5e-08) - actor/grad_norm:12.5"
+    " - response_length/mean:16.0 - training/rollout_actor_probs_pearson_corr:0.9999\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("log", "critic", "fault"),
+    [
+        (STEP, False, None),
+        ("Training Progress: 100%", False, "without logging a training step"),
+        (STEP.replace("12.5", "nan"), False, "actor/grad_norm is nan"),
+        (STEP.replace("12.5", "0.0"), False, "nothing was learnt"),
+        (STEP.replace("0.9999", "0.03"), False, "the engine and the actor disagree"),
+        (STEP, True, "did not log critic/vf_loss"),
+        (STEP.replace("\n", " - critic/vf_loss:0.3 - critic/grad_norm:2.0\n"), True, None),
+    ],
+)
+def test_the_trainer_is_judged_by_its_metrics(log, critic, fault):
+    found = trainer_metrics.fault(trainer_metrics.parse(log), critic=critic)
+    assert fault in found if fault else found is None
+
+
+@pytest.mark.parametrize(("driver", "torch", "fits"), [(12000, "12.8", True), (12080, "13.0", False)])
+def test_only_the_drivers_cuda_major_binds(driver, torch, fits):
+    assert (gpus.driver_too_old(driver, torch) is None) is fits
+
+
+@pytest.mark.parametrize(
+    ("capability", "built", "fits"),
+    [
+        ((8, 9), "sm_80 sm_90", True),
+        ((7, 0), "sm_75 sm_80 compute_120", False),
+        ((12, 0), "sm_90 sm_100", False),
+        ((12, 0), "sm_90 compute_90", True),
+        ((10, 3), "sm_100a", False),
+        ((10, 0), "sm_100a", True),
+    ],
+)
+def test_machine_code_serves_its_major_version_and_ptx_serves_later_ones(capability, built, fits):
+    assert (gpus.not_built_for(capability, built.split()) is None) is fits
+
+
+def traceback(error, prefix=""):
+    lines = ("Traceback (most recent call last):", '  File "x.py", line 1, in f', "    raise KeyError", error)
+    return "".join(f"{prefix}{line}\n" for line in lines)
+
+
+OUT_OF_MEMORY = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
+ECHO = "RuntimeError: Engine core initialization failed. See root cause above."
+HANDLED = "\nDuring handling of the above exception, another exception occurred:\n\n"
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        traceback(OUT_OF_MEMORY, "\x1b[1;36m(EngineCore pid=7)\x1b[0;0m ERROR [core.py:708] ")
+        + traceback(ECHO),
+        traceback(ECHO) + traceback(OUT_OF_MEMORY),
+        traceback("ImportError: optional", "WARNING [x.py:1] ") + traceback(OUT_OF_MEMORY),
+        traceback("KeyError: 'cache'") + HANDLED + traceback(OUT_OF_MEMORY),
+        traceback(f"ray.exceptions.RayTaskError(OutOfMemoryError): ray::Worker\n  File 'y'\n{OUT_OF_MEMORY}"),
+    ],
+)
+def test_the_root_error_is_found_among_echoes_warnings_and_handled_ones(log):
+    assert causes.root_error(log) == OUT_OF_MEMORY
+
+
+def test_a_log_without_a_traceback_has_no_root_error():
+    assert causes.root_error("WARNING could not load: ImportError: libcuda.so.1\n") is None
