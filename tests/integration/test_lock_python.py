@@ -2,6 +2,7 @@
 
 import datetime
 import os
+import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -41,12 +42,17 @@ def test_a_lock_names_one_file_a_package_by_hash_and_no_address(bench):
 
 
 def test_the_wheel_chosen_is_the_best_that_the_images_glibc_runs(bench):
-    for platform in ("manylinux_2_39_x86_64", "manylinux_2_28_x86_64", "manylinux2014_x86_64", "win_amd64"):
-        bench.index.wheel("fast", tag=f"{CP}-{CP}-{platform}")
+    for system in ("manylinux_2_39_x86_64", "manylinux_2_28_x86_64", "manylinux2014_x86_64", "win_amd64"):
+        bench.index.wheel("fast", tag=f"{CP}-{CP}-{system}")
     bench.index.wheel("fast")
     bench.index.sdist("fast")
     lock = bench.lock('requirements = ["fast"]')
     assert lock.package("fast").filename == f"fast-1.0-{CP}-{CP}-manylinux_2_28_x86_64.whl"
+
+
+def test_markers_are_judged_by_the_interpreters_exact_release(bench):
+    bench.index.wheel("lib", requires=[f"backport; python_full_version != '{platform.python_version()}'"])
+    assert bench.lock('requirements = ["lib"]').versions() == {"lib": "1.0"}
 
 
 @pytest.mark.parametrize("zone", ["Pacific/Kiritimati", "Etc/GMT+12"])

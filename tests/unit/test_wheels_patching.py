@@ -1,6 +1,7 @@
 """Reading patch files, and applying them to a wheel."""
 
 import difflib
+import subprocess
 import zipfile
 
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from installer.sources import WheelFile
 from support.locking import contents
-from support.packages import make_wheel
+from support.packages import make_wheel, write_tree
 
 from rlbake.errors import InputError, VerdictError
 from rlbake.files import read_text
@@ -107,6 +108,18 @@ def test_files_can_be_added_and_removed(tmp_path):
 def test_an_addition_or_removal_must_fit_too(tmp_path, files, change, complaint):
     with pytest.raises(VerdictError, match=complaint):
         patched(tmp_path, files, change)
+
+
+@pytest.mark.parametrize("zone", ["UTC0", "PST8"])
+def test_what_diff_prints_for_two_folders_applies(tmp_path, program, zone):
+    old = {"tool/core.py": LINES, "tool/old.py": "gone\n", "tool/emptied.py": "x\n"}
+    new = {"tool/core.py": LINES.replace("line 3\n", ""), "tool/sub/new.py": "new\n", "tool/emptied.py": ""}
+    write_tree(tmp_path / "a", old)
+    write_tree(tmp_path / "b", new)
+    command = [program("diff"), "-ruN", "a", "b"]
+    printed = subprocess.run(command, cwd=tmp_path, env={"TZ": zone}, capture_output=True, text=True).stdout
+    files = contents(patched(tmp_path, old, patchfile.parse(HEADER + printed, "p").diff))
+    assert {name: data.decode() for name, data in files.items() if name.startswith("tool/")} == new
 
 
 def test_a_file_keeps_its_place_mode_and_line_ends(tmp_path):

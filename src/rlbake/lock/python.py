@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import datetime
+import subprocess
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -78,6 +79,9 @@ class _Resolution:
     ) -> None:
         self.variant, self.store, self.python, self.folder = variant, store, python, folder
         self.upgrade = upgrade
+        # Given "3.12", uv would judge markers and Requires-Python as 3.12.0 does.
+        ask = [str(python), "-ISc", "import sys; print(*sys.version_info[:3], sep='.')"]
+        self.release = subprocess.run(ask, check=True, capture_output=True, text=True).stdout.strip()
         forms = (
             [form for addon in previous.addons for form in (addon.prebuilt, addon.source) if form]
             if previous
@@ -120,9 +124,13 @@ class _Resolution:
 
     def _question(self, requirements: Sequence[str], prefer: Mapping[str, str]) -> uv.Question:
         files = frozenset(package.filename for package in self.all_before)
-        variant = self.variant
         return uv.Question(
-            requirements, variant.python, variant.as_of, prefer=prefer, prefer_files=files, python=self.python
+            requirements,
+            self.release,
+            self.variant.as_of,
+            prefer=prefer,
+            prefer_files=files,
+            python=self.python,
         )
 
     def _overrides(self) -> list[str]:

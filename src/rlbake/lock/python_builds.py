@@ -36,9 +36,8 @@ class BuildLocker:
         with self.store.scratch() as scratch:
             asked = [*tree.unpack(self.store, package, scratch / "source").requires, *settings.requires]
         draft = self._draft(package, settings, asked, native=settings.native)
-        native = settings.native or self._needs_torch(draft)
-        # A torch extension's setup.py needs gigabytes and a CUDA toolkit to run, so the host leaves it be.
-        if not self._needs_torch(draft):
+        native = settings.native or self._needs_container(draft)
+        if not self._needs_container(draft):
             more, compiles = self._recall("what it needs", draft, self._ask_backend)
             asked, native = asked + more, native or compiles
             if more:
@@ -67,9 +66,10 @@ class BuildLocker:
         return package.model_copy(update={"build": build})
 
     @staticmethod
-    def _needs_torch(draft: Package) -> bool:
+    def _needs_container(draft: Package) -> bool:
+        """A torch extension's setup.py needs gigabytes and a CUDA toolkit to run, so the host does not."""
         assert draft.build is not None
-        return any(requirement.name == "torch" for requirement in draft.build.requires)
+        return any(p.name == "torch" or (p.build and p.build.native) for p in draft.build.requires)
 
     def _recall(
         self, topic: str, draft: Package, find_out: Callable[[backend.Backend], tuple[list[str], bool]]

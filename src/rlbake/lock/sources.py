@@ -129,6 +129,11 @@ def _walked(folder: Path, prefix: str = "") -> Iterator[str]:
 
 def _project_files(folder: Path) -> list[str]:
     """The folder's files, less what tools leave in it. If git tracks it, .gitignore decides too."""
+    if folder.is_file():
+        raise InputError(
+            f"The source {folder} is a file, and `path` takes a project's folder.",
+            "For a local wheel, put its folder in uv's `find-links` and require it by name.",
+        )
     if not folder.is_dir():
         raise InputError(f"The source folder {folder} does not exist.", "Correct `path` in the variant.")
     tracked = shutil.which("git") and _git(folder, "ls-files", "--cached").stdout

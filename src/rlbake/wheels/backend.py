@@ -117,6 +117,8 @@ class Backend:
             f"Under [builds.{name}] (or [addons.{name}.build]), `requires` adds build dependencies "
             "that it does not declare and `env` sets variables. Builds have no network."
         )
+        if not (self.package.build and self.package.build.native):
+            hint += " If it needs the image's libraries or tools, set `native = true` there."
         if "unable to detect version" in log:
             hint = (
                 "Its version comes from git's history, which a locked source lacks. State it under "

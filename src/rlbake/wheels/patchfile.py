@@ -101,10 +101,14 @@ def _header(text: str, where: str) -> dict[str, str]:
     return fields
 
 
+def _absent(name: str, timestamp: str | None) -> bool:
+    """git calls a missing side /dev/null. `diff -N` dates it to the epoch, in local time."""
+    return name == _NO_FILE or (timestamp or "").startswith(("1970-01-01", "1969-12-31"))
+
+
 def _edit(file: unidiff.PatchedFile, where: str) -> Edit:
-    removes = file.target_file == _NO_FILE
-    # `diff -N` names both sides of a new file; its one hunk starts before the first line.
-    creates = file.source_file == _NO_FILE or (file.source_timestamp or "").startswith("1970-01-01")
+    creates = _absent(file.source_file, file.source_timestamp) and file.is_added_file
+    removes = _absent(file.target_file, file.target_timestamp) and file.is_removed_file
     written = file.source_file if removes else file.target_file
     path = written.partition("/")[2]
     if not written.startswith(("a/", "b/")) or {"", ".", ".."} & set(path.split("/")):
