@@ -112,7 +112,7 @@ def test_a_mistake_is_named_with_its_file_and_line(load, line, expected):
 def test_an_address_with_a_password_is_refused_without_repeating_it(load):
     with pytest.raises(InputError, match="netrc") as raised:
         load(
-            f'extends = "_mybase"\n[sources.a]\nurl = "https://me:hunter2@x.test/a.whl"\nsha256 = "{"0" * 64}"'
+            f'extends = "_mybase"\n[sources.a]\nurl = "https://me:hunter2@x.test/a"\nsha256 = "{"0" * 64}"'
         )
     assert "hunter2" not in raised.value.message
 
