@@ -177,7 +177,7 @@ def test_an_upload_that_is_cut_is_sent_again(front):
     progress = []
     with Repository.open(Reference.parse(f"{front.host}/cut")) as repository:
         assert upload(repository, blob, content, advance=progress.append) == "uploaded"
-        assert repository.read(blob) == content
+        assert repository.read(blob.digest) == content
     assert sum(request.method == "PATCH" for request in front.seen) == 3
     assert sum(progress) == len(content)
 

@@ -30,6 +30,10 @@ LARGEST_DOCUMENT = 64 * 2**20
 _ACCEPT = {"Accept": ", ".join((OCI_MANIFEST, OCI_INDEX, DOCKER_MANIFEST, DOCKER_INDEX))}
 
 
+class NotPublished(InputError):
+    """The registry has no such tag or digest."""
+
+
 @dataclass(frozen=True)
 class Answer:
     status: int
@@ -92,7 +96,7 @@ class Repository:
             return None
         descriptor, content = found
         manifest = self.parse(Manifest, content)
-        config = self.read(manifest.config)
+        config = self.read(manifest.config.digest)
         try:
             document = json.loads(config)
             platform = f"{document['os']}/{document['architecture']}"
@@ -102,8 +106,9 @@ class Repository:
             raise self._wrong_platform(selector, [platform])
         return RemoteImage(self.reference.pinned(descriptor.digest), descriptor, manifest, content, config)
 
-    def manifest(self, selector: str) -> tuple[Descriptor, bytes] | None:
-        answer = self.call(f"read {selector}", "GET", f"{self.path}/manifests/{selector}", headers=_ACCEPT)
+    def manifest(self, selector: str, scope: str | None = None) -> tuple[Descriptor, bytes] | None:
+        target = f"{self.path}/manifests/{selector}"
+        answer = self.call(f"read {selector}", "GET", target, scope=scope, headers=_ACCEPT)
         if answer.status == 404:
             return None
         if selector.startswith("sha256:") and digest_of(answer.content) != selector:
@@ -111,13 +116,13 @@ class Repository:
         media_type = answer.headers.get("Content-Type", "").partition(";")[0].strip()
         return Descriptor.of(media_type, answer.content), answer.content
 
-    def read(self, blob: Descriptor) -> bytes:
+    def read(self, digest: str) -> bytes:
         """A small blob, verified."""
-        answer = self.call(f"read {blob.digest}", "GET", f"{self.path}/blobs/{blob.digest}")
+        answer = self.call(f"read {digest}", "GET", f"{self.path}/blobs/{digest}")
         if answer.status == 404:
-            raise self.lacks(blob)
-        if digest_of(answer.content) != blob.digest:
-            raise self.corrupt(blob.digest)
+            raise self.lacks(digest)
+        if digest_of(answer.content) != digest:
+            raise self.corrupt(digest)
         return answer.content
 
     def has(self, blob: Descriptor, scope: str | None = None) -> bool:
@@ -212,9 +217,9 @@ class Repository:
             "The registry's storage, or a proxy on the way, is damaged. Tell its operator.",
         )
 
-    def lacks(self, blob: Descriptor) -> MachineError:
+    def lacks(self, digest: str) -> MachineError:
         return MachineError(
-            f"{self.reference.name} lacks the blob {blob.digest}, which one of its manifests names",
+            f"{self.reference.name} lacks the blob {digest}, which one of its manifests names",
             "The registry may have collected it as garbage. Publish the image again.",
         )
 
@@ -247,14 +252,14 @@ class Repository:
             "Name an image for that platform.",
         )
 
-    def _missing(self, selector: str) -> InputError:
+    def _missing(self, selector: str) -> NotPublished:
         try:
             tags = [tag for tag in self.tags() if not tag.startswith("sha256-")]
         except MachineError:
             tags = []
         shown = ", ".join(tags[-8:]) + (f" and {len(tags) - 8} more" if len(tags) > 8 else "")
         hint = f"{did_you_mean(selector, tags)} It has: {shown}.".strip()
-        return InputError(
+        return NotPublished(
             f"{self._spell(selector)} is not in the registry",
             hint if tags else "It shows no tags there. Check the address, and that the image was published.",
         )

@@ -131,7 +131,7 @@ def download(repository: Repository, blob: Descriptor, store: Store, advance: Ad
                 target = f"{repository.path}/blobs/{blob.digest}"
                 with session.open("GET", target, [repository.pull_scope], headers) as response:
                     if response.status_code == 404:
-                        raise repository.lacks(blob)
+                        raise repository.lacks(blob.digest)
                     if not response.is_success:
                         raise session.unexpected(response, doing)
                     if response.status_code != 206:

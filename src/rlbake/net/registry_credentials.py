@@ -57,19 +57,24 @@ def find_credential(host: str) -> Credential | None:
     return None
 
 
+def certificate_files(host: str) -> list[Path]:
+    """The authorities (.crt) and client certificates (.cert) that Docker's certs.d holds for `host`."""
+    folders = (Path("/etc/docker/certs.d") / host, _docker_folder() / "certs.d" / host)
+    readable = (folder for folder in folders if os.access(folder, os.R_OK | os.X_OK))
+    return [
+        path for folder in readable for path in sorted(folder.iterdir()) if path.suffix in (".crt", ".cert")
+    ]
+
+
 def add_certificates(context: ssl.SSLContext, host: str) -> None:
-    """Trust the authorities, and present the client certificate, that Docker's certs.d holds for `host`."""
-    for folder in (Path("/etc/docker/certs.d") / host, _docker_folder() / "certs.d" / host):
-        if not os.access(folder, os.R_OK | os.X_OK):
-            continue
-        for path in sorted(folder.iterdir()):
-            try:
-                if path.suffix == ".crt":
-                    context.load_verify_locations(path)
-                elif path.suffix == ".cert":
-                    context.load_cert_chain(path, path.with_suffix(".key"))
-            except OSError as error:
-                raise InputError(
-                    f"{path} cannot be used as a certificate: {error.strerror or error}",
-                    "An authority is a PEM file NAME.crt; a client certificate is NAME.cert with NAME.key.",
-                ) from error
+    for path in certificate_files(host):
+        try:
+            if path.suffix == ".crt":
+                context.load_verify_locations(path)
+            else:
+                context.load_cert_chain(path, path.with_suffix(".key"))
+        except OSError as error:
+            raise InputError(
+                f"{path} cannot be used as a certificate: {error.strerror or error}",
+                "An authority is a PEM file NAME.crt; a client certificate is NAME.cert with NAME.key.",
+            ) from error

@@ -1,0 +1,24 @@
+import json
+
+import click
+
+from rlbake.cli.commands import Invocation, invoked
+
+
+@click.command("matrix")
+@click.argument("variants", nargs=-1)
+@click.option("--changed-since", metavar="REF", help="Keep only variants whose inputs changed since REF.")
+@invoked
+def cli(invocation: Invocation, variants: tuple[str, ...], changed_since: str | None) -> None:
+    """Print a GitHub Actions matrix of the workspace's variants."""
+    from rlbake.release import matrix
+    from rlbake.release.git import Checkout
+
+    workspace = invocation.workspace
+    changed = None if changed_since is None else Checkout.holding(workspace.root).changed_since(changed_since)
+    rows = [
+        {"variant": variant.name, "device": "cuda" if variant.cuda else "cpu"}
+        for variant in matrix.select(workspace, variants, changed)
+    ]
+    # One line, as $GITHUB_OUTPUT takes it.
+    invocation.result({"include": rows}, json.dumps({"include": rows}))

@@ -1,0 +1,1 @@
+"""What happens to an image after the smoke job: publishing, pulling, verifying, running and deploying."""

@@ -1,0 +1,70 @@
+"""Attaches files to an image as OCI referrers, and reads them back."""
+
+from dataclasses import dataclass
+
+from rlbake.net.registry import Repository
+from rlbake.net.registry_blobs import upload
+from rlbake.net.registry_model import Descriptor, Manifest
+from rlbake.release.record import Release
+
+SBOM = "application/vnd.cyclonedx+json"
+PROVENANCE = "application/vnd.in-toto+json"
+CHECK = "application/vnd.rlbake.check.v1+json"
+SMOKE = "application/vnd.rlbake.smoke.v1+json"
+RELEASE = "application/vnd.rlbake.release.v1+json"
+
+_EMPTY = b"{}"
+_TITLE = "org.opencontainers.image.title"
+
+
+@dataclass(frozen=True)
+class Attachment:
+    name: str
+    """A file name."""
+    artifact_type: str
+    content: bytes
+
+
+@dataclass(frozen=True)
+class AttachedRelease:
+    release: Release
+    digest: str
+    """Of the manifest that carries it, which is what gets signed."""
+
+
+def attach(repository: Repository, subject: Descriptor, attachment: Attachment) -> Descriptor:
+    """The manifest depends on nothing but its arguments, so attaching twice attaches once."""
+    config = Descriptor.of("application/vnd.oci.empty.v1+json", _EMPTY)
+    blob = Descriptor.of(attachment.artifact_type, attachment.content)
+    for descriptor, content in ((config, _EMPTY), (blob, attachment.content)):
+        if not repository.has(descriptor, repository.push_scope):
+            upload(repository, descriptor, content)
+    title = {_TITLE: attachment.name}
+    layers = (blob.model_copy(update={"annotations": title}),)
+    return repository.put_referrer(
+        Manifest(
+            artifact_type=attachment.artifact_type,
+            config=config,
+            layers=layers,
+            subject=subject,
+            annotations=title,
+        )
+    )
+
+
+def newest_release(repository: Repository, digest: str) -> AttachedRelease | None:
+    """The record of the image's latest publication, or None if rlbake did not publish it."""
+    found = []
+    for entry in repository.referrers(digest):
+        stored = repository.manifest(entry.digest) if entry.artifact_type == RELEASE else None
+        for layer in repository.parse(Manifest, stored[1]).layers if stored else ():
+            release = Release.loads(repository.read(layer.digest), f"{repository.reference.name}@{digest}")
+            # The list of referrers is not covered by any digest, so a record must name its image itself.
+            if release.digest == digest:
+                found.append(AttachedRelease(release, entry.digest))
+    return max(found, key=lambda attached: attached.release.published, default=None)
+
+
+def read_evidence(repository: Repository, release: Release) -> dict[str, bytes]:
+    """Every file that the record lists, verified against it."""
+    return {name: repository.read(digest) for name, digest in release.evidence.items()}

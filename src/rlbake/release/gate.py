@@ -1,0 +1,43 @@
+"""Decides whether an image may be published."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from rlbake.check.report import Report as CheckReport
+from rlbake.errors import InputError
+from rlbake.release.record import Device, SmokeRun
+from rlbake.smoke import report as smoke
+
+
+def load_reports(paths: Iterable[Path]) -> dict[Path, smoke.Report]:
+    """A folder stands for every report.json below it, as a CI job's downloaded artifacts lie."""
+    files = []
+    for path in paths:
+        found = sorted(path.rglob("report.json")) if path.is_dir() else [path]
+        if not found:
+            raise InputError(f"{path} holds no report.json.", "Name what `rlbake smoke --report-dir` wrote.")
+        files += found
+    return {file: smoke.load(file) for file in files}
+
+
+def deciding(reports: Iterable[smoke.Report]) -> list[smoke.Report]:
+    """Of one image's whole runs, the newest for each device and model. At a tie, a failure decides."""
+    whole = [report for report in reports if report.complete]
+    whole.sort(key=lambda report: (report.started, report.status != "passed"))
+    newest = {(report.device, report.model): report for report in whole}
+    return [newest[key] for key in sorted(newest)]
+
+
+def objections(check: CheckReport, runs: Sequence[SmokeRun], require: Device) -> list[str]:
+    """Why the image must not be published. `runs` are its `deciding` ones."""
+    found = []
+    if errors := check.errors:
+        first = errors[0]
+        more = f" (and {len(errors) - 1} more)" if len(errors) > 1 else ""
+        found.append(f"The check fails: {first.consumer} against {first.provider}, {first.symbol}{more}.")
+    found += [f"The smoke job {run}." for run in runs if run.status != "passed"]
+    if not runs:
+        found.append("The whole smoke job has never been run on this image.")
+    elif require == "cuda" and all(run.device != "cuda" for run in runs):
+        found.append("A pass on a GPU is required, and the smoke job has run only on a CPU.")
+    return found

@@ -1,0 +1,33 @@
+"""Which variants a change touches."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from rlbake.variant import Variant
+from rlbake.workspace import SHIPPED, Workspace
+
+# The parts of rlbake that make an image or test it. They count where rlbake is in the same repository.
+_TOOL = ("archives.py", "build.py", "image", "plan.py", "render.py", "smoke", "wheels", "zips.py")
+
+
+def inputs(workspace: Workspace, variant: Variant) -> Iterator[Path]:
+    """The files and folders whose change calls for building and smoking the variant again."""
+    yield from variant.files
+    yield from (workspace.patch_path(variant, name) for name in variant.patches)
+    yield from filter(None, map(variant.folder, (*variant.sources, *variant.addons)))
+    yield from (folder / variant.name for folder in workspace.folders("lockfiles"))
+    yield workspace.root / "docker" / variant.name
+    for folder in workspace.folders("templates"):
+        yield from (path for path in folder.glob("*") if path.name.startswith("Dockerfile"))
+        yield folder / variant.name
+    yield from (SHIPPED / "src/rlbake" / part for part in _TOOL)
+
+
+def select(workspace: Workspace, names: Sequence[str], changed: Sequence[Path] | None) -> list[Variant]:
+    """The named variants, or else the workspace's own; with `changed`, only those that it touches."""
+    names = names or workspace.own_names() or workspace.names()
+    variants = list({variant.name: variant for variant in map(workspace.variant, names)}.values())
+    if changed is None:
+        return variants
+    touched = {folder for path in changed for folder in (path, *path.parents)}
+    return [variant for variant in variants if touched.intersection(inputs(workspace, variant))]

@@ -1,0 +1,116 @@
+"""Says what a published image is and what it has passed, and brings it to this machine."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from rlbake.engine import Engine
+from rlbake.errors import VerdictError
+from rlbake.image.oci import Image
+from rlbake.net.registry_blobs import as_image, fetch_layers
+from rlbake.progress import human_size
+from rlbake.release import evidence
+from rlbake.release.labels import spell_versions
+from rlbake.release.locate import Published
+from rlbake.release.record import Release
+from rlbake.release.signing import Cosign
+from rlbake.store import Store
+
+
+@dataclass(frozen=True)
+class Summary:
+    published: Published
+    release: Release | None
+    verified_by: str | None
+
+    @property
+    def tags(self) -> tuple[str, str]:
+        """The moving and the fixed tag, in full."""
+        reference, stack = self.published.remote.reference, self.published.stack
+        fixed = stack.fixed_tag(self.published.config_digest)
+        return str(reference.tagged(stack.tag)), str(reference.tagged(fixed))
+
+    @property
+    def size(self) -> int:
+        return sum(layer.size for layer in self.published.remote.manifest.layers)
+
+    def to_json(self) -> dict[str, Any]:
+        remote, (tag, fixed_tag) = self.published.remote, self.tags
+        return dataclasses.asdict(self.published.stack) | {
+            "digest": remote.digest,
+            "config_digest": self.published.config_digest,
+            "reference": str(remote.reference),
+            "tag": tag,
+            "fixed_tag": fixed_tag,
+            "size": self.size,
+            "release": self.release.model_dump(mode="json") if self.release else None,
+            "signature_verified": self.verified_by is not None,
+        }
+
+    def __str__(self) -> str:
+        stack = self.published.stack
+        rows = [
+            ("Digest", self.published.remote.digest),
+            ("Versions", spell_versions(stack.versions)),
+            ("Add-ons", ", ".join(stack.addons)),
+            ("Without", ", ".join(stack.without)),
+            ("Driver", f"NVIDIA {stack.driver_floor} or later" if stack.driver_floor else "none needed"),
+            ("Built for", f"compute capability {', '.join(stack.gpus)}" if stack.gpus else ""),
+            ("Size", human_size(self.size)),
+            *self._tested(),
+            ("Signature", f"verified with {self.verified_by}" if self.verified_by else "not checked (--key)"),
+        ]
+        lines = (f"  {name:<10} {''.join(filter(str.isprintable, text))}" for name, text in rows if text)
+        return "\n".join([self.tags[1], *lines])
+
+    def _tested(self) -> list[tuple[str, str]]:
+        if (release := self.release) is None:
+            return [("Tested", "NOT KNOWN: it has no release record, so it did not come through the gate")]
+        rows = [("Models", ", ".join(release.models)), ("Check", release.check)]
+        rows += [("Smoke job", str(run)) for run in release.smoke] or [("Smoke job", "never run")]
+        if self.published.stack.driver_floor and all(run.device != "cuda" for run in release.smoke):
+            rows.append(("GPU", "never run on one"))
+        if release.override:
+            rows.append(("OVERRIDDEN", release.override.reason))
+            rows += [("", f"despite: {objection}") for objection in release.override.objections]
+        return rows
+
+
+def summarise(published: Published, cosign: Cosign | None) -> Summary:
+    """With `cosign`, both the image and the record of its tests must carry that key's signature."""
+    reference = published.remote.reference
+    attached = evidence.newest_release(published.repository, published.remote.digest)
+    if cosign:
+        cosign.verify(reference, str(reference))
+        if attached is None:
+            raise VerdictError(
+                f"{reference} is signed, but its release record is missing.",
+                "If it was copied from another registry, copy it with its referrers (`oras cp -r`).",
+            )
+        cosign.verify(reference.pinned(attached.digest), f"The release record of {reference}")
+    return Summary(published, attached.release if attached else None, cosign.key if cosign else None)
+
+
+def fetch(published: Published, store: Store) -> Image:
+    """The whole image in the store. Layers that any earlier pull or build left there are not downloaded."""
+    remote = published.remote
+    image = as_image(remote, store)
+    fetch_layers(published.repository, remote, store, remote.manifest.layers)
+    return image
+
+
+def load(summary: Summary, store: Store, engine: Engine) -> str:
+    """Have the image in the engine, and remember it for `rlbake run`. Returns its fixed tag."""
+    published, (moving, fixed) = summary.published, summary.tags
+    if not (engine.inspect(fixed) and engine.identity(fixed) == published.config_digest):
+        engine.load(fetch(published, store), [fixed])
+    # A pull of an older digest leaves the moving tag as the registry has it.
+    if published.by_moving_tag:
+        engine.tag(fixed, moving)
+    store.remember("pulled", published.stack.variant, {"image": fixed})
+    return fixed
+
+
+def last_pulled(variant: str, store: Store) -> str | None:
+    record = store.record("pulled", variant)
+    return str(record["image"]) if record else None

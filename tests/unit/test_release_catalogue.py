@@ -1,0 +1,87 @@
+import pytest
+from support.releases import candidate_of, report_of, shipped_lock
+
+from rlbake.errors import InputError
+from rlbake.lock import digest
+from rlbake.plan import LAYER_FORMAT
+from rlbake.release import catalogue, catalogue_pages
+from rlbake.release.catalogue import Catalogue
+from rlbake.workspace import Workspace
+
+LOCK = shipped_lock("vllm")
+
+
+@pytest.fixture
+def builds(tmp_path):
+    return [candidate_of(tmp_path, LOCK, {"file": content}).image for content in (b"old", b"new")]
+
+
+@pytest.fixture
+def entry_for(tmp_path):
+    def make(image, *reports, last=None):
+        (folder := tmp_path / "lockfiles/vllm").mkdir(parents=True, exist_ok=True)
+        (folder / "lock.json").write_text(LOCK.dumps())
+        recorded = digest.Expected(
+            layer_format=LAYER_FORMAT,
+            lock=digest.lock_digest(LOCK),
+            digest=image.digest,
+            config_digest=image.config_digest,
+            size=5_200_000_000,
+        )
+        (folder / digest.FILENAME).write_text(recorded.dumps())
+        return catalogue.from_lock(Workspace(tmp_path), LOCK, reports, last)
+
+    return make
+
+
+def cells(entry):
+    row = catalogue_pages.table(Catalogue(variants=(entry,))).splitlines()[-1]
+    return [cell.strip() for cell in row.strip("|").split("|")]
+
+
+def test_a_cpu_pass_never_reads_as_a_gpu_pass_nor_the_image_as_published(entry_for, builds):
+    entry = entry_for(builds[0], report_of(builds[0], LOCK))
+    assert cells(entry)[2:] == ["525+", "5.2 GB", "passed", "not run"]
+    page = catalogue_pages.page(Catalogue(variants=(entry,)))
+    assert "None of these images is published" in page
+    assert "passed on a CPU with tiny-qwen3-vl, 2026-03-02: 2 steps passed, 1 not run (nccl)" in page
+    assert builds[0].digest in page
+
+
+def test_a_newer_failure_shows(entry_for, builds):
+    reports = report_of(builds[0], LOCK, "failed", hours=1), report_of(builds[0], LOCK)
+    assert cells(entry_for(builds[0], *reports))[4] == "**failed**"
+
+
+def test_results_survive_on_a_machine_that_has_no_reports(entry_for, builds):
+    first = entry_for(builds[0], report_of(builds[0], LOCK, device="cuda"))
+    assert entry_for(builds[0], last=first) == first
+
+
+def test_a_pass_does_not_carry_over_to_a_new_digest(entry_for, builds):
+    entry = entry_for(builds[1], last=entry_for(builds[0], report_of(builds[0], LOCK)))
+    assert entry.smoke == ()
+    assert cells(entry)[4] == "passed on an earlier build"
+    assert entry_for(builds[1], last=entry) == entry
+    assert entry_for(builds[1], report_of(builds[1], LOCK), last=entry).smoke_on_earlier_builds == ()
+
+
+@pytest.mark.parametrize(
+    ("transformers", "shown"), [("4.57.1", "passed on an earlier build"), ("5.0", "not run")]
+)
+def test_another_build_is_mentioned_only_if_it_had_these_versions(entry_for, builds, transformers, shown):
+    report = report_of(builds[0], LOCK, packages={"transformers": transformers})
+    assert cells(entry_for(builds[1], report))[4] == shown
+
+
+def test_only_the_text_between_the_markers_is_replaced(entry_for, builds):
+    listed = Catalogue(variants=(entry_for(builds[0]),))
+    readme = f"before\n{catalogue_pages.START}\nold\n{catalogue_pages.END}\nafter\n"
+    assert catalogue_pages.with_table(readme, listed) == readme.replace("old", catalogue_pages.table(listed))
+    assert catalogue_pages.with_table("no markers", listed) == "no markers"
+
+
+def test_a_damaged_catalogue_is_not_written_over(tmp_path):
+    (tmp_path / "catalogue.json").write_text("<<<<<<< HEAD")
+    with pytest.raises(InputError, match="is not a catalogue"):
+        Catalogue.read(tmp_path / "catalogue.json")
