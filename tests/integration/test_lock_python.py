@@ -128,6 +128,21 @@ def test_an_override_settles_a_conflict(bench):
     assert lock.versions()["models"] == "5.6"
 
 
+def test_an_inherited_override_does_not_quietly_beat_the_variants_own_pin(bench):
+    publish_conflict(bench.index)
+    bench.write({"variants/_part.toml": '[[overrides]]\nrequirement = "models==5.6"\nreason = "x"'})
+    with pytest.raises(VerdictError, match=r"mine.toml:4 requires models==5.9, .*_part.toml:2 gives 5.6"):
+        bench.lock('extends = "_part"\nrequirements = ["models==5.9"]')
+    lock = bench.lock('extends = "_part"\ndrop = ["models"]\nrequirements = ["models==5.9"]')
+    assert lock.versions() == {"models": "5.9"}
+
+
+def test_an_override_with_a_false_marker_removes_a_dependency(bench):
+    bench.index.wheel("engine", requires=["unwanted"])
+    override = """[[overrides]]\nrequirement = "unwanted; sys_platform == 'never'"\nreason = "x"\n"""
+    assert bench.lock('requirements = ["engine"]\n' + override).versions() == {"engine": "1.0"}
+
+
 def test_an_override_that_nothing_needs_is_a_misspelling(bench):
     bench.index.wheel("models")
     with pytest.raises(InputError, match=r"mine.toml:5: 'overrides': .* 'modles'") as raised:

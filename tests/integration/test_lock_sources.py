@@ -41,7 +41,7 @@ def test_an_override_lets_a_source_past_a_range_that_it_breaks(bench):
     bench.index.wheel("engine", "3.0")
     fork = make_wheel(bench.index.folder, "engine", "3.0.1")
     text = 'requirements = ["trainer"]\n' + at_url(bench, "engine", fork)
-    with pytest.raises(VerdictError, match=r"mine.toml:4  engine, from http"):
+    with pytest.raises(VerdictError, match=r"mine.toml:4  engine, from http.* \(version 3.0.1\)"):
         bench.lock(text)
     lock = bench.lock(text + '[[overrides]]\nrequirement = "engine>=3"\nreason = "It works."')
     assert lock.package("engine").sha256 == sha256_of(fork)

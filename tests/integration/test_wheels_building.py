@@ -109,6 +109,15 @@ def test_a_build_that_fails_shows_its_output_and_the_advice_works(bench):
     assert build_versions(lock.package("tool")) == {"undeclared": "1.0"}
 
 
+def test_a_build_dependency_that_cannot_be_had_names_its_line(bench):
+    bench.index.wheel("backend")
+    bench.index.sdist("tool")
+    with pytest.raises(VerdictError, match=r"(?s)to build tool cannot .*mine.toml:4  backend>1"):
+        bench.lock(WANT + '[builds.tool]\nrequires = ["backend>1"]')
+    with pytest.raises(InputError, match=r"mine.toml:4: 'builds': there is no package 'bakend'"):
+        bench.lock(WANT + '[builds.tool]\nrequires = ["bakend"]')
+
+
 def test_an_sdist_that_needs_build_settings_to_give_its_metadata_gets_them(bench):
     bench.index.wheel("undeclared")
     bench.index.wheel("lib")

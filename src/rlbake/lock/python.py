@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from rlbake import progress
-from rlbake.errors import InputError, VerdictError, did_you_mean
+from rlbake.errors import InputError, VerdictError
 from rlbake.lock import explain, python_sources, uv
 from rlbake.lock.model import Addon, Lock, Package, with_build_requirements
 from rlbake.lock.python_builds import BuildLocker
@@ -82,12 +82,8 @@ class _Resolution:
         # Given "3.12", uv would judge markers and Requires-Python as 3.12.0 does.
         ask = [str(python), "-ISc", "import sys; print(*sys.version_info[:3], sep='.')"]
         self.release = subprocess.run(ask, check=True, capture_output=True, text=True).stdout.strip()
-        forms = (
-            [form for addon in previous.addons for form in (addon.prebuilt, addon.source) if form]
-            if previous
-            else []
-        )
-        installed = previous.packages if previous else ()
+        installed, addons = (previous.packages, previous.addons) if previous else ((), ())
+        forms = [form for addon in addons for form in (addon.prebuilt, addon.source) if form]
         self.before = {p.name: p for p in installed if p.name not in upgrade}
         self.all_before = [p for p in with_build_requirements((*installed, *forms)) if p.name not in upgrade]
         self.builds = BuildLocker(store, python, variant.gpus, self._build_requirements)
@@ -114,9 +110,11 @@ class _Resolution:
 
         pins = {name: pin for name, pin in self._installed().items() if name not in variant.addons}
         self.versions = {name: pin.version for name, pin in pins.items()}
+        explain.refuse_overruled(variant, self.versions)
         packages = tuple(self._package(pins[name]) for name in sorted(pins))
         addons = tuple(self._addon(name) for name in variant.addons)
-        self._refuse_idle_settings(packages, addons)
+        everything = with_build_requirements((*packages, *(addon.source for addon in addons if addon.source)))
+        explain.refuse_idle(variant, {package.name for package in everything} | set(variant.addons))
         return PythonLock(packages, addons)
 
     def _previous(self, name: str) -> Package | None:
@@ -145,13 +143,14 @@ class _Resolution:
         return lines
 
     @contextlib.contextmanager
-    def _explained(self, subject: str = "") -> Iterator[None]:
+    def _explained(self, building: str = "") -> Iterator[None]:
         try:
             yield
         except uv.Unsatisfiable as error:
-            raise explain.unsatisfiable(self.variant, error, subject) from None
+            sourced = {name: package.version for name, package in self.sourced.items()}
+            raise explain.unsatisfiable(self.variant, error, sourced, building) from None
         except uv.UnknownPackage as error:
-            raise explain.unknown(self.variant, error, subject) from None
+            raise explain.unknown(self.variant, error, building) from None
 
     def _installed(self) -> dict[str, Pin]:
         variant = self.variant
@@ -259,7 +258,7 @@ class _Resolution:
                 overrides.append(f"torch @ {address}" if address else f"torch=={self.versions['torch']}")
             prefer = {**question.prefer, **self.versions}
             question = dataclasses.replace(question, prefer=prefer, overrides=overrides)
-        with self._explained(f"The build dependencies of {package.name}"):
+        with self._explained(package.name):
             pins = uv.ask(question).pins
         return tuple(self._package(pins[name]) for name in sorted(pins))
 
@@ -297,7 +296,7 @@ class _Resolution:
             source = acquired.model_copy(update={"version": version})
         elif not prebuilt or stated.build != Build():
             # Only when asked for: an index's project of the same name as a private wheel is a stranger's.
-            with self._explained(f"The needs of the add-on {name}"):
+            with self._explained(name):
                 source = self._index_sdist(name, version)
         return Addon(
             name=name,
@@ -308,21 +307,3 @@ class _Resolution:
             env=dict(stated.env),
             without=stated.without,
         )
-
-    def _refuse_idle_settings(self, packages: tuple[Package, ...], addons: tuple[Addon, ...]) -> None:
-        """A misspelt name under [builds] or [[overrides]] would otherwise do nothing, in silence."""
-        variant = self.variant
-        everything = (*packages, *(addon.source for addon in addons if addon.source))
-        names = {package.name for package in with_build_requirements(everything)} | set(variant.addons)
-        keys = [("builds", name) for name in variant.builds]
-        overrides = (Requirement(override.requirement) for override in variant.overrides)
-        # With a marker that never holds, an override is the way to remove a dependency.
-        keys += [
-            ("overrides", canonicalize_name(override.name)) for override in overrides if not override.marker
-        ]
-        for table, name in keys:
-            if name not in names and variant.origin(table, name)[0] == variant.files[-1]:
-                raise InputError(
-                    f"{variant.where(table, name)}: '{table}': nothing in the variant needs '{name}'.",
-                    did_you_mean(name, names) or "Remove the entry, or add the package to 'requirements'.",
-                )
