@@ -18,6 +18,11 @@ from isal import igzip, isal_zlib
 from rlbake.errors import MachineError
 from rlbake.image.oci import Image, Layer
 
+# Each installer's account of its own work: all that the two builders' images may differ in.
+INSTALLER_METADATA = tuple(
+    f"/opt/venv/lib/python3.*/site-packages/*.dist-info/{name}"
+    for name in ("INSTALLER", "RECORD", "REQUESTED", "uv_cache.json")
+)
 CONFIGURATION = "configuration"
 ABSENT = "absent"
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"

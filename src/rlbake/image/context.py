@@ -1,6 +1,7 @@
 """Writes a build context: a Dockerfile and every file that it reads, so that BuildKit needs no network."""
 
 import os
+import shlex
 import shutil
 import zipfile
 from collections.abc import Mapping
@@ -59,6 +60,10 @@ def _write_uv(wheel: Wheel | None, target: Path) -> None:
     target.chmod(0o755)
 
 
+def _base_tag(base: Image) -> str:
+    return f"localhost/rlbake-base:{base.digest.removeprefix('sha256:')[:12]}"
+
+
 def require_usable(folder: Path) -> None:
     if folder.exists() and any(folder.iterdir()) and not (folder / _MARK).is_file():
         raise InputError(f"{folder} holds files and is not a build context.", "Name a new or empty folder.")
@@ -98,13 +103,16 @@ def write_context(workspace: Workspace, plan: Plan, ingredients: Ingredients, fo
         shutil.copyfile(_INSIDE / script, folder / "tools" / script)
     add_workspace_files(workspace, folder)
     if ingredients.base:
-        write_layout(ingredients.base, folder / BASE, f"{BASE}:latest")
+        write_layout(ingredients.base, folder / BASE, _base_tag(ingredients.base))
     (folder / "Dockerfile").write_text(text, encoding="utf-8")
 
 
-def buildx_arguments(ingredients: Ingredients, folder: Path) -> list[str]:
-    """What `docker buildx build` needs, besides a tag, to build the context with no registry."""
+def commands(plan: Plan, ingredients: Ingredients, folder: Path) -> list[str]:
+    """The shell commands that build the context with no registry."""
+    build = ["docker", "buildx", "build", "--load", f"--tag={plan.tag}", str(folder)]
     if ingredients.base is None:
-        return [str(folder)]
-    layout = f"oci-layout://{(folder / BASE).absolute()}@{ingredients.base.digest}"
-    return [f"--build-arg=BASE={BASE}", f"--build-context={BASE}={layout}", str(folder)]
+        return [shlex.join(build)]
+    return [
+        f"tar -C {shlex.quote(str(folder / BASE))} -c . | docker load",
+        shlex.join([*build, f"--build-arg=BASE={_base_tag(ingredients.base)}"]),
+    ]

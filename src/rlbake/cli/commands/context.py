@@ -1,6 +1,5 @@
 """`rlbake context`"""
 
-import shlex
 from pathlib import Path
 
 import click
@@ -36,17 +35,17 @@ def cli(
     plan, ingredients = build.ingredients(workspace, invocation.store, variant, options)
     context.write_context(workspace, plan, ingredients, folder)
 
-    command = ["docker", "buildx", "build", "--load", f"--tag={plan.tag}"]
-    command += context.buildx_arguments(ingredients, folder.absolute())
+    commands = context.commands(plan, ingredients, folder.absolute())
     left_out = [addon for addon in plan.lock.addons if addon not in plan.addons]
-    lines = [f"Wrote {folder} ({human_size(ingredients.size)}). To build it:", f"  {shlex.join(command)}"]
+    lines = [f"Wrote {folder} ({human_size(ingredients.size)}). To build it:"]
+    lines += [f"  {command}" for command in commands]
     for addon in left_out:
         lines += ["", f"The image will NOT have {addon.name}.", *addon.without.splitlines()]
     data = {
         "variant": plan.lock.variant,
         "tag": plan.tag,
         "context": str(folder.absolute()),
-        "command": command,
+        "commands": commands,
         "without": [addon.name for addon in left_out],
     }
     invocation.result(data, "\n".join(lines))

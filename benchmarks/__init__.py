@@ -1,0 +1,1 @@
+"""Measures the direct builder beside a plain Dockerfile: `nox -s bench`."""

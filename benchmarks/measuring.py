@@ -1,0 +1,91 @@
+"""Runs a command, and watches its time, its memory and a folder's size."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+
+
+@dataclass(frozen=True)
+class Measured:
+    seconds: float
+    memory: int
+    """The most that the process and all its descendants had resident at once. Shared pages count for each."""
+    disk: int
+    stdout: str
+
+
+def disk_used(folder: Path) -> int:
+    blocks = {}
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):
+                status = os.lstat(os.path.join(parent, name))
+                blocks[status.st_ino] = status.st_blocks
+    return sum(blocks.values()) * 512
+
+
+def _resident(root: int) -> int:
+    children: dict[int, list[int]] = {}
+    pages = {}
+    for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
+        with contextlib.suppress(OSError, IndexError):
+            fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+            children.setdefault(int(fields[1]), []).append(pid)
+            pages[pid] = int(fields[21])
+    family = [root]
+    for pid in family:
+        family += children.get(pid, ())
+    return sum(pages.get(pid, 0) for pid in family) * _PAGE
+
+
+@contextlib.contextmanager
+def _sampling(read: Callable[[], int], every: float) -> Iterator[list[int]]:
+    samples, done = [0], threading.Event()
+
+    def watch() -> None:
+        while not done.wait(every):
+            samples.append(read())
+
+    thread = threading.Thread(target=watch)
+    thread.start()
+    try:
+        yield samples
+    finally:
+        done.set()
+        thread.join()
+
+
+def measure(
+    command: Sequence[object], env: Mapping[str, str] | None = None, folder: Path | None = None
+) -> Measured:
+    """Run `command` to its end. Its stderr is passed on, and a failure raises."""
+    os.sync()  # So that no run pays for writing out the one before.
+    started = time.monotonic()
+    with (
+        subprocess.Popen(
+            list(map(str, command)), env=os.environ | dict(env or {}), stdout=subprocess.PIPE
+        ) as job,
+        _sampling(lambda: _resident(job.pid), 0.25) as memory,
+        _sampling(lambda: disk_used(folder) if folder else 0, 2) as disk,
+    ):
+        try:
+            stdout = job.communicate()[0].decode()
+        except KeyboardInterrupt:
+            job.terminate()
+            raise
+        seconds = time.monotonic() - started
+    if job.returncode:
+        raise subprocess.CalledProcessError(job.returncode, job.args, stdout)
+    return Measured(seconds, max(memory), max(*disk, disk_used(folder) if folder else 0), stdout)
+
+
+def rlbake(*arguments: object) -> list[object]:
+    return [sys.executable, "-m", "rlbake", *arguments]

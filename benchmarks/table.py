@@ -1,0 +1,58 @@
+"""The figures as a Markdown table, each beside its target."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from rlbake.progress import human_size
+
+NOT_RUN = "not run"
+Result = Mapping[str, Any]
+
+
+def _shown(key: str, value: float | None) -> str:
+    if value is None:
+        return NOT_RUN
+    if key.endswith("seconds"):
+        return f"{value:.0f} s" if value >= 20 else f"{value:.1f} s"
+    return human_size(value) if key.endswith("bytes") else f"{value:.1%}"
+
+
+def markdown(result: Result) -> str:
+    direct, baseline, subject = result["direct"], result["baseline"], result["subject"]
+    rows = [["", "baseline", "direct", "target", "met"], ["---"] * 5]
+
+    def row(title: str, key: str, target: str = "", met: Callable[[float], bool] | None = None) -> None:
+        ours, theirs = direct.get(key), baseline.get(key)
+        verdict = "" if met is None or ours is None else "yes" if met(ours) else "**no**"
+        rows.append(
+            [title, "" if theirs is None else _shown(key, theirs), _shown(key, ours), target, verdict]
+        )
+
+    def race(title: str, build: str, factor: int) -> None:
+        theirs = baseline.get(f"{build}_seconds")
+        for name, key in ((title, build), ("the same with `--no-check`", f"{build}_unchecked")):
+            ours = direct.get(f"{key}_seconds")
+            cells = [name, _shown("seconds", theirs), _shown("seconds", ours), f"{factor} times faster", ""]
+            if ours and theirs:
+                cells[2] += f" ({theirs / ours:.1f} times faster)"
+                cells[4] = "yes" if theirs / ours >= factor else "**no**"
+            rows.append(cells)
+
+    race("first build, to an image that can be pushed", "first", 6)
+    row("its size", "image_bytes")
+    race(f"rebuild with {subject['change']}", "changed", 30)
+    row("its new layers", "changed_bytes", "under 60 MB", lambda size: size < 60e6)
+    row("rebuild with no change (median of 3)", "unchanged_seconds", "under 2 s", lambda seconds: seconds < 2)
+    after = f"`{subject['sibling']}` after `{subject['variant']}`"
+    row(f"{after}: bytes shared", "sibling_shared", "75% or more", lambda share: share >= 0.75)
+    row(f"{after}: time with `--no-check`", "sibling_seconds")
+    row("peak disk before loading, downloads included", "peak_disk_bytes", "13 GB", lambda size: size <= 13e9)
+    row("peak memory", "peak_memory_bytes", "1 GB", lambda size: size <= 1e9)
+    huge = f"peak memory with a wheel of {human_size(subject['huge_wheel_bytes'])}"
+    row(huge, "huge_wheel_memory_bytes", "1 GB", lambda size: size <= 1e9)
+    row("loading into the engine", "load_seconds")
+    row("loading again after the version change", "load_changed_seconds")
+
+    machine = ", ".join(result["machine"].values())
+    table = "".join(f"| {' | '.join(cells)} |\n" for cells in rows)
+    return f"`{subject['variant']}` on {machine}; {result['date']}.\n\n{table}"
