@@ -80,7 +80,7 @@ class Compiler:
                 stdout=subprocess.PIPE,
                 env={"PYTHONHASHSEED": "0", "PYTHONSAFEPATH": "1"},
                 cwd="/",
-                start_new_session=True,  # Ctrl-C is for rlbake; a server ends when its stdin does.
+                process_group=0,  # Ctrl-C is for rlbake; a server ends when its stdin does.
             )
         assert server.stdin and server.stdout
         request = b"".join(

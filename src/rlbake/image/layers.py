@@ -131,8 +131,10 @@ class LayerMaker:
         python = functools.cache(functools.partial(interpreter, self.lock.toolchain, self.store))
         if any(layer.kind in ("python", "wheels") for layer in lacking):
             python()
-        # The slowest first, so that no core is left waiting at the end. xz is ten times slower than deflate.
+        # The heaviest early, so that no core is left waiting at the end. xz is ten times slower than deflate.
         lacking.sort(key=lambda layer: -self._weight(layer) * (1 if layer.kind == "wheels" else 10))
+        # Light layers are mostly bytecode, slow for their size. Mixed in, they keep the time left truthful.
+        lacking = [lacking[-(turn + 1) // 2 if turn % 2 else turn // 2] for turn in range(len(lacking))]
         cancelled = threading.Event()
         label = f"Writing {len(lacking)} layer{'s' * (len(lacking) != 1)}"
         with (
