@@ -88,6 +88,8 @@ def test_a_job_that_dies_fails_the_step_that_it_was_in_and_accounts_for_the_rest
     [
         (Options("cpu"), {"vllm": "0.11.0"}, "probe-driver", True),
         (Options("cpu"), {}, "serve", True),
+        (Options("cpu"), {"vllm": "0.11.0"}, "serve-video", False),
+        (Options("cpu", dtype="bfloat16"), {}, None, False),
         (Options("cpu"), {"vllm": "0.15.0"}, "serve", False),
         (Options("cuda"), {}, "probe-driver", False),
         (Options("cpu", only=("sync",)), {}, None, False),

@@ -7,7 +7,9 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from rlbake import check
 from rlbake.files import write_text
+from rlbake.lock.model import Lock
 from rlbake.progress import say
 from rlbake.smoke import hub, output, report
 from rlbake.smoke.job import causes, recipes
@@ -63,43 +65,44 @@ class Events:
 
 
 def is_complete(options: Options, events: Events) -> bool:
-    def ran(name: str) -> bool:
-        return events.results[name].status != "not-run"
-
-    whole = not options.only or len(with_needs(options.only)) == len(STEPS)
-    engine_tried = ran("serve") or not recipes.engine_of(events.packages)
-    return (
-        whole and not options.editable and engine_tried and (options.device == "cpu" or ran("probe-driver"))
+    status = {name: result.status for name, result in events.results.items()}
+    shortfalls = (
+        0 < len(with_needs(options.only)) < len(STEPS),
+        options.editable is not None,  # The checkout was tested in place of the image's own code.
+        options.precision != Options(options.device).precision,
+        options.device == "cuda" and status["probe-driver"] == "not-run",
+        recipes.engine_of(events.packages) is not None and status["serve"] == "not-run",
+        status["serve"] == "passed" and status["serve-video"] == "not-run",  # Not a Qwen model.
     )
+    return not any(shortfalls)
 
 
-def _check_checkout(target: Target, checkout: Path, store: Store, imported: StepResult) -> StepResult:
+def _check_checkout(lock: Lock, checkout: Path, store: Store, imported: StepResult) -> StepResult:
     """The `editable` step's other half: an import misses the calls that a static check sees."""
-    from rlbake import check
 
-    if imported.status != "passed" or not target.lock:
-        return imported
-    errors = check.check_lock(target.lock, store, source=checkout, options=check.Options(native=False)).errors
-    # What the image's own packages get wrong is for `rlbake check` and the variant's acceptances.
-    known = check.check_lock(target.lock, store, options=check.Options(native=False)).errors
-    errors = [
-        error
-        for error in errors
-        if (error.consumer, error.symbol) not in {(k.consumer, k.symbol) for k in known}
-    ]
-    if not errors:
+    def errors(source: Path | None) -> dict[tuple[str, str], check.Finding]:
+        found = check.check_lock(lock, store, options=check.Options(native=False), source=source)
+        return {(error.consumer, error.symbol): error for error in found.errors}
+
+    say("Checking the checkout against the image's packages")
+    # Errors that the image has without the checkout are for `rlbake check` and the variant's acceptances.
+    own = errors(None)
+    new = [error for key, error in errors(checkout).items() if key not in own]
+    if not new:
         return imported.model_copy(
             update={"reason": f"{imported.reason}, and the check finds no error in it"}
         )
-    reason = f"{errors[0].message} ({errors[0].where}; the first of {len(errors)} errors of the static check)"
+    more = f"; `rlbake check --source` lists {len(new) - 1} more" if new[1:] else ""
+    reason = f"{new[0].message} (static check, at {new[0].where}{more})"
     return imported.model_copy(update={"status": "failed", "reason": reason})
 
 
 def _save(result: Report, folder: Path, copy: Path | None) -> None:
     write_text(folder / report.FILE, result.dumps())
     write_text(folder / "junit.xml", output.junit(result))
-    for file in folder.iterdir() if copy else ():
-        shutil.copyfile(file, (copy or folder) / file.name)
+    if copy:
+        for file in folder.iterdir():
+            shutil.copyfile(file, copy / file.name)
 
 
 def run(target: Target, options: Options, store: Store) -> tuple[Report, Path]:
@@ -115,8 +118,10 @@ def run(target: Target, options: Options, store: Store) -> tuple[Report, Path]:
     try:
         with store.scratch() as code:
             ended = target.run(Job(options, model, code, folder), events.take)
-        if options.editable and (imported := events.results.pop("editable", None)):
-            events.results["editable"] = _check_checkout(target, options.editable, store, imported)
+        imported = events.results.get("editable")
+        if options.editable and target.lock and imported and imported.status == "passed":
+            del events.results["editable"]  # It has not passed until it has been checked.
+            events.results["editable"] = _check_checkout(target.lock, options.editable, store, imported)
         ending = ended
     finally:
         events.close(ending)

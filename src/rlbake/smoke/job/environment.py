@@ -31,7 +31,7 @@ def for_workers(spec: Spec, recipe: Recipe) -> dict[str, str]:
     env = os.environ | recipe.env
     if spec.editable:
         checkout = Path(spec.editable)
-        env |= prepended("PYTHONPATH", checkout / "src" if (checkout / "src").is_dir() else checkout)
+        env |= prepended("PYTHONPATH", checkout, checkout / "src")
     return env
 
 

@@ -48,6 +48,11 @@ class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         if name == "sgl_kernel.scalar_type":  # Plain Python, whose values are read at import.
             package = PathFinder.find_spec("sgl_kernel")
             return package and PathFinder.find_spec(name, package.submodule_search_locations)
+        if name == "sglang.srt.utils.video_decoder":
+            import torch
+
+            # It pins frames for the copy to a GPU, which torch refuses where there is none.
+            torch.Tensor.pin_memory = lambda tensor: tensor
         top = name.partition(".")[0]
         if top == "sgl_kernel" or (top == "vllm" and _importer().startswith(_IMPORTERS_OF_VLLM)):
             return ModuleSpec(name, self, is_package=True)
