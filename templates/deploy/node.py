@@ -29,6 +29,15 @@ def route_to(host, port):
         return None
 
 
+def is_closed(host, port):
+    """Only a refusal says so. A silence may be a busy network, which must not end a job."""
+    try:
+        socket.create_connection((host, port), timeout=10).close()
+    except OSError as error:
+        return isinstance(error, ConnectionRefusedError)
+    return False
+
+
 @contextlib.contextmanager
 def child(*command, **options):
     """A process that ends with the block. `ray stop` would also end the user's other jobs on this machine."""
@@ -84,12 +93,12 @@ def follow(options):
         time.sleep(0.5)
     with ray_start(address, f"--address={head}") as ray:
         # Ray takes its head's exit for a crash, so the end of the job is told by the head's port.
-        while route_to(options.head, options.port) or route_to(options.head, options.port):
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                status = ray.wait(2)
-                time.sleep(10)  # A head that is shutting down stops its workers first.
-                if route_to(options.head, options.port):
-                    sys.exit(f"{HERE}: Ray exited with {status}. Does this node run the head's image?")
+        while ray.poll() is None and not is_closed(options.head, options.port):
+            time.sleep(2)
+        if ray.returncode is not None:
+            time.sleep(10)  # A head that is shutting down stops its workers first.
+            if route_to(options.head, options.port):
+                sys.exit(f"{HERE}: Ray exited with {ray.returncode}. Does this node run the head's image?")
     return 0
 
 
@@ -107,6 +116,8 @@ def main():
     if options.rank is None:
         parser.error("outside Slurm, give --rank")
     options.head = options.head or options.hosts[0]
+    # Apptainer shares the host's /tmp, where Ray's usual folder may belong to another user.
+    os.environ.setdefault("RAY_TMPDIR", f"/tmp/ray-{os.getuid()}")
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     sys.exit(follow(options) if options.rank else lead(options))
 

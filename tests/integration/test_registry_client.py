@@ -182,6 +182,24 @@ def test_an_upload_that_is_cut_is_sent_again(front):
     assert sum(progress) == len(content)
 
 
+def test_a_blob_that_is_damaged_here_is_refused_there(registry):
+    blob = Descriptor.of("application/octet-stream", b"sound")
+    with Repository.open(Reference.parse(f"{registry.host}/damaged")) as repository:
+        with pytest.raises(MachineError, match="digest did not match") as caught:
+            upload(repository, blob, b"rusty")
+        assert not repository.has(blob)
+    assert "rlbake cache verify" in caught.value.hint
+
+
+@pytest.mark.parametrize("status", [202, 403, 500])
+def test_a_blob_that_the_registry_will_not_link_is_sent(front, image, status):
+    front.intercept = lambda request: Reply(status) if "?mount=" in request.path else None
+    with Repository.open(Reference.parse(f"{front.host}/base:1")) as base:
+        layer, other = base.image().manifest.layers[1], base.sibling("other")
+        assert upload(other, layer, image.layers[1].path, mount_from=base) == "uploaded"
+        assert other.has(layer)
+
+
 def test_a_download_that_is_cut_resumes_where_it_stopped(front, image, store):
     def cut_once(request):
         if is_layer_download(request, image) and "Range" not in request.headers:

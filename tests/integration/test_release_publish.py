@@ -130,6 +130,16 @@ def test_evidence_is_attached_once_and_read_back_verified(team, old):
     ]
 
 
+def test_an_unreadable_record_is_reported_and_blocks_nothing(team, old, capsys):
+    team.publish(old)
+    with team.locate() as published:
+        damaged = evidence.Attachment("release.json", evidence.RELEASE, b"{")
+        evidence.attach(published.repository, published.remote.descriptor, damaged)
+    team.publish(old, device="cuda")
+    assert team.summary().release.smoke[0].device == "cuda"
+    assert "cannot be read" in capsys.readouterr().err
+
+
 def test_a_pull_shows_the_driver_the_device_and_any_override(team, old):
     team.publish(old, Override(reason="The GPU pool is down", objections=("No GPU pass.",)))
     text = str(team.summary())

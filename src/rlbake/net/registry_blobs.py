@@ -73,7 +73,7 @@ def upload(
         try:
             with session.open("POST", target, [*scopes, source.pull_scope], body=b"") as response:
                 return response.status_code == 201
-        except AccessDenied:
+        except (AccessDenied, Transient):
             return False
 
     def attempt() -> Literal["uploaded", "mounted"]:
@@ -97,6 +97,11 @@ def upload(
         with session.open("PUT", finish, scopes, body=b"") as response:
             if response.status_code in (404, 416):
                 raise Transient(f"the upload was dropped ({explain(response)})")
+            if response.status_code == 400:
+                raise MachineError(
+                    f"{session.host} would not {doing}: {explain(response)}",
+                    "The copy here may be damaged. Run `rlbake cache verify`, then this command again.",
+                )
             if not response.is_success:
                 raise session.unexpected(response, doing)
         return "uploaded"

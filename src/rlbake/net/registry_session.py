@@ -90,6 +90,11 @@ class Session:
                     break  # Nothing there at all is more often a typing error than an outage.
             except Transient as error:
                 failure = error
+            except httpx.InvalidURL:
+                raise MachineError(
+                    f"{self.host} gave an address that cannot be read, when asked to {doing}",
+                    "Check the settings of the registry, and of any proxy in front of it.",
+                ) from None
             if (failure.pause or 0) > LONGEST_PAUSE:
                 raise MachineError(
                     f"{self.host} asks for a pause of {failure.pause:.0f} s "

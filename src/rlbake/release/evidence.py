@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+from rlbake.errors import InputError
 from rlbake.net.registry import Repository
 from rlbake.net.registry_blobs import upload
 from rlbake.net.registry_model import Descriptor, Manifest
+from rlbake.progress import say
 from rlbake.release.record import Release
 
 SBOM = "application/vnd.cyclonedx+json"
@@ -58,7 +60,14 @@ def newest_release(repository: Repository, digest: str) -> AttachedRelease | Non
     for entry in repository.referrers(digest):
         stored = repository.manifest(entry.digest) if entry.artifact_type == RELEASE else None
         for layer in repository.parse(Manifest, stored[1]).layers if stored else ():
-            release = Release.loads(repository.read(layer.digest), f"{repository.reference.name}@{digest}")
+            try:
+                release = Release.loads(
+                    repository.read(layer.digest), f"{repository.reference.name}@{digest}"
+                )
+            except InputError as error:
+                # It cannot be detached, and so must not stand in the way of every later record.
+                say(f"{error.message} {error.hint}")
+                continue
             # The list of referrers is not covered by any digest, so a record must name its image itself.
             if release.digest == digest:
                 found.append(AttachedRelease(release, entry.digest))

@@ -1,12 +1,14 @@
 """Says what a published image is and what it has passed, and brings it to this machine."""
 
 import dataclasses
+import shutil
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from rlbake.engine import Engine
 from rlbake.errors import VerdictError
-from rlbake.image.oci import Image
+from rlbake.image.oci import Image, write_layout
 from rlbake.net.registry_blobs import as_image, fetch_layers
 from rlbake.progress import human_size
 from rlbake.release import evidence
@@ -97,6 +99,17 @@ def fetch(published: Published, store: Store) -> Image:
     image = as_image(remote, store)
     fetch_layers(published.repository, remote, store, remote.manifest.layers)
     return image
+
+
+def lay_out(summary: Summary, store: Store, folder: Path | None) -> Path:
+    """Write the image as an OCI layout: by default among the cache's, where the last pull's is replaced."""
+    image = fetch(summary.published, store)
+    name = f"{summary.published.stack.variant}.pulled"
+    with store.exclusive(f"layout-{name}"):
+        if folder is None:
+            shutil.rmtree(folder := store.directory("images") / name, ignore_errors=True)
+        write_layout(image, folder, summary.tags[1])
+    return folder
 
 
 def load(summary: Summary, store: Store, engine: Engine) -> str:

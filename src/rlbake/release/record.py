@@ -90,7 +90,7 @@ class Release(_Entry):
 
     @classmethod
     def loads(cls, content: bytes, image: str) -> "Release":
-        origin = f"The release record of {image}"
+        origin = f"A release record of {image}"
         try:
             data = json.loads(content)
             if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > FORMAT:
@@ -100,7 +100,7 @@ class Release(_Entry):
                 )
             return cls.model_validate(data)
         except (ValueError, ValidationError):
-            raise InputError(f"{origin} cannot be read.", "Publish the image again.") from None
+            raise InputError(f"{origin} cannot be read.", "Publishing again adds a new one.") from None
 
     def repeats(self, other: "Release") -> bool:
         return self == other.model_copy(update={"published": self.published})

@@ -1,5 +1,6 @@
 """`rlbake pull`"""
 
+import shlex
 from pathlib import Path
 
 import click
@@ -42,7 +43,6 @@ def cli(
     """Fetch a published image by its digest, and show what it holds and what it passed."""
     from rlbake import engine
     from rlbake.files import replacing
-    from rlbake.image.oci import write_layout
     from rlbake.release import evidence, pull
     from rlbake.release.locate import locate
     from rlbake.release.signing import Cosign
@@ -66,10 +66,12 @@ def cli(
                 with replacing(evidence_folder / file_name) as file:
                     file.write(content)
             lines.append(f"Its evidence is in {evidence_folder}")
-        layout = None if dry_run else oci or (None if connected else store.directory("pulled") / name)
-        if layout:
-            write_layout(pull.fetch(published, store), layout, summary.tags[1])
-            lines.append(f"Its OCI layout is {layout}; `tar -C {layout} -c . | docker load` loads it.")
+        elif evidence_folder:
+            say("It has no evidence to save.")
+        layout = None
+        if not dry_run and (oci or not connected):
+            layout = pull.lay_out(summary, store, oci)
+            lines.append(f"To load its OCI layout: tar -C {shlex.quote(str(layout))} -c . | docker load")
         if connected:
             pull.load(summary, store, connected)
             lines.append(f"It is in the engine: rlbake run {name}")
