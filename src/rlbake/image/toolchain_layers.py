@@ -58,7 +58,8 @@ def write_python(
         Entry.symlink(f"{venv}/bin/python", f"{PYTHON}/bin/{name}"),
         Entry.symlink(f"{venv}/bin/python3", "python"),
         Entry.symlink(f"{venv}/bin/{name}", "python"),
-        Entry.symlink(f"{venv}/bin/python3-config", f"{PYTHON}/bin/{name}-config"),
+        # Not a link: the script takes its prefix from the path by which it was called.
+        Entry.text(f"{venv}/bin/python3-config", f'#!/bin/sh\nexec {PYTHON}/bin/{name}-config "$@"\n', 0o755),
         Entry.symlink(f"{venv}/lib64", "lib"),
         Entry.directory(f"{venv}/lib/{name}/site-packages"),
     ):

@@ -8,9 +8,18 @@ import _imp
 import marshal
 import os
 import sys
+from types import CodeType
 
 # As of PEP 552: valid while the source's hash matches. File times play no part, and an edit takes effect.
 _CHECKED_HASH = b"\x03\x00\x00\x00"
+
+
+def _repeats_a_set(code: CodeType) -> bool:
+    pending, sets = [code], []
+    for each in pending:
+        pending += [constant for constant in each.co_consts if isinstance(constant, type(code))]
+        sets += [constant for constant in each.co_consts if isinstance(constant, frozenset)]
+    return len(set(sets)) < len(sets)
 
 
 def bytecode(path: str, source: bytes) -> bytes:
@@ -19,6 +28,10 @@ def bytecode(path: str, source: bytes) -> bytes:
 
     try:
         code = compile(source, path, "exec", dont_inherit=True, optimize=0)
+        if _repeats_a_set(code):
+            # Equal set constants are one object only if none of their strings was interned before.
+            # Now all of them are, whatever this process compiled earlier.
+            code = compile(source, path, "exec", dont_inherit=True, optimize=0)
         source_hash = _imp.source_hash(int.from_bytes(MAGIC_NUMBER, "little"), source)
         return MAGIC_NUMBER + _CHECKED_HASH + source_hash + marshal.dumps(code)
     except (SyntaxError, ValueError, RecursionError):
