@@ -21,7 +21,7 @@ ADD layers/cuda.tar.gz /
 RUN --mount=source=wheels/torch,target=/run/wheels \
     --mount=source=tools,target=/run/tools sh /run/tools/install-wheels
 
-# flashinfer-cubin 0.6.12, vllm 0.24.0, tokenspeed-triton 3.9.10.post20261216 and 15 more
+# flashinfer-cubin 0.6.12, tokenspeed-triton 3.9.10.post20261216, ray 2.61.0 and 14 more
 RUN --mount=source=wheels/large,target=/run/wheels \
     --mount=source=tools,target=/run/tools sh /run/tools/install-wheels
 
@@ -29,7 +29,7 @@ RUN --mount=source=wheels/large,target=/run/wheels \
 RUN --mount=source=wheels/small,target=/run/wheels \
     --mount=source=tools,target=/run/tools sh /run/tools/install-wheels
 
-# transformers 5.9.0, verl 0.9.1, trl 0.28.0
+# vllm 0.24.0 (patched), transformers 5.9.0, verl 0.9.1, trl 0.28.0
 RUN --mount=source=wheels/trainer,target=/run/wheels \
     --mount=source=tools,target=/run/tools sh /run/tools/install-wheels
 
@@ -58,7 +58,7 @@ LABEL dev.rlbake.addons="flash-attn" \
       dev.rlbake.driver-floor="580" \
       dev.rlbake.gpus="8.0,8.9,9.0,10.0" \
       dev.rlbake.layer-format="1" \
-      dev.rlbake.lock="sha256:84751d495a41a428632c94389cb2d6fff4280fc6d95d2e73d84195dfbf2f99f7" \
+      dev.rlbake.lock="sha256:617e5ff17b25a52475832f1fe98e08ea458a28af020c6306041d8646dae375ba" \
       dev.rlbake.variant="vllm-cu130" \
       dev.rlbake.versions="python=3.12.15 cuda=13.0 torch=2.11.0 vllm=0.24.0 verl=0.9.1 transformers=5.9.0" \
       org.opencontainers.image.description="verl 0.9.1 with vLLM 0.24.0 on CUDA 13.0" \
