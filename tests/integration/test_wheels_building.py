@@ -1,6 +1,7 @@
 """Sdists, patches and add-ons, from the lock to the wheel."""
 
 import os
+import socket
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +13,7 @@ from support.packages import make_wheel
 from rlbake import wheels
 from rlbake.errors import InputError, MachineError, VerdictError
 from rlbake.files import sha256_of
+from rlbake.net.http import NotFoundError
 from rlbake.wheels import addons
 
 WANT = 'requirements = ["tool"]\n'
@@ -167,6 +169,19 @@ def test_a_patch_travels_in_the_lock_and_is_applied(bench, form):
     assert wheels.identity(lock, lock.package("tool")) != wheels.identity(plain, plain.package("tool"))
 
 
+def test_rot_in_a_download_is_not_copied_into_the_patched_wheel(bench):
+    bench.index.wheel("tool")
+    bench.write({"patches/tool/fix.patch": PATCH})
+    original = bench.wheel(bench.lock(WANT), "tool").path
+    status, data = original.stat(), bytearray(original.read_bytes())
+    data[data.index(b"dist-info/WHEEL") + 20] ^= 0xFF
+    original.chmod(0o644)
+    original.write_bytes(data)
+    os.utime(original, (status.st_atime, status.st_mtime))
+    with zipfile.ZipFile(bench.wheel(bench.lock(WANT + 'patches = ["tool/fix"]'), "tool").path) as wheel:
+        assert wheel.testzip() is None
+
+
 def test_a_patch_for_other_versions_is_an_error_when_named_and_a_note_when_inherited(bench, capsys):
     bench.index.wheel("tool", "2.0")
     bench.write({"patches/tool/fix.patch": PATCH, "variants/_part.toml": 'patches = ["tool/fix"]'})
@@ -205,6 +220,17 @@ def test_an_addon_locks_without_its_host_which_is_then_reported_as_unreachable(b
     assert build_versions(source) == {"ninja": "1.0"}
 
 
+def test_a_host_that_stays_silent_is_given_up_on_at_the_first_try(bench, monkeypatch):
+    monkeypatch.setattr(addons, "SECONDS_TO_ANSWER", 0.1)
+    bench.index.wheel("lib")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        lock = bench.lock(
+            addon(f"http://127.0.0.1:{silent.getsockname()[1]}/kernels-2.0-py3-none-any.whl", "a" * 64)
+        )
+        with pytest.raises(addons.PrebuiltUnreachable, match="gave no answer"):
+            addons.obtain(lock, lock.addons[0], bench.store)
+
+
 def test_a_prebuilt_addon_is_fetched_and_a_wrong_one_is_not_taken_for_an_outage(bench):
     bench.index.wheel("lib")
     wheel = make_wheel(bench.index.folder, "kernels", "2.0+cu12")
@@ -217,6 +243,11 @@ def test_a_prebuilt_addon_is_fetched_and_a_wrong_one_is_not_taken_for_an_outage(
     with pytest.raises(MachineError, match="wrong hash") as raised:
         addons.obtain(lock, lock.addons[0], bench.empty_store())
     assert not isinstance(raised.value, addons.PrebuiltUnreachable)
+
+    wheel.unlink()
+    with pytest.raises(NotFoundError) as raised:
+        addons.obtain(lock, lock.addons[0], bench.empty_store())
+    assert raised.value.hint == "Name another wheel in the variant, or build `--without kernels`."
 
 
 def test_a_prebuilt_wheel_of_another_version_is_refused(bench):

@@ -5,7 +5,9 @@ from pathlib import Path
 from rlbake.errors import InputError, MachineError
 from rlbake.lock.model import Addon, Lock, Package
 from rlbake.store import Store
-from rlbake.wheels.preparing import Builder, Wheel, prepare
+from rlbake.wheels.preparing import Builder, Wheel, prepare, prepared
+
+SECONDS_TO_ANSWER = 10.0
 
 
 class PrebuiltUnreachable(MachineError):
@@ -36,14 +38,34 @@ def obtain(
     from rlbake.net import http
 
     package = chosen(addon, from_source=from_source)
-    try:
+    if package is not addon.prebuilt:
         return prepare(lock, store, [package], builder=builder, workspace=workspace)[0]
+
+    compile_it = f"compile it with `--from-source {addon.name}`, " if addon.source else ""
+    otherwise = f"{compile_it}or build `--without {addon.name}`."
+    try:
+        if package.url and not (prepared(lock, store, package) or store.has(package.sha256)):
+            _knock(package.url)
+        return prepare(lock, store, [package])[0]
     except (http.UnreachableError, http.RefusedError) as error:
-        if package is not addon.prebuilt:
-            raise
+        cause = error.message.splitlines()[-1].strip()
         raise PrebuiltUnreachable(
-            f"The host of the prebuilt {addon.name} cannot be reached. "
-            + error.message.splitlines()[-1].strip(),
-            f"Carry the wheel here with `rlbake cache export` and `import`, compile it with "
-            f"`--from-source {addon.name}`, or build `--without {addon.name}`.",
+            f"The host of the prebuilt {addon.name} cannot be reached. {cause}",
+            f"Carry the wheel here with `rlbake cache export` and `import`, {otherwise}",
         ) from None
+    except http.NotFoundError as error:
+        raise http.NotFoundError(error.message, f"Name another wheel in the variant, {otherwise}") from None
+
+
+def _knock(url: str) -> None:
+    """A firewall that drops packets would hold every build for minutes, in a download's patient retries."""
+    import httpx
+
+    from rlbake.net import http
+
+    try:
+        http.client().head(url, timeout=SECONDS_TO_ANSWER)
+    except httpx.TimeoutException:
+        raise http.UnreachableError(f"{url} gave no answer in {SECONDS_TO_ANSWER:g} s.") from None
+    except httpx.HTTPError:
+        pass  # These come at once. The download tries again, and explains them.

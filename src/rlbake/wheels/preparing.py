@@ -94,7 +94,12 @@ class _Preparation:
     def wheels(self, packages: Sequence[Package]) -> list[Wheel]:
         from rlbake.wheels.inputs import gather
 
-        gather(self.store, [p for p in packages if self._needs_its_file(p)], self.workspace)
+        wanted = [package for package in packages if self._needs_its_file(package)]
+        for package in wanted:
+            # What is made from a file outlives it, so the store's quick check for damage is not enough.
+            if records(self.lock, package):
+                self.store.has(package.sha256, rehash=True)
+        gather(self.store, wanted, self.workspace)
         return [self._wheel(package) for package in packages]
 
     def cached(self, package: Package, key: str) -> Wheel | None:
