@@ -221,5 +221,10 @@ def build(workspace: Workspace, store: Store, name: str, options: BuildOptions |
     image = assembled.image
     layout = _deliver_layout(image, plan, store, options.oci)
     if engine:
-        engine.load(image, [plan.tag, plan.fixed_tag(image.config_digest)])
+        try:
+            engine.load(image, [plan.tag, plan.fixed_tag(image.config_digest)])
+        except MachineError:
+            if not store.heal(layer.digest.removeprefix("sha256:") for layer in image.layers):
+                raise
+            return build(workspace, store, name, options)
     return Built(plan, image, builder, layout, engine is not None, assembled.conflicts, assembled.written)

@@ -19,7 +19,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,7 @@ from typing import Any
 from rlbake import presence
 from rlbake.errors import MachineError
 from rlbake.files import sha256_of, write_text
+from rlbake.progress import say
 
 
 def key_of(*inputs: Any) -> str:
@@ -74,6 +75,13 @@ class Store:
             with contextlib.suppress(OSError):
                 os.utime(path, (time.time(), _seal(sha256, status.st_size)))
         return True
+
+    def heal(self, hashes: Iterable[str]) -> bool:
+        """After a failure: remove those of these blobs that rotted under their seal. Says whether any had."""
+        rotten = [sha256 for sha256 in hashes if self.has(sha256) and not self.has(sha256, rehash=True)]
+        if rotten:
+            say(f"{len(rotten)} of the cache's files had been damaged, and will be made again.")
+        return bool(rotten)
 
     def add(self, file: Path, sha256: str | None = None) -> str:
         """Move `file` into the store. Pass `sha256` only if it was computed from these very bytes."""

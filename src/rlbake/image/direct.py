@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rlbake import progress, wheels
+from rlbake import wheels
 from rlbake.errors import InputError
 from rlbake.image.layers import LayerMaker, Made, layer_files
 from rlbake.image.oci import GZIP_LAYER, PLATFORM, Image, Layer, canonical
@@ -106,11 +106,8 @@ def assemble(
     try:
         made = maker.make(plan.layers)
     except InputError:
-        # An unreadable archive may be the cache's fault: one that rotted with its time and size unchanged.
-        files = [file for layer in plan.layers for file in layer_files(plan.lock, layer)]
-        if all([store.has(file.sha256, rehash=True) for file in files if store.has(file.sha256)]):  # noqa: C419
+        if not store.heal(file.sha256 for layer in plan.layers for file in layer_files(plan.lock, layer)):
             raise
-        progress.say("A file in the cache was damaged; fetching it again.")
         made = maker.make(plan.layers)
     config = _config(plan, made, json.loads(base.config) if base else {})
     image = Image.of(config, [*(map(_as_oci, base.layers) if base else ()), *(layer.layer for layer in made)])

@@ -1,0 +1,98 @@
+"""`rlbake init`, `lock` and `list`, with the real apt and conda-forge."""
+
+import json
+
+import pytest
+from support.index import refusing
+
+from rlbake.lock.model import Lock
+from rlbake.workspace import SHIPPED, Workspace
+
+TINY = Workspace(SHIPPED).lock("tiny")
+
+
+@pytest.fixture
+def mine(rlbake, tmp_path):
+    """Runs rlbake in a new workspace. `mine.says(text)` sets what its variant adds to `tiny`."""
+    rlbake("init", tmp_path, "--extends", "tiny", "--name", "mine").succeeded()
+
+    def run(*arguments, **options):
+        return rlbake("-C", tmp_path, *arguments, **options)
+
+    run.says = lambda text: (tmp_path / "variants/mine.toml").write_text(f'extends = "tiny"\n{text}\n')
+    run.lock = tmp_path / "lockfiles/mine/lock.json"
+    return run
+
+
+def test_a_new_workspace_starts_from_its_parents_pins_and_drift_is_found_offline(mine):
+    assert mine("lock", "--check").returncode == 1
+    mine("lock").succeeded()
+    lock = Lock.read(mine.lock)
+    assert (lock.packages, lock.system, lock.toolchain) == (TINY.packages, TINY.system, TINY.toolchain)
+    before = mine.lock.read_bytes()
+
+    with refusing() as address:
+        offline = {
+            "UV_DEFAULT_INDEX": address,
+            "RLBAKE_DEBIAN_MIRROR": address,
+            "CONDA_CHANNEL_ALIAS": address,
+        }
+        mine("lock", "--check", env=offline).succeeded()
+        assert mine("lock", "--json", env=offline).succeeded().json["variants"][0]["changed"] is False
+        mine.says('requirements = ["six"]')
+        stale = mine("lock", "--check", "--json", env=offline)
+        refused = mine("build", "mine", env=offline)
+        failed = mine("lock", env=offline | {"UV_HTTP_RETRIES": "0"})
+
+    assert (stale.returncode, stale.json["variants"][0]["drift"][0]) == (1, "six is required but not locked")
+    assert (refused.returncode, "rlbake lock mine" in refused.stderr) == (1, True)
+    assert (failed.returncode, mine.lock.read_bytes()) == (3, before)
+    listed = {row["name"]: row["lock"] for row in mine("list", "--json").json["variants"]}
+    assert (listed["mine"], listed["vllm"]) == ("stale", "fresh")
+
+
+def test_a_pin_edited_by_hand_is_drift(mine):
+    mine.says(f'requirements = ["tqdm=={TINY.package("tqdm").version}"]')
+    mine("lock").succeeded()
+    data = json.loads(mine.lock.read_text())
+    next(package for package in data["packages"] if package["name"] == "tqdm")["version"] = "1.0"
+    mine.lock.write_text(json.dumps(data))
+    done = mine("lock", "--check")
+    assert (done.returncode, "tqdm is locked at 1.0" in done.stderr) == (1, True)
+
+
+def test_debian_and_conda_packages_are_locked_by_hash_with_no_address(mine):
+    mine.says('cuda = "12.8"\ntoolchain = ["cuda-cuobjdump"]\nsystem.packages = ["tree"]')
+    mine("lock", "--no-check").succeeded()
+    lock = Lock.read(mine.lock)
+    assert {"tree", "libc6"} <= {file.name for file in lock.system.packages}
+    assert next(file for file in lock.toolchain if file.name == "cuda-cuobjdump").version.startswith("12.8")
+    assert [file for file in lock.toolchain if file.prefix == "python"] == list(TINY.toolchain)
+    assert "://" not in mine.lock.read_text()
+
+
+@pytest.mark.parametrize(
+    ("text", "named", "nearest"),
+    [
+        ('system.packages = ["tmuxx"]', "'system.packages'", "'tmux'"),
+        ('cuda = "12.8"\ntoolchain = ["cuda-cuobjdmp"]', "'toolchain'", "'cuda-cuobjdump'"),
+    ],
+)
+def test_an_unknown_package_names_the_file_the_key_and_the_nearest_spelling(mine, text, named, nearest):
+    mine.says(text)
+    done = mine("lock")
+    assert done.returncode == 2, done.stderr
+    assert all(part in done.stderr for part in ("variants/mine.toml:", named, nearest)), done.stderr
+    assert not mine.lock.exists()
+
+
+def test_upgrading_a_package_that_is_not_there_is_refused(mine):
+    mine("lock").succeeded()
+    done = mine("lock", "--upgrade-package", "tqmd")
+    assert (done.returncode, "'tqdm'" in done.stderr) == (2, True)
+
+
+def test_init_never_overwrites(mine, tmp_path):
+    mine.says("# precious")
+    assert mine("init", "--name", "mine").returncode == 2
+    assert "precious" in (tmp_path / "variants/mine.toml").read_text()
