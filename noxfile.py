@@ -67,7 +67,7 @@ def tests(session: nox.Session) -> None:
 
 @nox.session
 def stacks(session: nox.Session) -> None:
-    """Build and test the real variants. Needs an engine, and takes hours and about 100 GB."""
+    """Build and test the real variants. Needs an engine, and tens of gigabytes."""
     run(session, "pytest", "--override-ini", "testpaths=tests/stacks", *session.posargs)
 
 

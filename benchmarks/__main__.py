@@ -1,7 +1,7 @@
 """Measures the direct builder beside a plain Dockerfile, and writes the figures as JSON and Markdown.
 
 It starts an engine of its own with scripts/engine, which needs root and Debian, and removes it afterwards.
-For `vllm` it needs about 30 GB of free disk beside the downloads.
+For `vllm` it needs about 35 GB of free disk beside the downloads.
 """
 
 import argparse
@@ -28,8 +28,8 @@ from rlbake.workspace import Workspace
 
 ROOT = Path(__file__).resolve().parents[1]
 PARTS = ("direct", "load", "baseline")
-# uv's cache, the installed files and the compressed layer, as a multiple of the wheels' size.
-_BASELINE_ROOM = 6
+# uv's cache, the installed files and the compressed layer twice, as a multiple of the wheels' size.
+_BASELINE_ROOM = 7
 
 
 @contextlib.contextmanager

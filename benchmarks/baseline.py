@@ -2,10 +2,10 @@
 
 import contextlib
 import functools
-import json
 import os
-import subprocess
+import shutil
 import threading
+import time
 from collections.abc import Iterator
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -13,10 +13,11 @@ from pathlib import Path
 from benchmarks.direct import Figures
 from benchmarks.measuring import measure
 from benchmarks.subjects import Subject
+from rlbake import engine
 from rlbake.engine.buildkit import buildx
+from rlbake.image.oci import Image, read_layout
 
 DOCKERFILE = Path(__file__).with_name("baseline.Dockerfile")
-IMAGE = "baseline"
 
 
 class _Quiet(SimpleHTTPRequestHandler):
@@ -44,57 +45,53 @@ def _lay_out(subject: Subject, context: Path, index: Path) -> None:
     (context / "requirements.txt").write_text(requirements)
 
 
-def _docker(*arguments: str) -> str:
-    return subprocess.run(["docker", *arguments], check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
 def _prune(*kinds: str) -> None:
     for kind in kinds:
         measure([*buildx(), "prune", "--all", "--force", f"--filter=type={kind}"])
 
 
-def _size(name: str) -> int:
-    """Of an image that is not unpacked, this is the size of its compressed layers."""
-    return int(json.loads(_docker("image", "inspect", name))[0]["Size"])
+def _load(image: Image, subject: Subject) -> float:
+    """Load it as the direct builder's image is loaded, and make sure that it holds the lock."""
+    with contextlib.closing(engine.connect()) as client:
+        os.sync()
+        started = time.monotonic()
+        client.load(image, ["baseline:latest"])
+        seconds = time.monotonic() - started
+        listing = ["sh", "-c", "ls -d /opt/venv/lib/*/site-packages/*.dist-info"]
+        installed = client.run(engine.RunRequest("baseline:latest", listing)).stdout.split()
+    assert len(installed) == len(subject.lock.packages), "the baseline did not install the lock"
+    return seconds
 
 
 def builds(subject: Subject, changed: Subject, folder: Path) -> Figures:
-    """Needs an empty engine with the containerd store, where an image is compressed as it is built."""
-    context, index = folder / "context", folder / "index"
+    """Needs an empty engine with the containerd store: the classic one compresses only when it pushes."""
+    context, index, layout = folder / "context", folder / "index", folder / "image"
     index.mkdir(parents=True)
     with _serving(index) as address:
         # The host's network is for reaching the index on loopback.
         build = [*buildx(), "build", "--progress=plain", "--network=host", "--provenance=false"]
         build += [f"--file={DOCKERFILE}", f"--build-arg=INDEX={address}", str(context)]
         warm = [*build, "--target=warm", "--output=type=cacheonly"]
-
-        def pushable(name: str) -> list[str]:
-            return [*build, f"--output=type=image,name={name},unpack=false"]
+        # A layout, as the direct builder writes. An image kept in the engine would also be unpacked.
+        pushable = [*build, f"--output=type=oci,tar=false,dest={layout}"]
 
         _lay_out(subject, context, index)
         measure(warm)
         _prune("regular", "source.local")
-        yield "first_seconds", measure(pushable(IMAGE)).seconds
-        yield "image_bytes", _size(IMAGE)
-        yield "unchanged_seconds", sorted(measure(pushable(IMAGE)).seconds for _ in range(3))[1]
+        yield "first_seconds", measure(pushable).seconds
+        yield "image_bytes", read_layout(layout).size
+        yield "unchanged_seconds", sorted(measure(pushable).seconds for _ in range(3))[1]
 
-        # The first image makes room for the second. Its system layers are made again, untimed.
-        _docker("image", "rm", IMAGE)
+        # The first image makes room for the second. Its system layer is made again, untimed.
+        shutil.rmtree(layout)
         _prune("regular")
         _lay_out(changed, context, index)
         measure(warm)
-        measure([*pushable("system"), "--target=system"])
-        yield "changed_seconds", measure(pushable(IMAGE)).seconds
-        yield "changed_bytes", _size(IMAGE) - _size("system")
+        measure([*pushable, "--target=system"])
+        system = read_layout(layout).size
+        (layout / "index.json").unlink()
+        yield "changed_seconds", measure(pushable).seconds
+        yield "changed_bytes", read_layout(layout).size - system
 
-    _docker("image", "rm", "system")
     _prune("regular", "source.local", "exec.cachemount")
-    # The engine unpacks an image for its first container.
-    yield (
-        "load_seconds",
-        measure(["docker", "create", "--network=none", "--name=first", IMAGE, "true"]).seconds,
-    )
-    listing = _docker(
-        "run", "--rm", "--network=none", IMAGE, "sh", "-c", "ls -d /opt/venv/lib/*/*/*.dist-info"
-    )
-    assert len(listing.split()) == len(changed.lock.packages), "the baseline did not install the lock"
+    yield "load_seconds", _load(read_layout(layout), changed)

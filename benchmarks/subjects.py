@@ -32,7 +32,8 @@ def shipped(workspace: Workspace, name: str) -> Subject:
 def with_requirement(subject: Subject, requirement: str, folder: Path) -> Subject:
     """The subject locked again with one more requirement, as a user would do it. Other pins stay."""
     variant = subject.lock.variant
-    text = f'extends = "{variant}"\nas-of = {datetime.date.today()}\nrequirements = [{json.dumps(requirement)}]\n'
+    text = f'extends = "{variant}"\nas-of = {datetime.date.today()}\n'
+    text += f"requirements = [{json.dumps(requirement)}]\n"
     write_text(folder / f"variants/{variant}.toml", text)
     measure(rlbake("-C", folder, "lock", variant, "--no-check"))
     return Subject(folder, Workspace.open(folder).lock(variant))

@@ -80,7 +80,8 @@ def test_a_workspace_changes_a_block_for_all_variants_or_for_one(workspace):
     assert not render.overridden(workspace, "tiny")
     templates = workspace.root / "templates"
     (templates / "Dockerfile.j2").write_text(EXTENDS + "{% block steps %}RUN all{% endblock %}")
-    one = '{% extends "Dockerfile.j2" %}\n{% block steps %}\n{{ super() }}\nRUN {{ lock.variant }}\n{% endblock %}\n'
+    one = '{% extends "Dockerfile.j2" %}\n'
+    one += "{% block steps %}\n{{ super() }}\nRUN {{ lock.variant }}\n{% endblock %}\n"
     (templates / "Dockerfile.tiny.j2").write_bytes(codecs.BOM_UTF8 + one.replace("\n", "\r\n").encode())
 
     assert render.overridden(workspace, "vllm")

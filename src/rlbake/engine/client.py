@@ -29,6 +29,7 @@ Progress = Callable[[int, int], None]
 """Called with the bytes done and the bytes in all."""
 
 _SECONDS_TO_ANSWER = 20
+_LONG_TO_UNPACK = 100_000_000
 
 
 @dataclass(frozen=True)
@@ -165,6 +166,8 @@ class Engine:
         with trying_to("load the image"):
             with _meter(f"Sending to {self.about.name}", size, on_progress) as advance:
                 replies = self._api.load_image(loading.archive(image, layers, advance))
+            if size > _LONG_TO_UNPACK and on_progress is None:
+                progress.say(f"{self.about.name} is unpacking the layers")
             for reply in replies or ():
                 reason = reply.get("error") or reply.get("message")
                 # The containerd store reports a failure to unpack as ordinary output.

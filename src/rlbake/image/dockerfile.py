@@ -43,7 +43,9 @@ def build(workspace: Workspace, store: Store, engine: Engine, plan: Plan, ingred
     """Build the plan's whole Dockerfile. The image is also left in the engine, as `plan.tag`."""
     engine.require_buildkit()
     # After a first build BuildKit has most of it cached, and there is no asking how much.
-    if engine.inspect(plan.tag) is None:
+    # An image that has the archive itself as a layer is the direct builder's.
+    earlier = engine.inspect(plan.tag)
+    if earlier is None or ingredients.archives["python"].diff_id in earlier.diff_ids:
         purpose = f"build {plan.tag} with BuildKit"
         engine.require_room(int(ingredients.size * _ENGINE_ROOM), purpose)
         store.require_room(int(ingredients.size * _STORE_ROOM), purpose)
