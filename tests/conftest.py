@@ -61,7 +61,7 @@ def buildkit(engine):
 
 @pytest.fixture(scope="session")
 def program():
-    """`program("skopeo")` is its path. Without it, the test is skipped."""
+    """`program("cosign")` is its path. Without it, the test is skipped."""
     return lambda name: shutil.which(name) or pytest.skip(f"{name} is not installed")
 
 
