@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from packaging.version import Version
 
 from rlbake.check.reading import pins
-from rlbake.check.reading.distribution import UnreadableError
+from rlbake.check.reading.distribution import Distribution, UnreadableError
 from rlbake.doctor.evidence import Frame
 from rlbake.errors import InputError
 from rlbake.store import Store
@@ -15,6 +15,7 @@ from rlbake.store import Store
 # Trying many releases is quick only for a small package, such as a trainer.
 _SMALL = 4_000_000
 _TRIED = 10
+_MOST_FILES = 12
 
 
 @dataclass(frozen=True)
@@ -59,9 +60,8 @@ def stand_ins(
 
 def distance(name: str, version: str, frames: Sequence[Frame], python: str, store: Store) -> int | None:
     """How far, in lines, the frames are from where this release has their text. None if it lacks one."""
-    try:
-        release = pins.read(pins.find(pins.Pin(name, Version(version)), python, store), store)
-    except (InputError, UnreadableError):
+    release = _opened(name, version, python, store)
+    if release is None:
         return None
     paths = {path.lower(): path for path in release.python_files}
     total = 0
@@ -74,3 +74,17 @@ def distance(name: str, version: str, frames: Sequence[Frame], python: str, stor
             return None
         total += min(abs(number - frame.line) for number in places)
     return total
+
+
+def files_naming(name: str, version: str, words: Sequence[str], python: str, store: Store) -> list[str]:
+    """The release's files that hold one of `words`. A word that is all over the release tells nothing."""
+    release = _opened(name, version, python, store)
+    holders = [list(release.mentioning(word)) for word in words] if release else []
+    return [path for paths in holders if len(paths) <= _MOST_FILES for path in paths]
+
+
+def _opened(name: str, version: str, python: str, store: Store) -> Distribution | None:
+    try:
+        return pins.read(pins.find(pins.Pin(name, Version(version)), python, store), store)
+    except (InputError, UnreadableError):
+        return None

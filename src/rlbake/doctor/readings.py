@@ -5,8 +5,8 @@ Only names of code are taken from the message. Its free text can hold a host, a 
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from rlbake.check import Finding
 from rlbake.doctor.evidence import Failure
 from rlbake.doctor.inventory import Inventory
 from rlbake.doctor.names import FAMILIAR, imported
@@ -16,6 +16,11 @@ _NO_NAME = re.compile(r"cannot import name '(\w{1,100})' from '([a-z_][\w.]{0,20
 _NO_ATTRIBUTE = re.compile(r"module '([a-z_][\w.]{0,200})' has no attribute '(\w{1,100})'", re.I)
 _NO_SYMBOL = re.compile(r"undefined symbol:\s*_ZN?K?\d(?:c10|at|torch)", re.I)
 _LIBRARY_OF = re.compile(r"(?:-packages/|^\w+: )([a-z_]\w{0,60})[\w./-]{0,200}\.so\b", re.I)
+_SYMBOL = re.compile(
+    r"(?:import name|attribute|keyword argument) '?(\w{3,100})|module named '([\w.]{3,200})'"
+    r"|(\w{3,100})\(\) (?:takes|missing)",
+    re.I,
+)
 _WRAPPER = re.compile(
     r"engine core|initialization failed|failed to import|ray::|actor died|see root cause|child ?failed", re.I
 )
@@ -41,15 +46,10 @@ _NOT_VERSIONS = (
 )
 
 
-@dataclass(frozen=True)
-class Reading:
-    failure: Failure
-    kind: str
-    summary: str
-    advice: str
-    consumer: str = ""
-    provider: str = ""
-    symbol: str = ""
+def _finding(
+    kind: str, message: str, advice: str, consumer: str = "", provider: str = "", symbol: str = ""
+) -> Finding:
+    return Finding("error", kind, consumer, provider, symbol, message, advice)
 
 
 def root(failures: Sequence[Failure]) -> Failure:
@@ -81,23 +81,28 @@ def packages_in(failure: Failure) -> list[str]:
     return list(dict.fromkeys(map(imported, [*frames[:1], *modules, *frames[1:]])))
 
 
-def read(failures: Sequence[Failure], inventory: Inventory) -> Reading | None:
+def symbols_in(failure: Failure) -> list[str]:
+    """The names that the message says are missing or miscalled, to look for in source code."""
+    return [next(filter(None, groups)) for groups in _SYMBOL.findall(failure.message)]
+
+
+def read(failures: Sequence[Failure], inventory: Inventory) -> tuple[Failure, Finding] | None:
     """The root failure is read first. The others may be warnings that the run survived."""
     first = root(failures)
     for failure in (first, *(other for other in failures if not first.frames or other.frames)):
         if reading := _of_a_run(failure) or _of_an_import(failure, inventory):
-            return reading
+            return failure, reading
     return None
 
 
-def _of_a_run(failure: Failure) -> Reading | None:
+def _of_a_run(failure: Failure) -> Finding | None:
     for pattern, summary, advice in _NOT_VERSIONS:
         if re.search(pattern, failure.text, re.I):
-            return Reading(failure, "resources", f"{summary} That is no fault of the versions.", advice)
+            return _finding("resources", f"{summary} That is no fault of the versions.", advice)
     return None
 
 
-def _of_an_import(failure: Failure, inventory: Inventory) -> Reading | None:
+def _of_an_import(failure: Failure, inventory: Inventory) -> Finding | None:
     text = failure.text
     frame = failure.frames[-1] if failure.frames else None
     consumer = imported(frame.top_level) if frame and frame.path else ""
@@ -112,8 +117,8 @@ def _of_an_import(failure: Failure, inventory: Inventory) -> Reading | None:
             f"{named(owner) or 'A compiled extension'} was built for another torch than {named('torch')}."
         )
         advice = "Install the build of it that was made for this torch, or compile it again."
-        return Reading(
-            failure, "native-abi", summary.replace("than torch.", "than this one."), advice, owner, "torch"
+        return _finding(
+            "native-abi", summary.replace("than torch.", "than this one."), advice, owner, "torch"
         )
     if match := _NO_NAME.search(text):
         kind, module, symbol = "missing-name", match[2], f"{match[2]}.{match[1]}"
@@ -147,4 +152,4 @@ def _of_an_import(failure: Failure, inventory: Inventory) -> Reading | None:
             f"Install the {provider} that {consumer or 'it'} was written for. "
             "`rlbake check VARIANT --source DIR` tests a checkout against a stack."
         )
-    return Reading(failure, kind, summary, advice, consumer, provider, symbol)
+    return _finding(kind, summary, advice, consumer, provider, symbol)

@@ -1,5 +1,8 @@
+"""`rlbake adopt`"""
+
 import datetime
 import os
+import re
 from pathlib import Path
 
 import click
@@ -22,7 +25,7 @@ from rlbake.errors import InputError
 @click.option("--force", is_flag=True, help="Replace a variant of that name.")
 @invoked
 def cli(
-    run: Invocation,
+    invocation: Invocation,
     file: Path | None,
     python: Path | None,
     name: str,
@@ -36,8 +39,6 @@ def cli(
     FILE is a requirements file, a freeze or a conda export; - is standard input. With --python, files
     edited by hand become patches and editable checkouts become sources.
     """
-    import re
-
     from rlbake.check.reading.pins import parse
     from rlbake.doctor import adopt, edits, live, paste
     from rlbake.doctor.adopt.draft import grouped
@@ -57,7 +58,7 @@ def cli(
         pins={pin.name: str(pin.version) for pin in parse(list(pins))},
         force=force,
     )
-    adopt.variant_path(run.workspace, request)
+    adopt.variant_path(invocation.workspace, request)
     edited = []
     if file:
         evidence = paste.read(file, as_requirements=True)
@@ -65,9 +66,9 @@ def cli(
         assert python is not None
         environment = live.inspect(python)
         live.add_to(evidence := Evidence(), environment)
-        edited = edits.find(environment, run.store)
-    draft = adopt.draft_variant(evidence, edited, request, run.workspace, run.store)
-    files = [os.path.relpath(path) for path in adopt.write(draft, run.workspace, request)]
+        edited = edits.find(environment, invocation.store)
+    draft = adopt.draft_variant(evidence, edited, request, invocation.workspace, invocation.store)
+    files = [os.path.relpath(path) for path in adopt.write(draft, invocation.workspace, request)]
 
     cuda = f", CUDA {draft.cuda}" if draft.cuda else ""
     lines = [f"Wrote {path}" for path in files]
@@ -91,4 +92,4 @@ def cli(
         "not_carried": [{"what": what, "why": why} for what, why in draft.not_carried.items()],
         "notes": evidence.notes,
     }
-    run.result(data, "\n".join(lines))
+    invocation.result(data, "\n".join(lines))

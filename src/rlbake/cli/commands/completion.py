@@ -1,3 +1,5 @@
+"""`rlbake completion`"""
+
 import click
 from click.shell_completion import get_completion_class
 
@@ -7,7 +9,7 @@ from rlbake.cli.commands import Invocation, invoked
 @click.command()
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @invoked
-def cli(run: Invocation, shell: str) -> None:
+def cli(invocation: Invocation, shell: str) -> None:
     """Print the script that completes commands, options and variants in a shell.
 
     For bash, put `eval "$(rlbake completion bash)"` in ~/.bashrc.
@@ -16,4 +18,4 @@ def cli(run: Invocation, shell: str) -> None:
     assert completer is not None
     root = click.get_current_context().find_root().command
     script = completer(root, {}, "rlbake", "_RLBAKE_COMPLETE").source()
-    run.result({"shell": shell, "script": script}, script)
+    invocation.result({"shell": shell, "script": script}, script)

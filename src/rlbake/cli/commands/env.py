@@ -1,3 +1,5 @@
+"""`rlbake env`"""
+
 import dataclasses
 import shlex
 from pathlib import Path
@@ -15,16 +17,20 @@ _FOUND = {True: "found here", False: "NOT found here", None: "not checked"}
 @click.option("--python", type=click.Path(path_type=Path), help="Use this interpreter, not the lock's own.")
 @click.option("--without", multiple=True, metavar="ADDON", help="Leave out an add-on.")
 @invoked
-def cli(run: Invocation, variant: str, folder: Path, python: Path | None, without: tuple[str, ...]) -> None:
+def cli(
+    invocation: Invocation, variant: str, folder: Path, python: Path | None, without: tuple[str, ...]
+) -> None:
     """Make a plain virtual environment from a variant's lock, patches included.
 
     It needs no container and no root, and it says what the host must supply.
     """
     from rlbake.doctor import environment, host_needs
 
-    lock = run.workspace.lock(variant)
-    made = environment.create(lock, run.store, folder, run.workspace.root, python, without)
-    needs = host_needs.needs(lock, run.workspace.variant(variant), (wheel.filename for wheel in made.wheels))
+    lock = invocation.workspace.lock(variant)
+    made = environment.create(lock, invocation.store, folder, invocation.workspace.root, python, without)
+    needs = host_needs.needs(
+        lock, invocation.workspace.variant(variant), (wheel.filename for wheel in made.wheels)
+    )
 
     patches = [f"{patch.package}/{patch.name}" for patch in lock.patches]
     lines = [f"Made {folder} from the lock of '{lock.variant}': {len(made.wheels)} packages."]
@@ -48,4 +54,4 @@ def cli(run: Invocation, variant: str, folder: Path, python: Path | None, withou
         "env": made.env,
         "host": [dataclasses.asdict(need) for need in needs],
     }
-    run.result(data, "\n".join(lines))
+    invocation.result(data, "\n".join(lines))

@@ -1,3 +1,5 @@
+"""`rlbake schema`"""
+
 import json
 
 import click
@@ -7,9 +9,9 @@ from rlbake.cli.commands import Invocation, invoked
 
 @click.command()
 @invoked
-def cli(run: Invocation) -> None:
+def cli(invocation: Invocation) -> None:
     """Print the JSON Schema of variant files, for an editor to check and complete them."""
     from rlbake.doctor.schema import variant_schema
 
     schema = variant_schema()
-    run.result(schema, json.dumps(schema, indent=2))
+    invocation.result(schema, json.dumps(schema, indent=2))

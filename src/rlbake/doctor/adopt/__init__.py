@@ -188,9 +188,10 @@ def _make_addons(draft: Draft) -> None:
 
 
 def _make_patches(draft: Draft, edits: Sequence[Edit]) -> None:
+    versions = draft.pins | {name: addon["version"] for name, addon in draft.addons.items()}
     diffs: dict[str, list[Edit]] = {}
     for edit in edits:
-        if edit.package not in draft.pins:
+        if edit.package not in versions:
             edit = replace(edit, no_diff="its package is not taken from the index")
         if edit.no_diff:
             draft.not_carried[f"the edit of {edit.path}"] = edit.no_diff
@@ -199,6 +200,6 @@ def _make_patches(draft: Draft, edits: Sequence[Edit]) -> None:
     for package, own in diffs.items():
         header = (
             "Reason: Edited by hand in the adopted environment. Replace this with what the edit is for.\n"
-            f"Versions: =={draft.pins[package]}\n\n"
+            f"Versions: =={versions[package]}\n\n"
         )
         draft.patches[f"{package}/{draft.name}-edits"] = header + "".join(edit.diff for edit in own)

@@ -17,6 +17,7 @@ _CONDA_COLUMNS = re.compile(r"(<pip>|(?=\S*[a-z_])[\w.+]{1,120})(?:\s+([\w./:@-]
 _CONDA_BUILD = re.compile(r"<pip>|.*_\d+(?:_\w+)?|py\w*", re.I)
 _PIP_COLUMNS = re.compile(r"(?:(\d\w{0,9})(?:\s+|$))?((?:/|~/|[a-z]:\\).*)?", re.I)
 _ADDRESS_LIKE = re.compile(r"\d{1,3}(?:\.\d{1,3}){3}")
+_FOUR_PARTS = ("nvidia-", "opencv", "types-", "ninja")
 _NOT_PACKAGES = frozenset(
     {"python", "cuda", "driver", "version", "ubuntu", "debian", "centos", "linux", "glibc", "gcc", "nvcc"}
 )
@@ -63,7 +64,9 @@ class Tables:
         version, name = clean_version(written), spoken(name) if not self._inside else canonical(name)
         if not (pip and version and re.fullmatch(NAME, name)) or name in _NOT_PACKAGES or name[0].isdigit():
             return False
-        if _ADDRESS_LIKE.fullmatch(version) and not (self._inside or name.startswith(("nvidia-", "opencv"))):
+        if _ADDRESS_LIKE.fullmatch(version) and not (
+            (self._inside and padded) or name.startswith(_FOUR_PARTS)
+        ):
             return False
         source = Source("path", pip[2], editable=True) if pip[2] else None
         mention = Mention(name, TABLE, version, build=pip[1] or "", source=source, line=self._evidence.line)

@@ -20,7 +20,9 @@ SHAPE = "requirements"
 _COMMENT = re.compile(r"(?:^|\s)#.*")
 _PER_LINE_OPTION = re.compile(r"(?:^|\s)--(?:hash|config-settings|global-option)[= ]\S+", re.I)
 _RANGE = re.compile(rf"{NAME}\s?(?:\[[\w ,.-]{{0,200}}\])?\s{{0,40}}(?:\(?[=<>~!]=|[<>;]|$)", re.I)
-_NAMED_ADDRESS = re.compile(rf"({NAME})\s?(?:\[([\w ,.-]{{0,200}})\])?\s{{0,9}}@\s{{0,9}}(\S+:\S+)(.*)", re.I)
+_NAMED_ADDRESS = re.compile(
+    rf"({NAME})\s?(?:\[([\w ,.-]{{0,200}})\])?\s{{0,9}}@\s{{0,9}}((?:[\w+]+://|file:)\S+)(.*)", re.I
+)
 _EDITABLE = re.compile(r"(?:-e\s|--editable[\s=])\s*(.+)", re.I)
 _EDITABLE_COMMENT = re.compile(rf"#\s*editable .{{0,80}}\(({NAME})==(\S{{1,80}})\)", re.I)
 _ADDRESS = re.compile(

@@ -1,0 +1,204 @@
+"""A diagnosis in words and as JSON. Nothing here prints a message, a path or an address from the input."""
+
+import dataclasses
+import textwrap
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import click
+
+from rlbake.check import Finding
+from rlbake.doctor import readings
+from rlbake.doctor.diagnosis import Cause, Diagnosis
+from rlbake.doctor.inventory import Inventory
+from rlbake.doctor.names import CORE
+
+FORMAT = 1
+_WIDTH = 110
+_MOST_FINDINGS = 6
+_MOST_EDITS = 20
+_MOST_PACKAGES = 12
+_HEADLINES = {
+    "traceback": "Cause",
+    "symptom": "Likely cause",
+    "message": "Likely cause",
+    "versions": "Will fail",
+}
+_HOST = {
+    "python": "Python",
+    "cuda": "torch's CUDA",
+    "toolkit": "nvcc",
+    "gpu": "GPU",
+    "capability": "capability",
+}
+
+
+def as_json(diagnosis: Diagnosis) -> dict[str, Any]:
+    inventory, cause = diagnosis.inventory, diagnosis.cause
+    findings = [*([cause.finding] if cause else []), *diagnosis.others]
+    return {
+        "format": FORMAT,
+        "status": "healthy" if diagnosis.healthy else "diagnosed" if cause else "unknown",
+        "cause": cause
+        and {
+            "basis": cause.basis,
+            "message": cause.finding.message,
+            "fix": cause.finding.advice,
+            "remarks": cause.remarks,
+            "line": cause.failure and cause.failure.line,
+        },
+        "nearest": diagnosis.nearest and dataclasses.asdict(diagnosis.nearest),
+        "findings": [dataclasses.asdict(finding) for finding in findings],
+        "packages": inventory.known,
+        "absent": inventory.absent,
+        "unversioned": inventory.unversioned,
+        "not_mentioned": inventory.not_mentioned,
+        "conflicts": {
+            name: [{"version": claim.version, "shape": claim.shape, "line": claim.line} for claim in claims]
+            for name, claims in inventory.conflicts.items()
+        },
+        "host": inventory.host,
+        "host_conflicts": inventory.host_conflicts,
+        "models": diagnosis.models,
+        "edits": [{"package": e.package, "path": e.path, "change": e.change} for e in diagnosis.edits],
+        "checked": diagnosis.checked,
+        "notes": diagnosis.notes,
+    }
+
+
+def as_text(diagnosis: Diagnosis) -> str:
+    blocks = (
+        _verdict(diagnosis),
+        _others(diagnosis),
+        _edits(diagnosis),
+        _inventory(diagnosis.inventory, diagnosis),
+        (line for note in diagnosis.notes for line in _row("Note", note)),
+    )
+    return "\n\n".join(filter(None, ("\n".join(block) for block in blocks)))
+
+
+def _wrapped(lead: str, text: str, indent: int) -> list[str]:
+    return textwrap.wrap(
+        text,
+        _WIDTH,
+        initial_indent=lead,
+        subsequent_indent=" " * indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _row(label: str, text: str, bold: bool = False) -> list[str]:
+    lines = _wrapped(f"{label}: ", text, 2)
+    return [click.style(f"{label}:", bold=True) + lines[0][len(label) + 1 :], *lines[1:]] if bold else lines
+
+
+def _sentence(text: str) -> str:
+    return text.rstrip(".") + "."
+
+
+def _verdict(diagnosis: Diagnosis) -> Iterator[str]:
+    if diagnosis.cause:
+        yield from _cause(diagnosis.cause)
+    elif diagnosis.unexplained:
+        yield from _row(
+            "Cause not known", f"nothing here explains {readings.described(diagnosis.unexplained)}.", True
+        )
+        unknown = (*diagnosis.inventory.not_mentioned, *diagnosis.inventory.unversioned)
+        if [name for name in unknown if name in CORE]:
+            yield from _row(
+                "Next", "add the output of `pip freeze`, or examine the environment with --python PATH.", True
+            )
+    else:
+        scope = "in what was checked" if diagnosis.checked else "among the known faults"
+        yield from _row(
+            "No error found", f"there is none {scope}. If something fails, add its traceback.", True
+        )
+    if (nearest := diagnosis.nearest) and not diagnosis.healthy:
+        moves = ", ".join(f"{name} {old} -> {new}" for name, (old, new) in nearest.moves.items())
+        text = f"{nearest.name}. {_sentence(nearest.description)} Get it with `rlbake build {nearest.name}`."
+        text += f" It changes {moves}." if moves else ""
+        text += f" It needs driver {nearest.driver_floor} or later." if nearest.driver_floor else ""
+        yield from _row("Nearest variant", text, True)
+
+
+def _cause(cause: Cause) -> Iterator[str]:
+    finding = cause.finding
+    yield from _row(_HEADLINES[cause.basis], _sentence(finding.message), True)
+    for place, code in ((finding.where, finding.code), (finding.provider_where, finding.provider_code)):
+        yield from filter(None, (place and f"  {place}", place and code and f"      {code}"))
+    if cause.failure:
+        yield from _wrapped("  ", f"That is {readings.described(cause.failure)}.", 2)
+    elif finding.raises:
+        yield from _wrapped("  ", f"When that code runs: {finding.raises}", 2)
+    for remark in cause.remarks:
+        yield from _wrapped("  ", remark, 2)
+    yield from _row("Fix", finding.advice, True)
+
+
+def _others(diagnosis: Diagnosis) -> Iterator[str]:
+    if not diagnosis.others:
+        return
+    yield (
+        "Found, but not that failure:"
+        if diagnosis.unexplained
+        else "Also found:"
+        if diagnosis.cause
+        else "Warnings:"
+    )
+    for finding in diagnosis.others[:_MOST_FINDINGS]:
+        yield from _wrapped("  - ", _brief(finding), 4)
+    if more := diagnosis.others[_MOST_FINDINGS:]:
+        yield f"  and {len(more)} more, which --json lists."
+
+
+def _brief(finding: Finding) -> str:
+    place = f" ({finding.where})" if finding.where and finding.kind != "metadata" else ""
+    advice = f" {finding.advice}" if finding.known or finding.severity == "warning" else ""
+    return f"{finding.message.rstrip('.')}{place}.{advice}"
+
+
+def _edits(diagnosis: Diagnosis) -> Iterator[str]:
+    if not diagnosis.edits:
+        return
+    yield "Edited by hand (`rlbake adopt --python PATH` turns these into patches):"
+    for edit in diagnosis.edits[:_MOST_EDITS]:
+        signs = [row[:1] for row in edit.diff.splitlines() if not row.startswith(("+++ ", "--- "))]
+        size = f"+{signs.count('+')} -{signs.count('-')} lines" if edit.diff else edit.no_diff
+        yield f"  {edit.path}: {edit.change} ({size})"
+    if more := diagnosis.edits[_MOST_EDITS:]:
+        yield f"  and {len(more)} more, which --json lists."
+
+
+def _some(names: Iterable[str], first: Iterable[str]) -> tuple[list[str], str]:
+    """All of a short list. Of a long one, those in `first`, and a count of the rest."""
+    listed = list(names)
+    shown = [name for name in dict.fromkeys(first) if name in listed]
+    if len(listed) <= _MOST_PACKAGES:
+        return [*shown, *(name for name in listed if name not in shown)], ""
+    return shown, f"{' and ' * bool(shown)}{len(listed) - len(shown)} more"
+
+
+def _inventory(inventory: Inventory, diagnosis: Diagnosis) -> Iterator[str]:
+    first = [
+        *CORE,
+        *((diagnosis.cause.finding.consumer, diagnosis.cause.finding.provider) if diagnosis.cause else ()),
+    ]
+    known, more = _some(inventory.known, first)
+    unversioned, more_unversioned = _some(inventory.unversioned, first)
+    facts = {key: (value,) for key, value in inventory.host.items()} | dict(inventory.host_conflicts)
+    rows = {
+        "Known": ", ".join(f"{name} {inventory.known[name]}" for name in known) + more,
+        "In conflict": "; ".join(
+            f"{name} is " + " or ".join(claim.described for claim in claims)
+            for name, claims in inventory.conflicts.items()
+        ),
+        "No version given": ", ".join(unversioned) + more_unversioned,
+        "Absent": ", ".join(inventory.absent),
+        "Not mentioned": ", ".join(inventory.not_mentioned),
+        "Host": ", ".join(f"{_HOST.get(key, key)} {' or '.join(values)}" for key, values in facts.items()),
+        "Models": ", ".join(diagnosis.models),
+        "Wheels read": "; ".join(diagnosis.checked),
+    }
+    for label, text in rows.items():
+        yield from _row(label, text)

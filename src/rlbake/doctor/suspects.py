@@ -1,0 +1,90 @@
+"""Which packages to check together, and in what order. A pair takes seconds, and a whole freeze minutes."""
+
+import itertools
+import re
+from collections.abc import Collection, Sequence
+
+from rlbake.check import Finding
+from rlbake.doctor.evidence import Failure
+from rlbake.doctor.names import FAMILIAR, canonical
+from rlbake.doctor.readings import packages_in
+
+MAX_PAIRS = 16
+_FEW = 4
+# Ray puts "ray::" before the name of whatever failed under it.
+_WORD = re.compile(r"[\w-]++(?!::)")
+_OTHER_BACKEND = re.compile(
+    r"megatron|mcore|npu|ascend|veomni|torchtitan|trtllm|third_party|recipe|diffusion|omni|qat"
+)
+_OF_A_MODEL = re.compile(
+    r"models[./](?:transformers/)?(?!auto|monkey_patch|dense_common|registry|utils)(\w+)"
+)
+
+# Who uses whose internals, where a declared range says too little. The most often broken come first.
+_USES = (
+    ("verl", "vllm"),
+    ("verl", "sglang"),
+    ("verl", "transformers"),
+    ("verl", "trl"),
+    ("rllm", "verl"),
+    ("trl", "vllm"),
+    ("trl", "transformers"),
+    ("vllm", "transformers"),
+    ("sglang", "transformers"),
+    ("verl", "flash-attn"),
+    ("verl", "setuptools"),
+    ("verl", "tensordict"),
+    ("peft", "transformers"),
+)
+# These seldom break, or are large. They are read only when a failure points at them.
+_USES_ON_SUSPICION = (
+    ("verl", "ray"),
+    ("verl", "peft"),
+    ("transformers", "kernels"),
+    ("transformers", "huggingface-hub"),
+    ("peft", "torchao"),
+    ("xformers", "flash-attn"),
+    ("numba", "numpy"),
+    *((user, "torch") for user in ("tensordict", "torchvision", "verl", "transformers", "vllm", "sglang")),
+    *((user, "torch") for user in ("flash-attn", "xformers", "sgl-kernel", "sglang-kernel", "torchaudio")),
+)
+
+
+def pointed_at(failures: Sequence[Failure], present: Collection[str]) -> list[str]:
+    """The packages that the failures' frames and messages name, the most likely first."""
+    names = [name for failure in failures for name in packages_in(failure)]
+    words = (canonical(word) for failure in failures for word in _WORD.findall(failure.message))
+    return list(dict.fromkeys([*names, *(word for word in words if word in FAMILIAR and word in present)]))
+
+
+def pairs(
+    present: Collection[str], suspects: Sequence[str], engines: Collection[str], failed: bool
+) -> list[tuple[str, str]]:
+    """`engines` are those known to be in use. Another that is merely installed goes last."""
+    suspects = [name for name in dict.fromkeys([*suspects, *(engines if failed else ())]) if name in present]
+    candidates = [*_USES, *(pair for pair in _USES_ON_SUSPICION if set(pair) & set(suspects))]
+    # Somebody who names only a few packages beside a failure has chosen them for a reason.
+    chosen = sorted(present) if failed and len(present) <= _FEW else suspects[:_FEW]
+    candidates += itertools.combinations(chosen, 2)
+    unique = {frozenset(pair): pair for pair in reversed(candidates) if set(pair) <= set(present)}
+    idle = {"vllm", "sglang"} - set(engines) if engines else set()
+
+    def order(pair: tuple[str, str]) -> tuple[object, ...]:
+        ranks = sorted(suspects.index(name) if name in suspects else len(suspects) for name in pair)
+        return bool(idle & set(pair)), *ranks, candidates.index(pair)
+
+    return sorted(unique.values(), key=order)[:MAX_PAIRS]
+
+
+def is_optional(finding: Finding, models: Collection[str]) -> bool:
+    """Whether only another backend, or a model that the input does not name, meets this finding.
+
+    Pins have no entry points to judge by, so `check` calls all that it finds in them an error.
+    """
+    if finding.known or ".py" not in finding.where:
+        return False
+    if all(_OTHER_BACKEND.search(place) for place in (finding.where, *finding.also)):
+        return True
+    model = _OF_A_MODEL.search(finding.symbol) or _OF_A_MODEL.search(finding.where)
+    # Qwen2.5-VL shares Qwen2-VL's code.
+    return bool(model and model[1] not in {*models, *(name.replace("2_5", "2") for name in models)})

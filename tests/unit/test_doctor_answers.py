@@ -1,0 +1,128 @@
+"""Answers that need no wheel: known faults, what an error says by itself, and the nearest variant."""
+
+# Pasted lines are as long as they come.
+# ruff: noqa: E501
+
+import pytest
+from support import pastes
+
+from rlbake.check import Finding
+from rlbake.doctor import matching, nearest, readings, suspects
+from rlbake.doctor.inventory import settle
+from rlbake.doctor.paste import read_text
+
+STACK = "RuntimeError: stack expects each tensor to be equal size, but got [9, 3] at entry 0 and [2, 3] at entry 1"
+
+
+def test_a_known_fault_is_the_cause_and_the_exit_code_says_so(rlbake):
+    done = rlbake("doctor", "--json", input=f"transformers==4.52.1\n{STACK}")
+    assert done.returncode == 1
+    assert done.json["packages"] == {"transformers": "4.52.1"}
+    assert done.json["findings"][0]["known"] == "transformers-video-frame-counts"
+    assert "4.52.4" in done.json["cause"]["fix"]
+
+
+def test_a_symptom_with_no_version_is_only_likely(rlbake):
+    first, *rest = rlbake("doctor", "-", input=STACK).stdout.splitlines()
+    assert first.startswith("Likely cause: transformers 4.52.0")
+    assert "which the input does not show" in " ".join(map(str.strip, rest))
+
+
+def test_a_version_that_rules_a_fault_out_leaves_the_cause_unknown(rlbake):
+    done = rlbake("doctor", "-", "--json", input=f"transformers==4.52.4\n{STACK}")
+    assert (done.returncode, done.json["status"], done.json["cause"]) == (1, "unknown", None)
+
+
+@pytest.mark.parametrize("text", ["", "it crashed, please help"])
+def test_text_with_nothing_to_recognise_says_what_to_paste(rlbake, text):
+    done = rlbake("doctor", "-", input=text)
+    assert done.returncode == 2
+    assert "pip freeze" in done.stderr
+
+
+SYMBOL = "_ZN5torch3jit17parseSchemaOrNameERKSsb"
+MISSING = "ImportError: cannot import name 'get_port' from 'engine.utils'"
+
+
+@pytest.mark.parametrize(
+    ("raises", "symbol", "pasted"),
+    [
+        (MISSING, "engine.utils.get_port", MISSING.upper()),
+        (
+            MISSING,
+            "engine.utils.get_port",
+            "ImportError: cannot import name 'get_p\nort' from 'engine.utils'",
+        ),
+        (
+            MISSING,
+            "engine.utils.get_port",
+            "cannot import name \u2018get_port\u2019 from \u2018engine.utils\u2019",
+        ),
+        (
+            f"ImportError: undefined symbol: {SYMBOL}",
+            SYMBOL,
+            f"[Bug] ops.so: undefined symbol: {SYMBOL[:28]}...",
+        ),
+    ],
+)
+def test_a_symptom_is_recognised_however_it_was_mangled(raises, symbol, pasted):
+    (failure,) = read_text(pasted).failures
+    assert matching.shows(failure, "", raises, symbol)
+    assert not matching.shows(failure, "", raises.replace("utils", "net").replace("jit", "nn"), "other")
+
+
+def test_the_first_failure_of_a_chain_wins_over_its_wrapper():
+    def finding(symptom):
+        return Finding("error", "behaviour", "a", "b", symptom, "", "", symptom=symptom)
+
+    failures = read_text("KeyError: inner\n\nRuntimeError: outer").failures
+    assert matching.best([finding("outer"), finding("inner")], failures).finding.symbol == "inner"
+
+
+@pytest.mark.parametrize(
+    ("error", "kind", "words"),
+    [
+        ("ModuleNotFoundError: No module named 'verl.experimental'", "missing-module", "which verl 0.4.1 does not"),
+        ("ModuleNotFoundError: No module named 'flash_attn'", "missing-module", "not installed"),
+        ("ModuleNotFoundError: No module named 'verl'", "missing-module", "though the input lists verl 0.4.1"),
+        ("ImportError: cannot import name 'A' from 'verl' (unknown location)", "shadowed", "hides"),
+        ("ImportError: /e/site-packages/flash_attn_2_cuda.so: undefined symbol: _ZN3c105Err", "native-abi", "flash-attn"),
+        ("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB", "resources", "no fault of the versions"),
+    ],
+)  # fmt: skip
+def test_an_error_that_no_finding_explains_may_speak_for_itself(error, kind, words):
+    evidence = read_text("verl==0.4.1\n" + pastes.traceback(error, ("rllm/engine.py", 6, "import it")))
+    _, finding = readings.read(evidence.failures, settle(evidence))
+    assert finding.kind == kind
+    assert words in finding.message
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("verl 0.5.0, vllm 0.10.0", "vllm"),
+        ("verl 0.5.0, sglang 0.4.9", "sglang"),
+        ("verl 0.5.0, vllm 0.10.0, sglang 0.4.9, actor_rollout_ref.rollout.name=sglang", "sglang"),
+        ("rLLM on verl 0.5.0", "rllm"),
+        ("verl 0.9.0, vllm 0.23.0, torch 2.11.0, driver 570", "vllm"),
+        ("numpy==2.0.0", None),
+    ],
+)
+def test_the_nearest_variant_keeps_the_engine_the_framework_and_the_driver(text, name):
+    evidence = read_text(text)
+    chosen = nearest.choose(evidence, settle(evidence), ())
+    assert (chosen and chosen.name) == name
+
+
+@pytest.mark.parametrize(
+    ("symbol", "where", "optional"),
+    [
+        ("transformers.AutoModelForVision2Seq", "verl/utils/model.py:36", False),
+        ("transformers.models.qwen3_vl", "verl/models/transformers/monkey_patch.py:348", False),
+        ("transformers.models.glm4v", "verl/models/transformers/monkey_patch.py:375", True),
+        ("vllm.utils.gone", "verl/workers/megatron_workers.py:9", True),
+    ],
+)
+def test_a_finding_in_code_that_this_run_does_not_use_is_optional(symbol, where, optional):
+    finding = Finding("error", "missing-name", "verl", "b", symbol, "", "", where)
+    assert suspects.is_optional(finding, ["qwen3_vl"]) is optional
