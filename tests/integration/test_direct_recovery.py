@@ -79,7 +79,7 @@ def progress_made(scene):
 
 
 def stop_after(scene, files, pause, how):
-    """Signal a build `pause` seconds after it has added that many files to the cache. None if it had ended."""
+    """Signal a build `pause` seconds after it has added that many files to the cache."""
     with scene.start_build() as process:
         while process.poll() is None and progress_made(scene) < files:
             time.sleep(0.002)

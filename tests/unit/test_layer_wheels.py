@@ -121,7 +121,7 @@ def test_bytecode_is_checked_by_hash_and_names_the_path_in_the_image(tmp_path):
 
 
 def test_bytecode_does_not_depend_on_what_was_compiled_before(tmp_path):
-    # Compiling the first file interns strings that the second holds as constants, alone and in a repeated set.
+    # Compiling the first file interns strings that the second holds as constants, some in a repeated set.
     twice = "".join(f"def {name}(x):\n    return x in {{'wordone', 'wordtwo'}}\n" for name in "fg")
     subject = {"z.py": "x = 'é', '{', 'word'\n" + twice}
     earlier = {"a.py": "é = word = wordone = wordtwo = 1\n"}
