@@ -1,3 +1,4 @@
+import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -141,6 +142,8 @@ def cli(
     else:
         target, chosen = _container(invocation, variant, image, without, device)
     options = Options(device=chosen, gpus=gpus or "all", memory_bytes=memory and memory << 20, **choices)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # A closed terminal gets Ctrl-C's clean-up.
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     report, folder = running.run(target, options, invocation.store)
     invocation.result(report.model_dump(mode="json") | {"folder": str(folder)}, output.text(report, folder))
     return 0 if report.status == "passed" else VerdictError.exit_code

@@ -41,9 +41,9 @@ def videos(seed: int, folder: Path) -> list[Path]:
             stream = container.add_stream("h264", rate=_VIDEO_RATE)
             stream.width, stream.height = VIDEO_SIZE
             stream.pix_fmt = "yuv420p"
-            still = numpy.asarray(picture(seed + index, VIDEO_SIZE))
             for frame in range(frames):
-                moved = numpy.roll(still, 32 * frame, axis=1)
-                container.mux(stream.encode(av.VideoFrame.from_ndarray(moved, format="rgb24")))
+                # No two frames are alike, so that mixing or misplacing them shows.
+                pixels = numpy.asarray(picture(20 * seed + 10 * index + frame, VIDEO_SIZE))
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
             container.mux(stream.encode())
     return paths
