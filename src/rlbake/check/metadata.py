@@ -1,0 +1,34 @@
+"""Requirements that a package declares, and that another of the pins does not meet."""
+
+from collections.abc import Iterator
+
+from packaging.utils import canonicalize_name
+
+from rlbake.check.report import Finding
+from rlbake.check.stack import Stack
+
+
+def unmet(stack: Stack) -> Iterator[Finding]:
+    """Extras are left out: their ranges are advice, and are often narrower than what works."""
+    for consumer in stack.distributions.values():
+        for requirement in consumer.requirements:
+            name = canonicalize_name(requirement.name)
+            if name not in stack.versions or requirement.specifier.contains(stack.versions[name], True):
+                continue
+            if requirement.marker and not requirement.marker.evaluate(stack.marker_environment):
+                continue
+            provider = stack.distributions.get(name)
+            yield Finding(
+                # A lock can hold such a pair only by an override, which has a reason.
+                severity="warning" if stack.closed else "error",
+                kind="metadata",
+                consumer=consumer.name,
+                provider=name,
+                symbol=f"{provider.import_name if provider else name.replace('-', '_')}.__version__",
+                message=f"{consumer} declares that it needs {name}{requirement.specifier}, "
+                f"not {stack.versions[name]}",
+                advice=f"Use a {name} in that range, or a {consumer.name} that allows this one. "
+                "Installing both takes an override.",
+                where=f"{consumer.name.replace('-', '_')}-{consumer.version}.dist-info/METADATA",
+                code=f"Requires-Dist: {requirement}",
+            )

@@ -1,0 +1,90 @@
+"""The libraries of a stack: which are worth reading, and which of them Python loads."""
+
+import fnmatch
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from rlbake import progress
+from rlbake.check import knowledge
+from rlbake.check.native import elf
+from rlbake.check.reading.distribution import Distribution, UnreadableError
+from rlbake.check.report import Severity
+from rlbake.check.stack import Stack
+from rlbake.store import Store
+
+TORCH_LIBRARY = re.compile(r"lib(torch(_cpu|_cuda|_python)?|c10(_cuda)?)\.so")
+_WORTH_SAYING = 200_000_000
+
+
+class Binary(NamedTuple):
+    owner: Distribution
+    path: str
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def size(self) -> int:
+        return self.owner.sizes[self.path]
+
+
+def is_nvidia(distribution: Distribution) -> bool:
+    """NVIDIA's own libraries: gigabytes that need nothing of the stack."""
+    return distribution.name.startswith("nvidia-")
+
+
+class Binaries:
+    def __init__(self, stack: Stack, store: Store, imported: set[str] | None) -> None:
+        self.stack, self._store, self._imported = stack, store, imported
+        self.by_name: dict[str, list[Binary]] = defaultdict(list)
+        for distribution in stack.distributions.values():
+            for path in distribution.libraries:
+                self.by_name[path.rpartition("/")[2]].append(Binary(distribution, path))
+        self.read = functools.cache(self._read)
+
+    def _read(self, binary: Binary) -> elf.Library | None:
+        if binary.owner.stream is None:
+            return None
+        try:
+            return elf.library(binary.owner, binary.path, self._store)
+        except UnreadableError as error:
+            binary.owner.damaged[binary.path] = str(error)
+            return None
+
+    def read_all(self, binaries: Iterable[Binary]) -> list[tuple[Binary, elf.Library]]:
+        wanted = sorted(binaries, key=lambda binary: (-binary.size, binary.path))
+        remote = [b for b in wanted if b.owner.remote and not elf.is_cached(b.owner, b.path, self._store)]
+        if (size := sum(binary.size for binary in remote)) > _WORTH_SAYING:
+            progress.say(
+                f"Reading {progress.human_size(size)} of {remote[0].owner}'s libraries from the index"
+            )
+        with ThreadPoolExecutor(4) as pool:
+            found = list(zip(wanted, pool.map(self.read, wanted), strict=True))
+        return sorted(((b, library) for b, library in found if library), key=lambda entry: entry[0].path)
+
+    def loaded_by_python(self, distribution: Distribution) -> list[tuple[Binary, elf.Library]]:
+        """Its extension modules and torch plug-ins. Other libraries are alternatives, or serve those."""
+        return [
+            (binary, library)
+            for binary, library in self.read_all(
+                Binary(distribution, path) for path in distribution.libraries
+            )
+            if any(map(TORCH_LIBRARY.fullmatch, library.needed))
+            or any(name.startswith("PyInit_") for name in library.exported)
+        ]
+
+    def find(self, name: str, user: Binary) -> Binary | None:
+        found = self.by_name.get(name, [])
+        return next((binary for binary in found if binary.owner is user.owner), next(iter(found), None))
+
+    def severity(self, binary: Binary) -> Severity:
+        folder = binary.path.rpartition("/")[0]
+        module = f"{folder.replace('/', '.')}.{binary.name.partition('.')[0]}".lstrip(".")
+        patterns = knowledge.table("entry-points")["libraries"]
+        on_path = self._imported is None or module in self._imported
+        return "error" if on_path or any(fnmatch.fnmatch(binary.path, p) for p in patterns) else "warning"

@@ -1,0 +1,182 @@
+"""Whether the loader will find what a library needs: other libraries, symbols, and a new enough C library."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from rlbake.check import knowledge
+from rlbake.check.native.binaries import TORCH_LIBRARY, Binaries, Binary, is_nvidia
+from rlbake.check.native.elf import Library
+from rlbake.check.native.gpus import cuda_of
+from rlbake.check.native.host import Host, numbers
+from rlbake.check.report import Finding
+
+_TORCH_SYMBOL = re.compile(
+    r"_Z(?:T[VIS]|GV|Z)?N[KRO]*(?:3c10|2at|5torch|6caffe2|4c10d)\d|aoti_torch_|_Z\d+THP"
+)
+_CXX_RUNTIME = re.compile(
+    r"_Z(?:T[a-zA-Z]|G[A-Za-z]+|Z|Th?v?n?[\d_n]+)*(?:N?K?(?:S[a-z]|9__gnu_cxx|10__cxxabiv1|11__gnu_debug)|[nd][wal]|P?K?[a-zD])"
+)
+_C_RUNTIME = re.compile(r"lib(c|m|dl|rt|pthread|util|gcc_s|stdc\+\+|cuda)\.so|ld-linux")
+
+
+def faults(binaries: Binaries, binary: Binary, library: Library, host: Host) -> Iterator[Finding]:
+    absent = [found for name in library.needed if (found := _absent(binaries, binary, name, host))]
+    yield from absent
+    yield from _too_new(binaries, binary, library, host)
+    if not absent:
+        yield from _undefined(binaries, binary, library)
+
+
+def _finding(binaries: Binaries, binary: Binary, error: str, **fields: Any) -> Finding:
+    return Finding(
+        severity=binaries.severity(binary),
+        kind="native-abi",
+        consumer=binary.owner.name,
+        where=binary.path,
+        raises=f"ImportError: {error}",
+        **fields,
+    )
+
+
+def _absent(binaries: Binaries, binary: Binary, name: str, host: Host) -> Finding | None:
+    stack, data = binaries.stack, knowledge.table("native")
+    if binaries.find(name, binary):
+        return None
+    stem, _, major = name.partition(".so.")
+    torch, cuda = stack.distributions.get("torch"), cuda_of(stack)
+    if TORCH_LIBRARY.fullmatch(name) and torch and torch.stream:
+        provider, lack = "torch", f"{torch} does not have"
+        advice = "Use a CUDA build of torch."
+    elif stem in data["cuda-libraries"] and host.system is not None:
+        if stem == "libcudart" and host.cuda and major == host.cuda.partition(".")[0]:
+            return None
+        provider, lack = "torch" if torch else "cuda", "no package in the lock has"
+        advice = f"Use a build of {binary.owner.name} for CUDA {cuda or host.cuda}, or add NVIDIA's wheel."
+    elif stem == "libcudart" and torch and cuda is not None and not stack.closed:
+        brings = any(re.match("nvidia-cuda-runtime|cuda-toolkit", r.name) for r in binary.owner.requirements)
+        if brings or major.partition(".")[0] == cuda.partition(".")[0]:
+            return None
+        provider, lack = (
+            "torch",
+            f"{torch}, built for {f'CUDA {cuda}' if cuda else 'the CPU'}, does not bring",
+        )
+        advice = f"Use builds of {binary.owner.name} and torch for the same CUDA major."
+    elif host.system is not None and (package := data["debian"].get(name)) and package not in host.system:
+        provider, lack = "system", "the image does not have"
+        advice = f'Add "{package}" to the variant\'s system packages.'
+    else:
+        return None
+    error = f"{name}: cannot open shared object file"
+    return _finding(
+        binaries,
+        binary,
+        f"{error}: No such file or directory",
+        provider=provider,
+        symbol=name,
+        message=f"{binary.name} needs {name}, which {lack}",
+        advice=advice,
+        symptom=re.escape(error),
+    )
+
+
+def _too_new(binaries: Binaries, binary: Binary, library: Library, host: Host) -> Iterator[Finding]:
+    gcc = (host.system or {}).get("libstdc++6", "").partition(".")[0]
+    ceilings = {"GLIBC": host.glibc, "GLIBCXX": knowledge.table("native")["glibcxx"].get(gcc)}
+    for prefix, ceiling in ceilings.items():
+        wanted = [
+            (numbers(version), version, file)
+            for file, versions in library.versions.items()
+            for version in versions
+            if re.fullmatch(rf"{prefix}_[\d.]+", version) and not binaries.find(file, binary)
+        ]
+        if ceiling and wanted and max(wanted)[0] > numbers(ceiling):
+            _, version, file = max(wanted)
+            provider = "glibc" if prefix == "GLIBC" else "libstdc++"
+            yield _finding(
+                binaries,
+                binary,
+                f"{file}: version `{version}' not found",
+                provider=provider,
+                symbol=version,
+                message=f"{binary.name} needs {version}, and this {provider} ends at {prefix}_{ceiling}",
+                advice=f"Use a build of {binary.owner.name} made on an older system, or compile it.",
+                symptom=rf"version .{prefix}_[\d.]+' not found",
+            )
+
+
+def _closure(binaries: Binaries, binary: Binary, library: Library) -> tuple[list[Binary], bool]:
+    """The stack's libraries that are loaded with this one, and whether nothing unknown is loaded besides."""
+    found: list[Binary] = []
+    whole = True
+    for needed in (waiting := [library.needed]):
+        for name in needed:
+            other = binaries.find(name, binary)
+            if other is None:
+                whole = whole and bool(_C_RUNTIME.match(name))
+            elif other not in found:
+                found.append(other)
+                if not (is_nvidia(other.owner) or other.owner.name == "torch"):
+                    inner = binaries.read(other)
+                    waiting += [inner.needed] if inner else []
+                    whole = whole and inner is not None
+    return found, whole
+
+
+def _undefined(binaries: Binaries, binary: Binary, library: Library) -> Iterator[Finding]:
+    loaded, whole = _closure(binaries, binary, library)
+    torch = binaries.stack.distributions.get("torch")
+    if torch and torch.stream and torch is not binary.owner:
+        wanted = set(filter(_TORCH_SYMBOL.match, library.undefined))
+        cores = [
+            b for name, found in binaries.by_name.items() if TORCH_LIBRARY.fullmatch(name) for b in found
+        ]
+        others = [other for other in loaded if not is_nvidia(other.owner)]
+        if missing := _not_exported(binaries, wanted, [*cores, *others]):
+            yield _symbol_finding(binaries, binary, library, missing, "torch")
+    for prefix, stem in knowledge.table("native")["symbol-prefixes"].items():
+        homes = [other for other in loaded if other.name.startswith(f"{stem}.so") and not other.owner.remote]
+        wanted = {name for name in library.undefined if re.match(rf"{prefix}[A-Z]", name)}
+        if homes and (missing := _not_exported(binaries, wanted, homes)):
+            yield _symbol_finding(binaries, binary, library, missing, homes[0].owner.name)
+    foreign = [other for other in loaded if other.owner is not binary.owner and not is_nvidia(other.owner)]
+    if whole and foreign and not any(other.owner is torch for other in loaded):
+        wanted = {
+            name for name in library.undefined if name.startswith("_Z") and not _CXX_RUNTIME.match(name)
+        }
+        # A package may load its own libraries first, and globally.
+        own = [Binary(binary.owner, path) for path in binary.owner.libraries]
+        if missing := _not_exported(binaries, wanted, [*foreign, *own]):
+            yield _symbol_finding(binaries, binary, library, missing, foreign[0].owner.name)
+
+
+def _not_exported(binaries: Binaries, wanted: set[str], homes: list[Binary]) -> set[str]:
+    """Reads the smallest first, and no more than it must. Empty if one of them can't be read."""
+    for home in sorted(set(homes), key=lambda home: (home.size, home.path)):
+        if not wanted:
+            break
+        read = binaries.read_all([home])
+        wanted = wanted.difference(read[0][1].exported) if read else set()
+    return wanted
+
+
+def _symbol_finding(
+    binaries: Binaries, binary: Binary, library: Library, missing: set[str], provider: str
+) -> Finding:
+    names = [name for name in library.undefined if name in missing]
+    label = binaries.stack.label(provider)
+    # Under another C++ string ABI, this is the symbol that the loader usually stops at.
+    names.sort(key=lambda name: "parseSchema" not in name)
+    count = f"{len(names)} symbols" if len(names) > 1 else "a symbol"
+    return _finding(
+        binaries,
+        binary,
+        f"{binary.path}: undefined symbol: {names[0]}",
+        provider=provider,
+        symbol=names[0],
+        message=f"{binary.name} needs {count} that {label} does not export",
+        advice=f"Use a build of {binary.owner.name} made for {label}, "
+        f"or the {provider} that it was built for.",
+        symptom=f"undefined symbol: (?:{'|'.join(map(re.escape, names))})",
+        symbols=tuple(names),
+    )

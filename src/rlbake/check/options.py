@@ -1,0 +1,25 @@
+"""What a check is asked, besides its packages."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+DEFAULT_PYTHON = "3.12"
+
+
+@dataclass(frozen=True)
+class Options:
+    known_faults: bool = True
+    native: bool = True
+    """Read binaries. Those that are not in the store are streamed from the index, which can be gigabytes."""
+    errors_only: bool = False
+    """For a lock: do not look off the path, where there can only be warnings."""
+    python: str | None = None
+    """For pins; a lock has its own. If it is not stated, the wheels of DEFAULT_PYTHON are read."""
+    gpus: tuple[str, ...] = ()
+    """Names or compute capabilities. They replace a lock's own list."""
+    driver: str | None = None
+    glibc: str | None = None
+    models: tuple[str, ...] = ()
+    focus: tuple[str, ...] = ()
+    """For pins: patterns of installed paths. Only what these files use is checked, which is much quicker."""
+    env: Mapping[str, str] = field(default_factory=dict)

@@ -1,0 +1,258 @@
+"""What `value.name` is, or why it is certainly missing."""
+
+import ast
+import re
+
+from rlbake.check import knowledge
+from rlbake.check.python import intrinsics
+from rlbake.check.python.classes import Class
+from rlbake.check.python.faults import Fault
+from rlbake.check.python.modules import Module
+from rlbake.check.python.values import (
+    GATE,
+    UNKNOWN,
+    Bound,
+    Const,
+    Either,
+    Foreign,
+    Function,
+    Instance,
+    Items,
+    Lazy,
+    Method,
+    Place,
+    Scope,
+    Super,
+    Table,
+    Value,
+    dotted,
+    either,
+    force,
+    unknown_from,
+    without_none,
+)
+from rlbake.check.reading.distribution import Distribution
+
+_INTROSPECTION = {"__code__", "__annotations__", "__dataclass_fields__", "__struct_fields__", "_fields"}
+_QUOTED = r"[\"']{}[\"']"
+_ASSIGNED_FROM_OUTSIDE = r"(?<!\bself)\.{}\b(?: *=[^=]|,.* = )"
+_DEFINED = r"\.{}\b(?: *=[^=]|,.* = | *:)|(?:def|class) {}\b|^\s*{} *[:=]"
+
+
+def attribute(user: Module, value: Value, name: str, certain: bool = False) -> Value | Fault:
+    """`user` is the module that asks. `certain` says that it asks whatever the value turns out to be."""
+    value = without_none(value)
+    if name in _INTROSPECTION:
+        return GATE
+    if isinstance(value, Module):
+        return _of_module(user, value, name)
+    if isinstance(value, Foreign):
+        return intrinsics.foreign(user.program, f"{value.name}.{name}")
+    if isinstance(value, Const):
+        return intrinsics.attribute_of_constant(value, name)
+    if isinstance(value, Table):
+        return Method(value, name)
+    if isinstance(value, Instance | Class | Super) and name != "__class__":
+        return _of_class(user, value, name, certain)
+    if isinstance(value, Either) and certain:
+        return _of_any(user, value, name)
+    return GATE if name == "__version__" else unknown_from(value)
+
+
+def _used_by(user: Module, *others: Module) -> list[Distribution]:
+    return list(dict.fromkeys(module.owner for module in (user, *others) if module.owner))
+
+
+def _written(distributions: list[Distribution], name: str, pattern: str) -> bool:
+    return any(distribution.writes(name, pattern) for distribution in distributions)
+
+
+def _of_module(user: Module, module: Module, name: str) -> Value | Fault:
+    found = module.lookup(name)
+    if found is not None:
+        return settled(module, name, found)
+    if module.owner is None or module.owner is user.owner or is_injected(user, module, name):
+        return UNKNOWN
+    text = f"module '{module.name}' has no attribute '{name}'"
+    return missing_name(module, name, "AttributeError", text, rf"has no attribute '?{name}\b")
+
+
+def is_injected(user: Module, module: Module, name: str) -> bool:
+    """Whether code on either side, or in an extension, puts the name into the module from outside."""
+    pattern = rf"{_ASSIGNED_FROM_OUTSIDE}|setattr\(.*{_QUOTED}"
+    leaf = re.escape(module.name.rpartition(".")[2])
+    assert module.owner
+    stub = f"{module.path}i"
+    if stub in module.owner.sizes and re.search(rf"\b{name}\b".encode(), module.owner.source(stub)):
+        return True
+    return _written(_used_by(user), name, pattern) or module.owner.writes(name, rf"{leaf}\.{{}} *=[^=]")
+
+
+def missing_name(module: Module, name: str, exception: str, text: str, symptom: str = "") -> Fault:
+    message = f"{module.name} of {module.owner} has no {name}"
+    symbol = f"{module.name}.{name}"
+    return Fault("missing-name", exception, text, module.package, symbol, message, Place(module, 0), symptom)
+
+
+def settled(module: Module, name: str, value: Value) -> Value:
+    """A module's global, unless it is a container that is filled later, as a registry is."""
+
+    def checked() -> Value:
+        held = force(value)
+        if isinstance(held, Table):
+            return held if held.entries and name not in module.mutated else UNKNOWN
+        if isinstance(held, Items) and held.kind is not tuple:
+            return held if held.items and name not in module.mutated else UNKNOWN
+        return held
+
+    return Lazy(checked) if isinstance(value, Lazy | Table | Items) else value
+
+
+def _of_class(user: Module, value: Instance | Class | Super, name: str, certain: bool) -> Value | Fault:
+    receiver = value.receiver if isinstance(value, Super) else value
+    cls = receiver.of if isinstance(receiver, Instance) else receiver
+    if not isinstance(cls, Class):
+        return UNKNOWN
+    found = cls.member(name, value.after if isinstance(value, Super) else None)
+    if found and isinstance(member := force(found[1]), Function):
+        if member.style == "classmethod":
+            return Bound(member, cls)
+        if member.style == "property":
+            return (
+                Lazy(lambda: declared(member.scope, member.node.returns)) if cls is not receiver else UNKNOWN
+            )
+        return member if member.style == "staticmethod" or cls is receiver else Bound(member, receiver)
+    if isinstance(value, Instance):
+        fields = [field for entry in cls.classes if (field := entry.field(name))]
+        if found and isinstance(found[0], Class):
+            fields.append(_declared_in_body(found[0], name, found[1]))
+        if fields:
+            return either(fields)
+    if found:
+        return _declared_in_body(found[0], name, found[1]) if isinstance(found[0], Class) else UNKNOWN
+    return UNKNOWN if isinstance(value, Super) else _absent(user, value, cls, name, certain)
+
+
+def _declared_in_body(cls: Class, name: str, value: Value) -> Value:
+    """An instance or a subclass may replace a class attribute, so a plain constant says nothing."""
+    value = force(value)
+    if isinstance(value, Class | Instance) or (isinstance(value, Const) and value.origin):
+        return value
+    for node in cls.node.body:
+        if isinstance(node, ast.AnnAssign) and dotted(node.target) == name:
+            return declared(cls.scope, node.annotation)
+    return unknown_from(value)
+
+
+def _absent(user: Module, value: Instance | Class, cls: Class, name: str, certain: bool) -> Value | Fault:
+    providers = [entry for entry in cls.classes if entry.module.owner is not user.owner]
+    if not providers or name.startswith("__") or hasattr(type, name) or not _is_closed(cls, name):
+        return UNKNOWN
+    everyone = _used_by(user, *(entry.module for entry in cls.classes))
+    # A subclass may add it. For `self`, the subclasses are the user's.
+    if isinstance(value, Instance) and not (value.exact or value.is_self):
+        if not certain or _is_generic(cls) or _written([*everyone, *_dependants(cls)], name, _DEFINED):
+            return UNKNOWN
+    elif not (isinstance(value, Instance) and value.exact) and _written(_used_by(user), name, _DEFINED):
+        return UNKNOWN
+    if _written(everyone, name, f"{_QUOTED}|{_ASSIGNED_FROM_OUTSIDE}"):
+        return UNKNOWN
+    return _missing_attribute(providers[0], cls, name, isinstance(value, Class))
+
+
+def _is_closed(cls: Class, name: str) -> bool:
+    """Whether nothing that the class and its bases do can give an instance this attribute."""
+    return not any(
+        entry.field(name) or not entry.is_plain or entry.sets_any_attribute or _delegates(entry)
+        for entry in cls.classes
+    )
+
+
+def _delegates(cls: Class) -> bool:
+    """Whether its `__getattr__` may answer for names that are not written anywhere."""
+    hooks = [method for method in cls.methods if method.node.name in ("__getattr__", "__getattribute__")]
+    strict = cls.symbol in knowledge.table("modules")["strict-hooks"]
+    return not strict and any("return" in hook.text for hook in hooks)
+
+
+def _is_generic(cls: Class) -> bool:
+    """An annotation such as `nn.Module` says nothing of the attributes that its user expects."""
+    return cls.module.package in knowledge.entry_points().foundations
+
+
+def _dependants(cls: Class) -> list[Distribution]:
+    """The packages that may subclass or wrap it."""
+    others = cls.module.program.stack.distributions.values()
+    return [other for other in others if any(r.name == cls.module.package for r in other.requirements)]
+
+
+def _missing_attribute(provider: Class, cls: Class, name: str, on_class: bool = False) -> Fault:
+    subject = f"type object '{cls.node.name}'" if on_class else f"'{cls.node.name}' object"
+    return Fault(
+        kind="attribute",
+        exception="AttributeError",
+        text=f"{subject} has no attribute '{name}'",
+        provider=provider.module.package,
+        symbol=f"{provider.symbol}.{name}",
+        message=f"{provider.node.name} of {provider.module.owner} has no attribute {name}",
+        there=provider.place,
+        symptom=rf"has no attribute '?{name}\b",
+    )
+
+
+def _of_any(user: Module, value: Either, name: str) -> Value | Fault:
+    """A value that is declared to be of one of several classes, and is used whichever it is."""
+    classes = [option.of for option in value.options if isinstance(option, Instance) and not option.exact]
+    having = [cls for cls in classes if cls.member(name) or not _is_closed(cls, name)]
+    lacking = [cls for cls in classes if cls.module.owner is not user.owner and cls not in having]
+    if not lacking or _is_generic(lacking[0]) or _written(_used_by(user), name, _QUOTED):
+        return UNKNOWN
+    # The user's own alternative has it because it copies the provider's interface, which is no excuse.
+    copied = any(cls.module.owner is user.owner and cls.member(name) for cls in having)
+    if _written(_used_by(user), name, _ASSIGNED_FROM_OUTSIDE if copied else _DEFINED):
+        return UNKNOWN
+    theirs = [
+        entry.module for cls in classes for entry in cls.classes if entry.module.owner is not user.owner
+    ]
+    others = [other for other in _dependants(lacking[0]) if other is not user.owner and not copied]
+    if _written(_used_by(*theirs), name, r"\b{}\b") or _written(others, name, _DEFINED):
+        return UNKNOWN
+    shared = (base for base in lacking[0].classes if all(base in cls.classes for cls in lacking))
+    return _missing_attribute(next(shared, lacking[0]), lacking[0], name)
+
+
+def declared(scope: Scope, annotation: ast.expr | None) -> Value:
+    """An object of the class that an annotation names."""
+    if isinstance(annotation, ast.Constant) and isinstance(annotation.value, str):
+        try:
+            return declared(scope, ast.parse(annotation.value.strip(), mode="eval").body)
+        except (SyntaxError, ValueError):
+            return UNKNOWN
+    if isinstance(annotation, ast.Constant) and annotation.value is None:
+        return Const(None)
+    if isinstance(annotation, ast.BinOp):
+        return either([declared(scope, annotation.left), declared(scope, annotation.right)])
+    if isinstance(annotation, ast.Subscript):
+        generic = dotted(annotation.value).split(".")[-1]
+        parts = annotation.slice.elts if isinstance(annotation.slice, ast.Tuple) else [annotation.slice]
+        if generic not in ("Optional", "Union"):
+            return UNKNOWN
+        return either([*(declared(scope, part) for part in parts), *[Const(None)] * (generic == "Optional")])
+    if not isinstance(annotation, ast.Name | ast.Attribute):
+        return UNKNOWN
+    typing_only = scope.module.for_typing.get(annotation.id) if isinstance(annotation, ast.Name) else None
+    named = force(typing_only or scope.module.program.walker(scope).evaluate(annotation))
+    if isinstance(named, Alias):
+        return named.instance
+    return Instance(named) if isinstance(named, Class) and not _is_structural(named) else UNKNOWN
+
+
+def _is_structural(cls: Class) -> bool:
+    return any("Protocol" in ast.unparse(base) for base in cls.node.bases)
+
+
+class Alias(Value):
+    """A union of classes under a name of its own."""
+
+    def __init__(self, scope: Scope, node: ast.expr) -> None:
+        self.instance = Lazy(lambda: declared(scope, node))

@@ -1,0 +1,271 @@
+"""Classes: their bases, their members, and the arguments that make an instance."""
+
+import ast
+import functools
+import re
+from collections.abc import Iterator
+
+from rlbake.check import knowledge
+from rlbake.check.python.modules import Module
+from rlbake.check.python.outline import Definition
+from rlbake.check.python.signatures import Parameter, Signature
+from rlbake.check.python.values import (
+    UNKNOWN,
+    Const,
+    Foreign,
+    Function,
+    Instance,
+    Lazy,
+    Place,
+    Scope,
+    Value,
+    dotted,
+    either,
+    force,
+    is_gate,
+    options,
+)
+
+_INERT_BASES = {"object", "ABC", "Generic", "Protocol"}
+_INERT_METACLASSES = {"ABCMeta", "type"}
+_INERT_DECORATORS = {"final", "total_ordering", "runtime_checkable", "unique"}
+_SETS_ANY_ATTRIBUTE = re.compile(r"setattr\(\s*self, *[^\"' ]|self\.__dict__(?:\.update|\[| *=)|vars\(self\)")
+ASSIGNED_FIELD = re.compile(
+    r"self\.(\w+)(?=(?: *:[^=\n]+)? *[-+|*/]?=(?!=)|: *\w[^\n]*(?:\[|\w)\n|(?:,\s*\*?[\w.]+)*,?\s*\)? *= )"
+)
+
+
+class Class(Value):
+    def __init__(self, node: ast.ClassDef, outer: Scope) -> None:
+        self.node, self.outer = node, outer
+        self.module: Module = outer.module
+        self.qualname = outer.prefix + node.name
+        self._evaluated_in = outer.snapshot()
+        self._scope: Scope | None = None
+        self._order: list[Class | Foreign] | None = None
+        self._fields: dict[str, Value] = {}
+
+    @property
+    def symbol(self) -> str:
+        return f"{self.module.name}.{self.qualname}"
+
+    @property
+    def place(self) -> Place:
+        return Place(self.module, self.node.lineno)
+
+    def _evaluate(self, node: ast.expr) -> Value:
+        return force(self.module.program.walker(self._evaluated_in).evaluate(node))
+
+    @property
+    def scope(self) -> Scope:
+        if self._scope is None:
+            self._scope = Scope(self.module, {}, self.outer, f"{self.qualname}.", self)
+            self.module.program.walker(self._scope).bind_class(self.node.body)
+        return self._scope
+
+    @property
+    def order(self) -> "list[Class | Foreign]":
+        """The method resolution order. A base that can't be read stands in it as a `Foreign`."""
+        if self._order is None:
+            self._order = [self, Foreign("?")]
+            bases: list[Class | Foreign] = []
+            for node in self.node.bases:
+                base = self._evaluate(node.value if isinstance(node, ast.Subscript) else node)
+                if not (isinstance(base, Foreign) and base.name.rpartition(".")[2] in _INERT_BASES):
+                    bases.append(base if isinstance(base, Class | Foreign) else Foreign("?"))
+            lines: list[list[Class | Foreign]] = [
+                base.order if isinstance(base, Class) else [base] for base in bases
+            ]
+            self._order = [self, *_linearised([*lines, bases])]
+        return self._order
+
+    @property
+    def classes(self) -> "list[Class]":
+        return [entry for entry in self.order if isinstance(entry, Class)]
+
+    def member(self, name: str, after: "Class | None" = None) -> "tuple[Class | Foreign, Value] | None":
+        """Where a class attribute is found, and what it is. None if no base can have it."""
+        order = self.order
+        for entry in order[order.index(after) + 1 if after in order else 0 :]:
+            if isinstance(entry, Foreign):
+                members = knowledge.members_of(entry.name)
+                if members is None or name in members:
+                    return entry, UNKNOWN
+            elif name in entry.scope.names:
+                return entry, entry.scope.names[name]
+        return None
+
+    @functools.cached_property
+    def methods(self) -> list[Function]:
+        nodes = (node for statement in self.node.body for node in _definitions(statement))
+        return [Function(node, self.scope) for node in nodes]
+
+    @functools.cached_property
+    def _setters(self) -> dict[str, list[Function]]:
+        setters: dict[str, list[Function]] = {}
+        for method in self.methods:
+            for name in dict.fromkeys(ASSIGNED_FIELD.findall(method.text)):
+                setters.setdefault(name, []).append(method)
+        return setters
+
+    def field(self, name: str) -> Value | None:
+        """What the methods of this class itself assign to `self.name`, if they do."""
+        if name not in self._fields and (setters := self._setters.get(name)):
+            self._fields[name] = Lazy(lambda: self._assigned(setters, name))
+        return self._fields.get(name)
+
+    def _assigned(self, setters: list[Function], name: str) -> Value:
+        walker = self.module.program.walker(self.scope)
+        values = [
+            option for method in setters for value in walker.stores(method, name) for option in options(value)
+        ]
+        # Anything can change a field, so only its type, or its dependence on a version, is worth keeping.
+        if all(isinstance(value, Const) and value.origin for value in values):
+            return either(values, gate=True)
+        gate = any(map(is_gate, values))
+        lasting = [value for value in values if not (isinstance(value, Const) and value.value is None)]
+        kept = either([_lasting(value) for value in lasting], gate)
+        return either([kept, Const(None)], gate) if len(lasting) < len(values) else kept
+
+    @functools.cached_property
+    def sets_any_attribute(self) -> bool:
+        """As a configuration class does with its keywords, or as a function that it is handed to may."""
+        if re.search(rf"\n[\w.]+\((?:[^\n]*, )?{self.node.name}[,)]", self.module.text):
+            return True
+        makers = (m for m in self.methods if m.node.name in ("__init__", "__post_init__", "__new__"))
+        return any(_SETS_ANY_ATTRIBUTE.search(method.text) for method in makers)
+
+    @functools.cached_property
+    def _dataclass(self) -> dict[str, ast.expr] | None:
+        """The options of its `dataclass` decorator, if it has one."""
+        for node in self.node.decorator_list:
+            call = node if isinstance(node, ast.Call) else ast.Call(node, [], [])
+            if self._evaluate(call.func) == Foreign("dataclasses.dataclass"):
+                return {keyword.arg or "": keyword.value for keyword in call.keywords}
+        return None
+
+    @functools.cached_property
+    def is_plain(self) -> bool:
+        """Whether its body is the whole truth: no metaclass or decorator remakes it."""
+        for keyword in self.node.keywords:
+            if keyword.arg == "metaclass" and dotted(keyword.value).split(".")[-1] not in _INERT_METACLASSES:
+                return False
+        return all(map(self._leaves_alone, self.node.decorator_list))
+
+    def _leaves_alone(self, node: ast.expr) -> bool:
+        maker = self._evaluate(node.func if isinstance(node, ast.Call) else node)
+        if isinstance(maker, Foreign):
+            return maker.name == "dataclasses.dataclass" or maker.name.split(".")[-1] in _INERT_DECORATORS
+        if not isinstance(maker, Function) or re.search(
+            r"__init__ *=|dataclass\(|setattr|__bases__", maker.text
+        ):
+            return False
+        walker = self.module.program.walker(self._evaluated_in)
+        return force(walker.decorate(walker.evaluate(node), self)) is self
+
+    def _based_on(self, *names: str) -> bool:
+        return any(isinstance(entry, Foreign) and entry.name.endswith(names) for entry in self.order)
+
+    @property
+    def is_struct(self) -> bool:
+        return self._based_on("msgspec.Struct")
+
+    @property
+    def is_named_tuple(self) -> bool:
+        return self._based_on(".NamedTuple")
+
+    def constructor(self) -> Function | Signature | None:
+        """What takes the arguments of a call to the class, if that can be told."""
+        if not all(entry.is_plain and "__new__" not in entry.scope.names for entry in self.classes):
+            return None
+        if self.is_struct or self.is_named_tuple:
+            return self._generated()
+        for entry in self.order:
+            if isinstance(entry, Foreign):
+                return None
+            if "__init__" in entry.scope.names:
+                found = force(entry.scope.names["__init__"])
+                return found if isinstance(found, Function) else None
+            if entry._dataclass is not None and _flag(entry._dataclass.get("init"), True):
+                return entry._generated()
+        return Signature(f"{self.node.name}.__init__", self.symbol, self.place, (), implicit=1)
+
+    def _generated(self) -> Signature | None:
+        """The `__init__` of a dataclass, a msgspec struct or a named tuple."""
+        by_base = self.is_struct or self.is_named_tuple
+        foreign = [entry for entry in self.order if isinstance(entry, Foreign)]
+        if len(foreign) > by_base:
+            return None
+        fields: dict[str, Parameter | None] = {}
+        for entry in reversed(self.classes):
+            if (entry.is_struct or entry.is_named_tuple) if by_base else entry._dataclass is not None:
+                if any(isinstance(statement, ast.If | ast.Try) for statement in entry.node.body):
+                    return None
+                fields |= dict(entry._declared_fields())
+        parameters = sorted(filter(None, fields.values()), key=lambda parameter: not parameter.positional)
+        name = self.node.name if self.is_struct else f"{self.node.name}.__{'new' if by_base else 'init'}__"
+        return Signature(name, self.symbol, self.place, tuple(parameters), implicit=1, struct=self.is_struct)
+
+    def _declared_fields(self) -> Iterator[tuple[str, Parameter | None]]:
+        settings = self._dataclass or {keyword.arg or "": keyword.value for keyword in self.node.keywords}
+        keyword_only = _flag(settings.get("kw_only"), False)
+        for node in self.node.body:
+            if not (isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name)):
+                continue
+            name, annotation = node.target.id, ast.unparse(node.annotation)
+            if "KW_ONLY" in annotation:
+                keyword_only = True
+            elif "ClassVar" not in annotation:
+                given: dict[str | None, ast.expr] = {}
+                optional = node.value is not None or any(base._has_default(name) for base in self.classes)
+                if isinstance(node.value, ast.Call) and dotted(node.value.func).split(".")[-1] == "field":
+                    given = {keyword.arg: keyword.value for keyword in node.value.keywords}
+                    optional = bool(given.keys() & {"default", "default_factory", None})
+                parameter = Parameter(name, optional, not _flag(given.get("kw_only"), keyword_only))
+                yield name, parameter if _flag(given.get("init"), True) else None
+
+    def _has_default(self, name: str) -> bool:
+        return any(
+            name in map(dotted, node.targets if isinstance(node, ast.Assign) else [node.target])
+            if isinstance(node, ast.Assign | ast.AnnAssign) and node.value
+            else getattr(node, "name", None) == name
+            for node in self.node.body
+        )
+
+    def unimplemented(self) -> Iterator[Function]:
+        """The abstract methods that keep it from being instantiated."""
+        headers = (node for entry in self.classes for node in (*entry.node.bases, *entry.node.keywords))
+        if not any(ast.unparse(node).endswith(("ABC", "ABCMeta")) for node in headers):
+            return
+        for entry in self.classes[1:]:
+            for method in entry.methods:
+                if any(dotted(node).endswith("abstractmethod") for node in method.node.decorator_list):
+                    found = self.member(method.node.name)
+                    if found and found[0] is entry and all(base.is_plain for base in self.classes):
+                        yield method
+
+
+def _lasting(value: Value) -> Value:
+    return value if isinstance(value, Instance | Class | Module) else UNKNOWN
+
+
+def _flag(node: ast.expr | None, default: bool) -> bool:
+    return bool(node.value) if isinstance(node, ast.Constant) else default
+
+
+def _definitions(node: ast.AST) -> Iterator[Definition]:
+    if isinstance(node, Definition):
+        yield node
+    elif isinstance(node, ast.If | ast.Try | ast.ExceptHandler):
+        for child in ast.iter_child_nodes(node):
+            yield from _definitions(child)
+
+
+def _linearised(lines: "list[list[Class | Foreign]]") -> "list[Class | Foreign]":
+    """C3. Where the bases allow no order, as two unreadable ones can make it seem, the first comes first."""
+    order: list[Class | Foreign] = []
+    while lines := [line for line in lines if line]:
+        heads = (line[0] for line in lines if not any(line[0] in other[1:] for other in lines))
+        order.append(next(heads, lines[0][0]))
+        lines = [[entry for entry in line if entry != order[-1]] for line in lines]
+    return order

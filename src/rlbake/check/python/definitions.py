@@ -1,0 +1,158 @@
+"""`def` and `class` statements, and what can be told of a block without walking it."""
+
+import ast
+import dataclasses
+import re
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from rlbake.check.python.classes import Class
+from rlbake.check.python.outline import Definition
+from rlbake.check.python.signatures import Arguments
+from rlbake.check.python.values import UNKNOWN, Function, Instance, Lazy, Value, dotted
+
+if TYPE_CHECKING:
+    from rlbake.check.python.statements import Walker
+
+ANY_ARGUMENTS = Arguments(more_positional=True, more_keywords=True)
+_STYLES = {"staticmethod": "staticmethod", "classmethod": "classmethod"} | dict.fromkeys(
+    ("property", "cached_property", "classproperty", "setter", "getter", "deleter"), "property"
+)
+# These change neither the arguments that a function takes nor what it returns.
+_TRANSPARENT = {
+    *("abstractmethod", "override", "final", "lru_cache", "cache", "wraps", "no_type_check"),
+    *("no_grad", "inference_mode", "enable_grad", "contextmanager", "asynccontextmanager"),
+}
+_ABSENCE = re.compile(r"ImportError|ModuleNotFoundError|PackageNotFoundError")
+_LONGEST_FOLLOWED = 40_000
+
+
+def define(walker: "Walker", node: Definition | ast.ClassDef) -> None:
+    scope, module = walker.scope, walker.module
+    if walker.observer:
+        for expression in _evaluated_at_definition(node, "import annotations" in module.text):
+            walker.evaluate(expression)
+    value: Function | Class
+    if isinstance(node, ast.ClassDef):
+        # A module's classes are made once, by the walk that binds its names.
+        value = (
+            Class(node, scope) if scope.function else module.definitions.setdefault(node, Class(node, scope))
+        )
+    else:
+        if any(_name_of(decorator) == "overload" for decorator in node.decorator_list):
+            scope.bind(node.name, UNKNOWN)
+            return
+        value = _function(walker, node)
+        if scope.function and "nonlocal " in value.text:
+            for name in re.findall(r"\w+", " ".join(re.findall(r"nonlocal (.*)", value.text))):
+                scope.bind(name, UNKNOWN)
+    scope.bind(node.name, value)
+    if walker.observer is None:
+        return
+    if scope.function is None:
+        walker.observer.define(walker, value)
+    elif isinstance(value, Function):
+        walker.inner.append((value, walker.muted))
+    else:
+        walker.inner += [(method, walker.muted) for method in value.methods]
+
+
+def _name_of(decorator: ast.expr) -> str:
+    return dotted(decorator.func if isinstance(decorator, ast.Call) else decorator).split(".")[-1]
+
+
+def _function(walker: "Walker", node: Definition) -> Function:
+    names = [_name_of(decorator) for decorator in node.decorator_list]
+    function = Function(
+        node, walker.scope, None, next((_STYLES[n] for n in names if n in _STYLES), "function")
+    )
+    decorators = [
+        walker.later(decorator)
+        for name, decorator in zip(names, node.decorator_list, strict=True)
+        if name not in _STYLES and name not in _TRANSPARENT
+    ]
+    if not decorators:
+        return function
+    scope = walker.scope
+
+    def decorated() -> Value:
+        value: Value = function
+        for decorator in reversed(decorators):
+            value = scope.module.program.walker(scope).decorate(decorator, value)
+        return value
+
+    return dataclasses.replace(function, decorated=Lazy(decorated))
+
+
+def _evaluated_at_definition(node: Definition | ast.ClassDef, postponed: bool) -> Iterator[ast.expr]:
+    yield from node.decorator_list
+    if isinstance(node, ast.ClassDef):
+        yield from (*node.bases, *(keyword.value for keyword in node.keywords))
+        return
+    given = node.args
+    yield from filter(None, (*given.defaults, *given.kw_defaults))
+    if not postponed:
+        parameters = (*given.posonlyargs, *given.args, *given.kwonlyargs)
+        yield from filter(None, (node.returns, *(parameter.annotation for parameter in parameters)))
+
+
+def arguments_of(function: Function, of: Class | None = None, exact: bool = False) -> Arguments:
+    """Any arguments, after `self` if it is a method."""
+    cls = of or function.scope.owner
+    styles = {_STYLES.get(_name_of(decorator)) for decorator in function.node.decorator_list}
+    on_class = function.node.name in ("__new__", "__init_subclass__", "__class_getitem__")
+    if cls is None or on_class or styles & {"staticmethod", "classmethod"}:
+        return ANY_ARGUMENTS
+    return ANY_ARGUMENTS.after(Instance(cls, exact, is_self=True))
+
+
+def is_opaque(function: Function) -> bool:
+    """Whether its body says nothing of what a call returns: a generator, or a placeholder for subclasses."""
+    key = (function.node, is_opaque)
+    known = function.module.definitions
+    if key not in known:
+        text = function.text
+        abstract = any(_name_of(node) == "abstractmethod" for node in function.node.decorator_list)
+        yields = "yield" in text and re.search(r"(?m)^\s*(?:[\w, ]+= *\(?)?yield\b", text)
+        known[key] = bool(abstract or yields or len(text) > _LONGEST_FOLLOWED)
+    return bool(known[key])
+
+
+def bound_in(body: Sequence[ast.stmt]) -> Iterator[str]:
+    for node in (node for statement in body for node in ast.walk(statement)):
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            yield node.id
+        elif isinstance(node, ast.alias):
+            yield node.asname or node.name.partition(".")[0]
+        elif isinstance(node, Definition | ast.ClassDef):
+            yield node.name
+
+
+def changed_in(loop: ast.stmt) -> set[str]:
+    """The names that a loop may rebind, or whose containers it may change."""
+    names = set()
+    for node in ast.walk(loop):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            names.add(node.id)
+        elif (isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load)) or (
+            isinstance(node, ast.Attribute) and node.attr in ("append", "extend", "add", "update", "pop")
+        ):
+            names.add(dotted(node.value))
+    return names
+
+
+def only_imports(body: Sequence[ast.stmt]) -> bool:
+    return any(isinstance(node, ast.Import | ast.ImportFrom) for node in body) and not any(
+        isinstance(node, ast.Call) for statement in body for node in ast.walk(statement)
+    )
+
+
+def catches_absence(handler: ast.ExceptHandler) -> bool:
+    return bool(handler.type and _ABSENCE.search(ast.unparse(handler.type)))
+
+
+def catches_misfit(handler: ast.ExceptHandler) -> bool:
+    """Whether it may hold the other spelling of what its `try` block does."""
+    return not handler.type or bool(
+        re.search("TypeError|AttributeError|ValueError|Exception", ast.unparse(handler.type))
+    )

@@ -1,0 +1,163 @@
+"""The state of a walk through one body of code: how sure it is to get here, and what would catch a fault."""
+
+import ast
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from rlbake.check.python.classes import Class
+from rlbake.check.python.faults import Fault
+from rlbake.check.python.values import UNKNOWN, Const, Function, Place, Scope, Unit, Value, dotted, is_gate
+
+_IMPORT_ERROR = Fault("raise", "ImportError", "")
+
+
+class Observer(Protocol):
+    """Is told what a walk meets. A walk that has none only works out values."""
+
+    def fault(self, frame: "Frame", fault: Fault, place: Place) -> None: ...
+    def refer(self, frame: "Frame", target: Unit, imports: bool = False) -> None: ...
+    def define(self, frame: "Frame", definition: Function | Class) -> None: ...
+    def graft(self, frame: "Frame", onto: Class, name: str, function: Function) -> None: ...
+
+
+@dataclass(frozen=True)
+class Outcome:
+    value: Value = UNKNOWN
+    fault: Fault | None = None
+    """What the call certainly raises."""
+
+
+@dataclass(eq=False)
+class Attempt:
+    """A `try` block that the walk is inside."""
+
+    handlers: list[ast.ExceptHandler]
+    doubt: int
+    touched: list[ast.ExceptHandler] = field(default_factory=list)
+    """The handlers of faults that may happen."""
+    undecided: bool = False
+    """It imports something that may be there or not."""
+
+    def handler_for(self, fault: Fault) -> ast.ExceptHandler | None:
+        for handler in self.handlers:
+            caught = handler.type.elts if isinstance(handler.type, ast.Tuple) else [handler.type]
+            names = [dotted(node).split(".")[-1] if node else "BaseException" for node in caught]
+            # A tuple of exceptions kept under a name of its own may hold any.
+            if any(fault.is_a(name) or not name or name.isupper() or name.islower() for name in names):
+                return handler
+        return None
+
+
+class Caught(Exception):
+    def __init__(self, attempt: Attempt, handler: ast.ExceptHandler) -> None:
+        self.attempt, self.handler = attempt, handler
+
+
+class Raised(Exception):
+    def __init__(self, fault: Fault) -> None:
+        self.fault = fault
+
+
+def raises_again(handler: ast.ExceptHandler) -> bool:
+    """Whether the handler has no way out but an exception."""
+    last = handler.body[-1]
+    exits = isinstance(last, ast.Expr) and isinstance(last.value, ast.Call) and dotted(last.value.func)
+    escapes = (ast.Return, ast.Continue, ast.Break)
+    return (isinstance(last, ast.Raise) or exits in ("sys.exit", "exit")) and not any(
+        isinstance(node, escapes) for statement in handler.body for node in ast.walk(statement)
+    )
+
+
+def _as_raised_by(handler: ast.ExceptHandler, fault: Fault) -> Fault:
+    last = handler.body[-1]
+    if not (isinstance(last, ast.Raise) and isinstance(last.exc, ast.Call)):
+        return fault
+    first = last.exc.args[0] if last.exc.args else None
+    first = first.values[0] if isinstance(first, ast.JoinedStr) and first.values else first
+    text = str(first.value).strip().partition("\n")[0] if isinstance(first, ast.Constant) else ""
+    raised = dataclasses.replace(fault, exception=dotted(last.exc.func).split(".")[-1], text=text, symptom="")
+    symptom = f"{fault.pattern}|{raised.pattern}" if len(text) > 15 else fault.pattern
+    return dataclasses.replace(raised, symptom=symptom)
+
+
+class Frame:
+    def __init__(self, scope: Scope, observer: Observer | None = None, unit: Unit | None = None) -> None:
+        self.scope = scope
+        self.module = scope.module
+        self.program = scope.module.program
+        self.observer = observer
+        self.unit = unit or Unit(scope.module.name)
+        self.doubt = 0
+        """How many conditions around this place are undecided."""
+        self.may_have_left = False
+        """An earlier `return`, `break` or `continue` may have been taken."""
+        self.gated = False
+        """This place is dead, or is behind a gate that is undecided."""
+        self.left_at_gate = False
+        self.decided: list[tuple[ast.expr, Const]] = []
+        """The conditions around this place that are decided."""
+        self.attempts: list[Attempt] = []
+        self.in_call = False
+        """The walk works out a call, which a fault that is certain ends."""
+        self.binding = False
+        """The walk only binds a module's or a class's names, and goes on whatever is raised."""
+
+    @property
+    def certain(self) -> bool:
+        return not (self.doubt or self.may_have_left or self.muted)
+
+    @property
+    def muted(self) -> bool:
+        return self.gated or self.left_at_gate
+
+    @property
+    def eager(self) -> bool:
+        """Whether what an expression raises matters here, so that it can't be left for later."""
+        return self.observer is not None or bool(self.attempts)
+
+    @property
+    def shields_imports(self) -> bool:
+        handlers = (attempt.handler_for(_IMPORT_ERROR) for attempt in self.attempts)
+        return any(handler and not raises_again(handler) for handler in handlers)
+
+    def place(self, node: ast.expr | ast.stmt | ast.alias) -> Place:
+        return Place(self.module, node.lineno)
+
+    @contextlib.contextmanager
+    def assuming(self, test: ast.expr | None, verdict: Value, wanted: bool = True) -> Iterator[None]:
+        """Inside, the walk is where `test`, whose truth is `verdict`, came out as `wanted`."""
+        before = self.doubt, self.gated, self.decided
+        if isinstance(verdict, Const) and verdict.value == wanted:
+            self.decided = [*self.decided, (test, verdict)] if test else self.decided
+        else:
+            self.doubt += 1
+            self.gated = self.gated or isinstance(verdict, Const) or is_gate(verdict)
+        try:
+            yield
+        finally:
+            self.doubt, self.gated, self.decided = before
+
+    def fail(self, fault: Fault, node: ast.expr | ast.stmt | ast.alias) -> None:
+        """`fault` is raised here. Returns if the walk is to go on regardless."""
+        for attempt in reversed(self.attempts if fault.exception else []):
+            if (handler := attempt.handler_for(fault)) is None:
+                continue
+            if raises_again(handler):
+                fault = _as_raised_by(handler, fault)
+            elif self.doubt == attempt.doubt:
+                raise Caught(attempt, handler)
+            else:
+                attempt.touched.append(handler)
+                return
+        if self.observer:
+            if not self.muted:
+                self.observer.fault(self, fault, fault.here or self.place(node))
+        elif self.in_call and fault.exception and self.certain:
+            raise Raised(fault)
+
+    def refer(self, target: Unit, imports: bool = False) -> None:
+        if self.observer:
+            self.observer.refer(self, target, imports)

@@ -1,0 +1,275 @@
+"""Works out the standard calls and operators by which code asks where it is running.
+
+Only the functions listed here are ever run, on constants. No code of a checked package is.
+"""
+
+import ast
+import functools
+import operator
+import re
+import string
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from rlbake.check.python.faults import Fault
+from rlbake.check.python.modules import Module, Program
+from rlbake.check.python.signatures import Arguments
+from rlbake.check.python.values import (
+    GATE,
+    NONE,
+    UNKNOWN,
+    Const,
+    Foreign,
+    Items,
+    Method,
+    Table,
+    Value,
+    constant,
+    force,
+    lifted,
+    origins,
+    unknown_from,
+)
+
+
+class _PythonVersion(NamedTuple):
+    major: int
+    minor: int
+    micro: int
+
+
+_COMPARISONS: dict[type[ast.cmpop], Callable[[Any, Any], Any]] = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Is: lambda left, right: type(left) is type(right) and left == right,
+    ast.IsNot: lambda left, right: type(left) is not type(right) or left != right,
+    ast.In: lambda item, collection: item in collection,
+    ast.NotIn: lambda item, collection: item not in collection,
+}
+_VERSION_PARSERS = ("packaging.version.parse", "packaging.version.Version", "pkg_resources.parse_version")
+_PURE: dict[str, Callable[..., Any]] = {
+    **{f"builtins.{kind.__name__}": kind for kind in (int, float, str, bool, tuple, list)},
+    **{f"builtins.{function.__name__}": function for function in (len, min, max, any, all)},
+    **{f"operator.{name}": getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
+    **dict.fromkeys(_VERSION_PARSERS, Version),
+    "packaging.specifiers.SpecifierSet": SpecifierSet,
+    "packaging.requirements.Requirement": Requirement,
+    "platform.system": lambda: "Linux",
+    "platform.machine": lambda: "x86_64",
+    "platform.python_implementation": lambda: "CPython",
+}
+_METHODS = {
+    *("split", "rsplit", "partition", "rpartition", "strip", "lstrip", "rstrip", "lower", "upper", "join"),
+    *("startswith", "endswith", "removeprefix", "removesuffix", "isdigit", "contains"),
+}
+_FIXED = {
+    "typing.TYPE_CHECKING": False,
+    "typing_extensions.TYPE_CHECKING": False,
+    "sys.platform": "linux",
+    "os.name": "posix",
+    "torch.version.hip": None,
+}
+_PROBES = re.compile(
+    r"^inspect\.(signature|get\w*argspec)$|^dataclasses\.fields$|^builtins\.dir$|version", re.I
+)
+_LONGEST_TEXT = 2000
+
+
+def foreign(program: Program, name: str) -> Value:
+    """A name in a module that has no source here."""
+    if name in _FIXED:
+        return Const(_FIXED[name])
+    if name == "sys.version_info":
+        return Const(_PythonVersion(*map(int, [*program.stack.python.split("."), "0"][:3])))
+    if name.endswith(".__version__"):
+        package = canonicalize_name(name.partition(".")[0])
+        version = program.stack.versions.get(package)
+        return Const(version, frozenset([package])) if version else GATE
+    return Foreign(name)
+
+
+def compute(function: Callable[..., Any], operands: Sequence[Value]) -> Value:
+    """`function` of the operands, if they are all constants and it accepts them."""
+    operands = [force(operand) for operand in operands]
+    known = [found for operand in operands if (found := constant(operand))]
+    if len(known) == len(operands):
+        try:
+            result = function(*(operand.value for operand in known))
+            if not isinstance(result, str | list | tuple) or len(result) <= _LONGEST_TEXT:
+                return lifted(result, origins(known))
+        except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError):
+            pass
+    return unknown_from(*operands)
+
+
+def compare(program: Program, op: ast.cmpop, left: Value, right: Value) -> Value:
+    left, right = force(left), force(right)
+    if isinstance(op, ast.In | ast.NotIn) and isinstance(left, Const):
+        if isinstance(right, Table) and (right.complete or left.value in list(right.entries)):
+            right = Const(list(right.entries))
+        elif right == Foreign("os.environ"):
+            right = Const(program.stack.env)
+    # torch.__version__ is a string that compares as a version does.
+    ordering = isinstance(op, ast.Lt | ast.LtE | ast.Gt | ast.GtE)
+    if ordering and any(map(_is_torch_version, (left, right))):
+        left, right = (compute(lambda side: Version(str(side)), [side]) for side in (left, right))
+    result = compute(_COMPARISONS[type(op)], [left, right])
+    if not isinstance(result, Const) and any(map(_is_version, (left, right))):
+        return GATE
+    return result
+
+
+def _is_torch_version(value: Value) -> bool:
+    return isinstance(value, Const) and "torch" in value.origin and isinstance(value.value, str)
+
+
+def _is_version(value: Value) -> bool:
+    return isinstance(value, Const) and (
+        isinstance(value.value, Version)
+        or (isinstance(value.value, str) and bool(re.fullmatch(r"\d+(\.\d+)+\S*", value.value)))
+    )
+
+
+def attribute_of_constant(value: Const, name: str) -> Value:
+    if name in _METHODS:
+        return Method(value, name)
+    if isinstance(value.value, Version | Requirement | _PythonVersion) and name[0] in string.ascii_lowercase:
+        return compute(operator.attrgetter(name), [value])
+    return unknown_from(value)
+
+
+def call_method(method: Method, arguments: Arguments) -> Value:
+    receiver, given = method.receiver, [force(value) for value in arguments.positional]
+    if isinstance(receiver, Table):
+        if method.name == "keys" and receiver.complete:
+            return lifted(tuple(receiver.entries), frozenset())
+        if method.name == "copy":
+            return receiver
+        if method.name in ("get", "pop") and given and isinstance(given[0], Const):
+            default = [*given, NONE][1] if receiver.complete else UNKNOWN
+            return next((v for key, v in receiver.entries.items() if key == given[0].value), default)
+        return unknown_from(*given)
+    if arguments.keywords or arguments.more_positional:
+        return unknown_from(receiver, *given)
+    return compute(lambda subject, *rest: getattr(subject, method.name)(*rest), [receiver, *given])
+
+
+def call_foreign(module: Module, name: str, arguments: Arguments) -> Value | Fault:
+    program, given = module.program, arguments.positional
+    name = name.replace("importlib_metadata.", "importlib.metadata.")
+    if name in _PURE and not (arguments.keywords or arguments.more_positional):
+        result = compute(_PURE[name], given)
+        return GATE if name in _VERSION_PARSERS and not isinstance(result, Const) else result
+    if name == "builtins.map" and len(given) == 2:
+        function, items = map(force, given)
+        if isinstance(function, Foreign) and function.name in _PURE and isinstance(items, Items):
+            return Items(tuple(compute(_PURE[function.name], [item]) for item in items.items))
+    if name == "builtins.dict" and not given:
+        return Table(dict(arguments.keywords), not arguments.more_keywords)
+    if name == "functools.wraps":
+        return Foreign("builtins.identity")
+    if name == "builtins.identity" and given:
+        return given[0]
+    if name == "importlib.metadata.packages_distributions" and program.stack.closed:
+        owners = program.stack.distributions.values()
+        return Table({top: lifted([owner.name], frozenset()) for owner in owners for top in owner.top_levels})
+    question = _QUESTIONS.get(name) or (_package_available if name.endswith("is_package_available") else None)
+    if (
+        question
+        and given
+        and isinstance(subject := force(given[0]), Const)
+        and isinstance(subject.value, str)
+    ):
+        return question(module, subject.value, arguments)
+    return GATE if _PROBES.search(name) else unknown_from(*given, *arguments.keywords.values())
+
+
+def _environment(module: Module, name: str, arguments: Arguments) -> Value:
+    default = [*arguments.positional, arguments.keywords.get("default", NONE)][1]
+    env = module.program.stack.env
+    return Const(env[name]) if name in env else default
+
+
+def _find_spec(module: Module, name: str, arguments: Arguments) -> Value:
+    relative = name.lstrip(".")
+    present = module.program.present(module.absolute(relative, len(name) - len(relative)))
+    return GATE if present is None else Const(_Spec() if present else None)
+
+
+class _Spec:
+    """Stands for a module's spec, of which only the existence is known."""
+
+
+def _version(module: Module, name: str, arguments: Arguments) -> Value | Fault:
+    stack, package = module.program.stack, canonicalize_name(name)
+    if package in stack.versions:
+        return Const(stack.versions[package], frozenset([package]))
+    if stack.closed:
+        return Fault("raise", "PackageNotFoundError", f"No package metadata was found for {name}")
+    return GATE
+
+
+def _package_available(module: Module, name: str, arguments: Arguments) -> Value:
+    """transformers' helper, on which many packages build their own, for when transformers is not read."""
+    present = module.program.present(name)
+    answer = GATE if present is None else Const(present)
+    if "return_version" not in arguments.keywords and len(arguments.positional) < 2:
+        return answer
+    version = _version(module, name, arguments)
+    return Items((answer, Const("N/A") if isinstance(version, Fault) else version))
+
+
+_QUESTIONS: dict[str, Callable[[Module, str, Arguments], Value | Fault]] = {
+    "os.getenv": _environment,
+    "os.environ.get": _environment,
+    "importlib.util.find_spec": _find_spec,
+    "importlib.metadata.version": _version,
+}
+
+_OTHER_HARDWARE = (
+    "npu|xpu|hpu|tpu|mlu|musa|mps|sdaa|hip|rocm|amd|ascend|neuron|neuronx|xla|ipex|aiter|cpu|cpu_only|out_of_tree"
+    "|windows|macos|darwin|fbcode"
+)
+_ASKS_FOR_OTHER_HARDWARE = re.compile(
+    rf"(?:^|[._])(?:is|use|has|on)_(?:torch_|vllm_)?(?:{_OTHER_HARDWARE})(?:_available)?$"
+    rf"|\.(?:{_OTHER_HARDWARE})\.is_available$",
+    re.I,
+)
+_NAMES_OTHER_HARDWARE = re.compile(r"npu|xpu|hpu|tpu|mlu|musa|mps|hip|rocm|ascend", re.I)
+_ASKS_FOR_PACKAGE = re.compile(r"(?:^|\.)_?(?:is_)?(\w+?)_(?:available|installed)$", re.I)
+_SOUNDS_LIKE_GATE = re.compile(
+    r"version|(?:^|[._])(?:ver|available|installed|ge|gt|le|lt|legacy|signature)(?:$|[._])|(?:^|\.)_?HA(?:S|VE)_",
+    re.I,
+)
+
+
+@functools.cache
+def _reading(name: str) -> str:
+    if _ASKS_FOR_OTHER_HARDWARE.search(name):
+        return "no"
+    if name.endswith(("cuda.is_available", "distributed.is_available", "is_cuda_available")):
+        return "yes"
+    return "gate" if _SOUNDS_LIKE_GATE.search(name) else ""
+
+
+def by_name(program: Program, name: str) -> Value:
+    """What a condition that can't be worked out says by its name. The stack runs on Linux, on NVIDIA GPUs."""
+    reading = _reading(name)
+    if reading in ("yes", "no"):
+        return Const(reading == "yes")
+    if reading and (asked := _ASKS_FOR_PACKAGE.search(name)) and program.module(asked[1].lower()):
+        return Const(True)
+    return GATE if reading else UNKNOWN
+
+
+def names_other_hardware(value: object) -> bool:
+    return isinstance(value, str) and bool(_NAMES_OTHER_HARDWARE.fullmatch(value))

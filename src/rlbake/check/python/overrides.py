@@ -1,0 +1,139 @@
+"""A method that replaces another package's, and no longer fits the places where that package calls it."""
+
+import ast
+import dataclasses
+import io
+import re
+from collections.abc import Iterator
+
+from rlbake.check.python import definitions
+from rlbake.check.python.classes import Class
+from rlbake.check.python.faults import Fault
+from rlbake.check.python.outline import Definition
+from rlbake.check.python.signatures import Arguments, Signature
+from rlbake.check.python.values import UNKNOWN, Function, Items, Place, dotted, force, options
+
+# A call of such a name on some object says nothing about the class in question.
+_EVERYDAY = {name for kind in (dict, list, set, str, io.FileIO) for name in dir(kind)}
+_ADAPTS = re.compile(r"signature|argspec|except (?:\(.*)?TypeError")
+
+
+def override_faults(cls: Class, name: str, method: Function) -> Iterator[Fault]:
+    """`method` takes the place of `name` in `cls`, which is the provider's class or a subclass of it."""
+    providers = [entry for entry in cls.classes if entry.module.owner is not method.module.owner]
+    base = next((force(entry.scope.names[name]) for entry in providers if name in entry.scope.names), None)
+    if not isinstance(base, Function) or name.startswith("__") or "property" in (base.style, method.style):
+        return
+    while method.decorated is not None:
+        if not isinstance(wrapper := force(method.decorated), Function):
+            return
+        method = wrapper
+    own, original = Signature.of(method), Signature.of(base)
+    callers = list(_calls_on_self(cls, providers, name))
+    if _shape(own) != _shape(original):
+        callers += _calls_elsewhere(base, providers, name)
+    for place, call, targets in callers:
+        arguments = _arguments(call)
+        if original.misfit(_bound(arguments, base)) is None and (
+            fault := own.misfit(_bound(arguments, method))
+        ):
+            yield dataclasses.replace(
+                fault,
+                kind="override",
+                provider=place.module.package,
+                symbol=base.symbol + fault.symbol.removeprefix(own.symbol),
+                message=f"{fault.message} when {place.module.owner} calls it as {base.qualname}",
+                there=place,
+                here=method.place,
+            )
+        elif targets is not None and (fault := _result_fault(method, base, place, targets)):
+            yield fault
+
+
+def _shape(signature: Signature) -> object:
+    parameters = [(p.name, p.optional, p.positional) for p in signature.parameters]
+    return parameters, bool(signature.rest), bool(signature.extra)
+
+
+def _bound(arguments: Arguments, function: Function) -> Arguments:
+    return arguments if function.style == "staticmethod" else arguments.after(UNKNOWN)
+
+
+def _arguments(call: ast.Call) -> Arguments:
+    plain = [argument for argument in call.args if not isinstance(argument, ast.Starred)]
+    named = {keyword.arg: UNKNOWN for keyword in call.keywords if keyword.arg}
+    return Arguments(
+        (UNKNOWN,) * len(plain), dict(named), len(plain) < len(call.args), len(named) < len(call.keywords)
+    )
+
+
+_Caller = tuple[Place, ast.Call, list[ast.expr] | None]
+
+
+def _calls_in(function: Function, name: str) -> Iterator[tuple[str, _Caller]]:
+    """Each call of a method `name`: what it is called on, and the names that its result is unpacked into."""
+    if f".{name}(" not in function.text or _ADAPTS.search(function.text):
+        return
+    with function.module.parsing():
+        unpacked: dict[ast.expr, list[ast.expr]] = {}
+        for node in (
+            n for statement in function.module.outline.body(function.node) for n in ast.walk(statement)
+        ):
+            if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Tuple):
+                unpacked[node.value] = node.targets[0].elts
+            elif (
+                isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == name
+            ):
+                yield dotted(node.func.value), (Place(function.module, node.lineno), node, unpacked.get(node))
+
+
+def _calls_on_self(cls: Class, providers: list[Class], name: str) -> Iterator[_Caller]:
+    for entry in providers:
+        for caller in entry.methods:
+            if f"self.{name}(" in caller.text and caller.node.name != name and _runs(cls, entry, caller):
+                yield from (found for subject, found in _calls_in(caller, name) if subject == "self")
+
+
+def _runs(cls: Class, owner: Class, caller: Function) -> bool:
+    """False for a caller that is itself replaced."""
+    name = caller.node.name
+    for entry in cls.classes[: cls.classes.index(owner)]:
+        replacement = force(entry.scope.names.get(name, UNKNOWN))
+        if isinstance(replacement, Function) and f".{name}(" not in replacement.text:
+            return False
+    return True
+
+
+def _calls_elsewhere(base: Function, providers: list[Class], name: str) -> Iterator[_Caller]:
+    """Calls on other objects, when no unrelated class of the provider has a method of this name."""
+    owner, program = base.module.owner, base.module.program
+    related = sum(name in entry.scope.names for entry in providers)
+    if owner is None or name in _EVERYDAY or owner.definitions[name] > related:
+        return
+    for module in program.mentioning(owner, f".{name}("):
+        for node in (node for statement in module.outline.statements for node in ast.walk(statement)):
+            if isinstance(node, Definition):
+                for subject, found in _calls_in(Function(node, module.scope), name):
+                    head = subject.partition(".")[0]
+                    if subject not in ("self", "cls", "") and head not in module.scope.names:
+                        yield found
+
+
+def _result_fault(method: Function, base: Function, place: Place, targets: list[ast.expr]) -> Fault | None:
+    if any(isinstance(target, ast.Starred) for target in targets):
+        return None
+    given = definitions.arguments_of(method)
+    outcome = method.module.program.walker(method.scope).interpret(method, given.positional, {}, given)
+    possible = options(outcome.value)
+    lengths = {len(option.items) if isinstance(option, Items) else len(targets) for option in possible}
+    if len(targets) in lengths:
+        return None
+    count = min(lengths)
+    text = (
+        f"too many values to unpack (expected {len(targets)})"
+        if count > len(targets)
+        else f"not enough values to unpack (expected {len(targets)}, got {count})"
+    )
+    message = f"{method.qualname} returns {count} values, and {place.module.owner} unpacks {len(targets)}"
+    package = place.module.package
+    return Fault("override", "ValueError", text, package, base.symbol, message, place, here=method.place)

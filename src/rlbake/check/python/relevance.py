@@ -1,0 +1,105 @@
+"""Tells from the text which of a package's code can touch another package. The rest need not be walked."""
+
+import ast
+import re
+from collections.abc import Collection, Iterator
+
+from rlbake.check.python.classes import ASSIGNED_FIELD
+from rlbake.check.python.modules import Module
+from rlbake.check.python.outline import Definition
+from rlbake.check.python.values import Function
+
+_WORD = re.compile(r"[A-Za-z_]\w*")
+_BOUND = re.compile(r"\b(\w+)(?: = |: )")
+_IMPORTED = [re.compile(rf"{lead}(\w+)") for lead in ("import ", "from ", "_module\\([\"']")]
+_LISTED_IMPORTS = re.compile(r"\n *import \w[\w. ]*,(.*)")
+_FROM_IMPORT = re.compile(r"from [\w.]+ import (\([^)]*\)|.*)")
+
+
+def imports_any(module: Module, top_levels: Collection[str]) -> bool:
+    if len(top_levels) < 10 and not any(name in module.text for name in top_levels):
+        return False
+    return not _imported_packages(module).isdisjoint(top_levels)
+
+
+def _imported_packages(module: Module) -> set[str]:
+    listed = _WORD.findall(" ".join(_LISTED_IMPORTS.findall(f"\n{module.text}")))
+    return {*listed, *(name for pattern in _IMPORTED for name in pattern.findall(module.text))}
+
+
+def imported_names(module: Module) -> set[str]:
+    return set(_WORD.findall(" ".join(_FROM_IMPORT.findall(module.text))))
+
+
+class Relevance:
+    """The names in one module that stand for something of the other packages, or made from it."""
+
+    def __init__(self, module: Module, top_levels: Collection[str], borrowed: Collection[str] = ()) -> None:
+        self.module, self._top_levels = module, top_levels
+        self.words = {*borrowed, *(name for name in _imported_packages(module) if name in top_levels)}
+        self.exports: set[str] = set()
+        """Those of them that other modules of the package may import."""
+        self._read: set[Definition] = set()
+        nodes = [found for statement in module.outline.statements for found in _flattened(statement)]
+        for node in nodes:
+            self._learn(node)
+        # A helper may be defined after the helper that calls it.
+        for node in nodes:
+            if isinstance(node, Definition) and not node.col_offset:
+                self._learn(node)
+
+    def _learn(self, node: ast.AST) -> None:
+        found: list[str] = []
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for alias in node.names:
+                source = (node.module or "") if isinstance(node, ast.ImportFrom) else alias.name
+                if source.partition(".")[0] in self._top_levels or alias.name in self.words:
+                    found.append(alias.asname or alias.name.partition(".")[0])
+        elif isinstance(node, ast.Assign | ast.AnnAssign):
+            names = [part for part in ast.walk(node) if isinstance(part, ast.Name)]
+            if any(name.id in self.words for name in names):
+                found = [name.id for name in names if isinstance(name.ctx, ast.Store)]
+        elif isinstance(node, ast.ClassDef):
+            if any(self.words.intersection(_WORD.findall(ast.unparse(base))) for base in node.bases):
+                found = [node.name]
+        elif isinstance(node, Definition) and node not in self._read and self._mentions(node):
+            self._read.add(node)
+            found = [node.name] * self._passes_on(node)
+        self.words.update(found)
+        if not (isinstance(node, Definition) and node.col_offset):
+            self.exports.update(found)
+
+    def _passes_on(self, node: Definition) -> bool:
+        """Learn the fields that a function fills from the other packages. Say if it returns such a thing."""
+        made: set[str] = set()
+        returns = False
+        for line in self._text(node).split("\n"):
+            named = _WORD.findall(line)
+            if named and not (self.words.isdisjoint(named) and made.isdisjoint(named)):
+                returns = returns or named[0] == "return"
+                if named[0] == "self":
+                    self.words.update(ASSIGNED_FIELD.findall(f"{line}\n"))
+                made.update(_BOUND.findall(line))
+        return returns
+
+    def _text(self, node: Definition) -> str:
+        outline = self.module.outline
+        return "\n".join([*outline.lines[node.lineno - 1 : node.body[0].lineno], outline.body_text(node)])
+
+    def _mentions(self, node: Definition) -> bool:
+        text = self._text(node)
+        if len(self.words) < 40 and not any(word in text for word in self.words):
+            return False
+        return not self.words.isdisjoint(_WORD.findall(text))
+
+    def wanted(self, function: Function) -> bool:
+        bases = function.scope.owner.classes if function.scope.owner else []
+        inherits = any(base.module.name.partition(".")[0] in self._top_levels for base in bases)
+        return inherits or self._mentions(function.node)
+
+
+def _flattened(node: ast.AST) -> Iterator[ast.AST]:
+    yield node
+    if isinstance(node, ast.If | ast.Try | ast.ExceptHandler | ast.With | ast.ClassDef):
+        for child in ast.iter_child_nodes(node):
+            yield from _flattened(child)

@@ -1,0 +1,296 @@
+"""What an expression is known to be."""
+
+import ast
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from rlbake.check.python.outline import Definition
+
+if TYPE_CHECKING:
+    from rlbake.check.python.classes import Class
+    from rlbake.check.python.modules import Module
+
+_MOST_OPTIONS = 12
+
+
+class Value:
+    __slots__ = ()
+
+
+class Place(NamedTuple):
+    module: "Module"
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.module.path}:{self.line}"
+
+    @property
+    def code(self) -> str:
+        lines = self.module.text.split("\n", self.line)
+        return lines[self.line - 1].strip()[:200] if 0 < self.line <= len(lines) else ""
+
+
+class Unit(NamedTuple):
+    """Code that runs as a whole: a module's top level (no name), a class body, or a function."""
+
+    module: str
+    name: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Unknown(Value):
+    gate: bool = False
+    """It depends on a version or a probe, so code that it guards may be written for other versions."""
+
+
+UNKNOWN, GATE = Unknown(), Unknown(gate=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Narrowed(Unknown):
+    """A value that a condition has looked at, and so may be of a narrower class inside its branches."""
+
+    original: Value = UNKNOWN
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Const(Value):
+    value: Any
+    origin: frozenset[str] = frozenset()
+    """The packages from whose versions it was worked out."""
+
+
+NONE = Const(None)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Items(Value):
+    """A tuple, list or set of known length."""
+
+    items: tuple[Value, ...]
+    kind: type[Any] = tuple
+    written: Place | None = None
+    returned_by: "Function | None" = None
+    """Set when a call brings it into another package; `received` is that call."""
+    received: Place | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Table(Value):
+    """A dict that certainly has these keys, and no others if it is complete."""
+
+    entries: dict[Any, Value]
+    complete: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Foreign(Value):
+    """Something with no source here: in the standard library, an extension, or another package."""
+
+    name: str
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Method(Value):
+    """A method of a constant or a container."""
+
+    receiver: Value
+    name: str
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Either(Value):
+    options: tuple[Value, ...]
+    gate: bool = False
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Awaitable(Value):
+    result: Value
+
+
+@dataclass(eq=False, slots=True)
+class Scope:
+    module: "Module"
+    names: dict[str, Value] = field(default_factory=dict)
+    parent: "Scope | None" = None
+    prefix: str = ""
+    """What the qualified names of definitions here start with."""
+    owner: "Class | None" = None
+    """The class whose body this is."""
+    function: "Function | None" = None
+    calls: tuple[Definition, ...] = ()
+    """The calls that were followed to get here."""
+    shared: bool = False
+
+    def snapshot(self) -> "Scope":
+        """The scope as it is now, for an expression that will be evaluated later, if at all."""
+        self.shared = True
+        return Scope(
+            self.module, self.names, self.parent, self.prefix, self.owner, self.function, self.calls, True
+        )
+
+    def bind(self, name: str, value: Value) -> None:
+        if self.shared and name in self.names:
+            self.names, self.shared = dict(self.names), False
+        self.names[name] = value
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Function(Value):
+    node: Definition
+    scope: Scope
+    decorated: Value | None = None
+    """What its decorators make of it, if it has any that matter."""
+    style: str = "function"
+    """Or staticmethod, classmethod or property."""
+
+    @property
+    def module(self) -> "Module":
+        return self.scope.module
+
+    @property
+    def qualname(self) -> str:
+        return self.scope.prefix + self.node.name
+
+    @property
+    def symbol(self) -> str:
+        return f"{self.module.name}.{self.qualname}"
+
+    @property
+    def place(self) -> Place:
+        return Place(self.module, self.node.lineno)
+
+    @property
+    def text(self) -> str:
+        return self.module.outline.body_text(self.node)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Bound(Value):
+    function: Function
+    receiver: Value
+
+
+@dataclass(frozen=True, slots=True)
+class Instance(Value):
+    of: "Class"
+    exact: bool = False
+    """False if it may be of a subclass."""
+    is_self: bool = False
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Super(Value):
+    after: "Class"
+    receiver: Value
+
+
+class Lazy(Value):
+    """Worked out on first use. One that depends on itself is unknown."""
+
+    __slots__ = ("_compute", "_value")
+
+    def __init__(self, compute: Callable[[], Value]) -> None:
+        self._compute: Callable[[], Value] | None = compute
+        self._value: Value = UNKNOWN
+
+    def get(self) -> Value:
+        if compute := self._compute:
+            self._compute = None
+            self._value = force(compute())
+        return self._value
+
+
+def force(value: Value) -> Value:
+    return value.get() if isinstance(value, Lazy) else value
+
+
+def options(value: Value) -> tuple[Value, ...]:
+    value = force(value)
+    return value.options if isinstance(value, Either) else (value,)
+
+
+def either(values: Iterable[Value], gate: bool = False) -> Value:
+    """One of `values`. `gate` says that a version or a probe chooses among them."""
+    given = list(values)
+    if given and all(value is given[0] for value in given):
+        return given[0]
+    if any(isinstance(value, Lazy) for value in given):
+        return Lazy(lambda: either([force(value) for value in given], gate))
+    distinct: list[Value] = []
+    for value in given:
+        gate = gate or (isinstance(value, Either) and value.gate)
+        for option in options(value):
+            if not any(_same(option, other) for other in distinct):
+                distinct.append(option)
+    if all(isinstance(option, Table) for option in distinct) and len(distinct) > 1:
+        tables = [option.entries for option in distinct if isinstance(option, Table)]
+        return Table({key: UNKNOWN for key in tables[0] if all(key in table for table in tables)}, False)
+    if not distinct or len(distinct) > _MOST_OPTIONS:
+        return Unknown(gate)
+    return distinct[0] if len(distinct) == 1 else Either(tuple(distinct), gate)
+
+
+def _same(left: Value, right: Value) -> bool:
+    if isinstance(left, Const) and isinstance(right, Const):
+        return type(left.value) is type(right.value) and bool(left.value == right.value)
+    return left == right
+
+
+def without_none(value: Value) -> Value:
+    """What a value must be if it is used as an object. Code that can be given None tests for it first."""
+    value = force(value)
+    if not isinstance(value, Either):
+        return value
+    kept = [option for option in value.options if not (isinstance(option, Const) and option.value is None)]
+    return kept[0] if len(kept) == 1 else Either(tuple(kept), value.gate)
+
+
+def is_gate(value: Value) -> bool:
+    """Whether something unknown that is worked out from `value` is a gate. Forces nothing."""
+    if isinstance(value, Const):
+        return bool(value.origin)
+    if isinstance(value, Either):
+        return value.gate or any(map(is_gate, value.options))
+    if isinstance(value, Items):
+        return any(map(is_gate, value.items))
+    return isinstance(value, Unknown) and value.gate
+
+
+def unknown_from(*values: Value) -> Unknown:
+    return GATE if any(map(is_gate, values)) else UNKNOWN
+
+
+def constant(value: Value) -> Const | None:
+    """`value` as a Python object, if all of it is known."""
+    value = force(value)
+    if isinstance(value, Const):
+        return value
+    if isinstance(value, Items) and len(value.items) <= 500:
+        parts = []
+        for item in value.items:
+            if (part := constant(item)) is None:
+                return None
+            parts.append(part)
+        return Const((list if value.kind is list else tuple)(part.value for part in parts), origins(parts))
+    return None
+
+
+def origins(constants: Iterable[Const]) -> frozenset[str]:
+    return frozenset().union(*(part.origin for part in constants))
+
+
+def lifted(value: Any, origin: frozenset[str]) -> Value:
+    """The result of a computation on constants."""
+    if type(value) in (tuple, list):
+        return Items(tuple(lifted(item, origin) for item in value), type(value))
+    return Const(value, origin)
+
+
+def dotted(node: ast.expr) -> str:
+    """'a.b.c' for that expression; for any other, the attribute names at its end."""
+    if isinstance(node, ast.Attribute):
+        return f"{dotted(node.value)}.{node.attr}"
+    return node.id if isinstance(node, ast.Name) else ""

@@ -1,0 +1,1 @@
+"""Reads packages without installing them: from the store, a folder, or by range request."""

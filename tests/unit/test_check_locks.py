@@ -1,0 +1,250 @@
+"""A lock's check: what is on the path, patches, checkouts, acceptances, known faults and the cache."""
+
+import re
+
+import pytest
+from support.checking import Bench, seen
+from support.packages import make_sdist, write_tree
+
+from rlbake import check
+from rlbake.check import known, output, running
+from rlbake.check.report import Report
+from rlbake.errors import InputError, VerdictError
+from rlbake.lock.model import Patch
+from rlbake.variant import Accept
+from rlbake.workspace import SHIPPED
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    return Bench(tmp_path, monkeypatch)
+
+
+def severities(report):
+    return {finding.symbol: finding.severity for finding in report.findings}
+
+
+VERL = {
+    "trainer/__init__.py": "",
+    "trainer/main_ppo.py": """
+        from verl.utils import Loader, used
+        def main(config):
+            used()
+            Loader().load()
+            from verl import always
+            if config.strategy == "megatron":
+                from verl import megatron
+    """,
+    "utils.py": """
+        import lib
+        def used():
+            lib.in_a_used_function()
+        def unused():
+            lib.in_an_unused_function()
+            from verl import from_unused
+        class Loader:
+            def load(self):
+                lib.in_a_used_method()
+            def dump(self):
+                lib.in_an_unused_method()
+    """,
+    "always.py": "from lib import in_a_late_import",
+    "from_unused.py": "from lib import behind_an_unused_function",
+    "megatron.py": "import megatron\nfrom lib import in_another_backend",
+}
+
+
+def test_a_fault_is_an_error_on_the_path_and_a_warning_off_it(bench):
+    bench.add("verl", VERL)
+    bench.add("lib", "")
+    assert severities(bench.locked("verl")) == {
+        "lib.in_a_used_function": "error",
+        "lib.in_a_used_method": "error",
+        "lib.in_a_late_import": "error",
+        "lib.in_an_unused_function": "warning",
+        "lib.in_an_unused_method": "warning",
+        "lib.behind_an_unused_function": "warning",
+        "lib.in_another_backend": "warning",
+    }
+    assert set(severities(bench.pins()).values()) == {"error"}
+
+
+def test_warnings_are_folded_into_a_line_a_package_unless_asked_for(bench):
+    bench.add("verl", VERL)
+    bench.add("lib", "")
+    report = bench.locked("verl")
+    folded = output.terminal(report)
+    assert "verl: 4 warnings about lib" in folded and "in_another_backend" not in folded
+    assert "in_another_backend" in output.terminal(report, everything=True)
+
+
+def test_the_path_runs_through_packages_that_were_not_asked_for(bench):
+    bench.add("app", "import middle")
+    bench.add("middle", {"__init__.py": "from . import inner", "inner.py": "from lib import gone"})
+    bench.add("lib", "")
+    assert [(f.consumer, f.symbol) for f in bench.locked("app").errors] == [("middle", "lib.gone")]
+
+
+def test_a_model_family_puts_its_modules_on_the_path(bench):
+    bench.add("verl", {"models/transformers/qwen3_vl.py": "from lib import gone"})
+    bench.add("lib", "")
+    assert severities(bench.locked("verl")) == {"lib.gone": "warning"}
+    assert severities(bench.locked("verl", models=("qwen3_vl",))) == {"lib.gone": "error"}
+
+
+def test_a_package_that_the_lock_lacks_is_an_error_only_if_it_is_imported_for_certain(bench):
+    optional = "try:\n    import fast\nexcept ImportError:\n    pass\ndef export():\n    import onnx\n"
+    bench.add("app", {"__init__.py": optional + "import json, imp, cachetools", "extra.py": "import other"})
+    assert [(f.provider, f.symbol) for f in bench.locked("app").findings] == [
+        ("cachetools", "cachetools"),
+        ("python", "imp"),
+    ]
+
+
+def test_the_wheels_are_checked_as_patched(bench):
+    bench.add("app", "from lib import old\n")
+    bench.add("lib", "new = 1\n")
+    diff = (
+        "--- a/app/__init__.py\n+++ b/app/__init__.py\n@@ -1 +1 @@\n-from lib import old\n"
+        "+from lib import new\n"
+    )
+    patch = Patch(package="app", name="rename", reason="lib renamed it", diff=diff)
+    assert not bench.locked("app").passed
+    assert bench.locked("app", patches=(patch,)).findings == ()
+
+
+def test_an_accepted_finding_is_a_warning_with_its_reason(bench, capsys):
+    bench.add("app", "from lib import gone")
+    bench.add("lib", "")
+    lock = bench.lock("app")
+    with pytest.raises(VerdictError, match=r"app/__init__\.py:1"):
+        check.enforce(lock, bench.store)
+    accept = [
+        Accept(symbol="lib.gone", reason="The job never imports app."),
+        Accept(symbol="lib.gone", consumer="other", reason="Left from an older lock."),
+    ]
+    report = check.enforce(lock, bench.store, accept)
+    assert [(f.severity, f.accepted) for f in report.findings] == [("warning", "The job never imports app.")]
+    assert report.unused_acceptances == ("lib.gone",)
+    assert Report.from_json(report.to_json()) == report
+
+
+def test_an_unchanged_lock_is_answered_without_reading_a_wheel(bench, monkeypatch):
+    bench.add("app", "from lib import gone")
+    bench.add("lib", "")
+    first = bench.locked("app")
+    with monkeypatch.context() as patched:
+        patched.setattr(running, "on_lock", None)
+        assert bench.locked("app") == first
+        assert check.check_lock(bench.lock("app"), bench.store, options=check.Options(native=False)) == first
+    bench.add("lib", "gone = 1")
+    assert bench.locked("app").passed
+
+
+def test_a_checkout_takes_the_place_of_the_locked_package(bench, tmp_path):
+    bench.add("verl", {"trainer/main_ppo.py": "import lib\na, b, *rest = lib.launch()"})
+    bench.add("lib", "def launch():\n    return 1, 2, 3")
+    lock = bench.lock("verl")
+    fork = write_tree(
+        tmp_path / "my-fork",
+        {
+            "verl/__init__.py": "",
+            "verl/version/version": "0.7.0.dev\n",
+            "verl/trainer/main_ppo.py": "import lib\n\na, b = lib.launch()",
+            "tests/__init__.py": "from lib import gone",
+        },
+    )
+    report = check.check_lock(lock, bench.store, source=fork)
+    assert [(f.symbol, f.where) for f in report.errors] == [("lib.launch", "verl/trainer/main_ppo.py:3")]
+    assert report.packages["verl"] == "0.7.0.dev0"
+    (fork / "verl/trainer/main_ppo.py").write_text("import lib\na, b, c = lib.launch()")
+    assert check.check_lock(lock, bench.store, source=fork).passed
+
+
+def test_a_checkout_of_another_project_is_checked_whole(bench, tmp_path):
+    bench.add("lib", "")
+    files = {"pyproject.toml": "[project]\nname = 'My_Agent'", "src/agent/__init__.py": ""}
+    own = write_tree(tmp_path / "own", files | {"src/agent/train.py": "import lib.gone"})
+    report = check.check_lock(bench.lock("lib"), bench.store, source=own)
+    assert [(f.consumer, f.symbol) for f in report.errors] == [("my-agent", "lib.gone")]
+
+
+def test_a_source_that_holds_no_python_is_refused(bench, tmp_path):
+    (tmp_path / "empty").mkdir()
+    for name, cause in (("empty", "holds no Python"), ("absent", "not a folder")):
+        with pytest.raises(InputError, match=cause):
+            check.check_lock(bench.lock(), bench.store, source=tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    "content", [b"def f(:\n", b"def f():\n    return (\n", b"x = '\xff'\n", b"x = 1\0\n"], ids=repr
+)
+def test_a_file_that_does_not_parse_is_listed_and_blames_no_one(bench, content):
+    bench.add("app", "import lib\nfrom lib.sound import gone\nfrom lib.broken import f, other\na, b = f()")
+    bench.add("lib", {"broken.py": content, "sound.py": ""})
+    report = bench.pins()
+    assert seen(report.findings) == [("missing-name", "lib.sound.gone")]
+    assert [(gap.package, gap.path) for gap in report.not_analysed] == [("lib", "lib/broken.py")]
+    assert bench.pins() == report
+
+
+def test_a_damaged_wheel_or_sdist_is_listed(bench):
+    bench.add("app", "from lib import gone")
+    bench.add("lib", "").write_bytes(b"PK not a zip")
+    sdist = make_sdist(bench.folder / "wheels", "old")
+    sdist.write_bytes(sdist.read_bytes()[:100])
+    bench.wheels["old"] = "1.0", sdist
+    report = bench.pins()
+    assert report.findings == ()
+    assert [(gap.package, "damaged" in gap.reason) for gap in report.not_analysed] == [
+        ("lib", True),
+        ("old", True),
+    ]
+
+
+def test_an_sdist_is_read_without_being_built(bench):
+    bench.add("app", "import lib._generated\nfrom lib import pad\na, b = pad()")
+    files = {"lib/__init__.py": "def pad():\n    return 1, 2, 3"}
+    bench.wheels["lib"] = (
+        "1.0",
+        make_sdist(bench.folder / "wheels", "lib", files=files, run="raise SystemExit"),
+    )
+    assert seen(bench.pins().findings) == [("return-arity", "lib.pad")]
+
+
+def test_code_under_purelib_is_found(bench):
+    bench.add("app", "from extra import there, gone")
+    bench.add("lib", {"/lib-1.0.data/purelib/extra/__init__.py": "there = 1"})
+    assert seen(bench.pins().findings) == [("missing-name", "extra.gone")]
+
+
+def test_the_table_can_be_switched_off(bench):
+    bench.add("transformers", "", "4.52.0")
+    assert [finding.known for finding in bench.pins().errors] == ["transformers-video-frame-counts"]
+    assert bench.pins(known_faults=False).findings == ()
+
+
+def test_a_carried_patch_or_a_setting_cures_a_known_fault():
+    versions = {"transformers": "4.52.3"}
+    assert known.findings(versions, patches={"transformers/group-videos-by-frame-count": ""}) == []
+    (doubtful,) = known.findings(versions, patches={"transformers/mine": "+++ b/transformers/video_utils.py"})
+    assert doubtful.severity == "warning"
+    versions = {"opentelemetry-proto": "1.11.1", "protobuf": "6.33.5"}
+    assert known.findings(versions)
+    assert known.findings(versions, env={"PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION": "python"}) == []
+
+
+@pytest.mark.parametrize("spelling", ["qwen3-vl", "qwen3_vl_moe", "Qwen/Qwen3-VL-8B-Instruct"])
+def test_a_model_family_has_floors(spelling):
+    old = {"transformers": "4.56.2", "vllm": "0.10.2", "sglang": "0.5.2"}
+    new = {"transformers": "4.57.0", "vllm": "0.11.0", "sglang": "0.5.3"}
+    assert {f.provider for f in known.findings(old, [spelling]) if f.kind == "model"} == set(old)
+    assert [f for f in known.findings(new, [spelling]) if f.kind == "model"] == []
+    assert known.findings(old, ["qwen2.5-vl"]) == []
+
+
+@pytest.mark.parametrize("fault", known.faults(), ids=lambda fault: fault.id)
+def test_each_known_fault_is_complete(fault):
+    assert fault.when and fault.fix and fault.source
+    assert not fault.raises or re.search(fault.symptom, fault.raises)
+    assert not fault.patch or (SHIPPED / "patches" / f"{fault.patch}.patch").is_file()

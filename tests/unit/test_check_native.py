@@ -1,0 +1,153 @@
+"""Native rules, on real shared libraries that the test compiles."""
+
+import os
+import struct
+
+import pytest
+from support.checking import Bench, seen
+
+from rlbake.check.native import elf
+from rlbake.check.native.host import capability
+from rlbake.errors import InputError
+
+INIT = 'extern "C" void *PyInit__C() { return 0; }\n'
+CHECK = "namespace c10 {{ namespace cuda {{ void check({}){} }} }}\n"
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    return Bench(tmp_path, monkeypatch)
+
+
+@pytest.fixture
+def build(bench, program):
+    compiler = program("gcc")
+    return lambda *arguments, **options: bench.compile(compiler, *arguments, **options)
+
+
+def fat_binary(*entries: tuple[int, int]) -> str:
+    """C source for the headers that nvcc writes: (1, N) is PTX for compute_N, (2, N) is code for sm_N."""
+    body = b"".join(
+        struct.pack("<HHIQ12xI32x", kind, 0x101, 64, 8, arch) + bytes(8) for kind, arch in entries
+    )
+    data = struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(body)) + body
+    listed = ",".join(map(str, data))
+    return f'__attribute__((section(".nv_fatbin"), used)) unsigned char fat[] = {{{listed}}};\n'
+
+
+def test_an_extension_that_was_built_for_another_torch(bench, build):
+    old = build("libc10_cuda.so", CHECK.format("int", " {}"))
+    uses = CHECK.format("int", ";") + "void f() { c10::cuda::check(1); }\n"
+    bench.add("kernels", {"_C.so": build("_C.so", uses + INIT, "libc10_cuda.so")})
+    bench.add("torch", {"lib/libc10_cuda.so": old}, "2.9.1")
+    assert bench.pins().findings == ()
+    bench.add(
+        "torch", {"lib/libc10_cuda.so": build("libc10_cuda.so", CHECK.format("unsigned", " {}"))}, "2.10.0"
+    )
+    (finding,) = bench.pins().errors
+    assert (finding.kind, finding.provider, finding.symbol) == ("native-abi", "torch", "_ZN3c104cuda5checkEi")
+    assert finding.raises == "ImportError: kernels/_C.so: undefined symbol: _ZN3c104cuda5checkEi"
+
+
+def test_a_weak_symbol_may_be_absent(bench, build):
+    bench.add("torch", {"lib/libc10.so": build("libc10.so", "")})
+    uses = "namespace c10 { __attribute__((weak)) void hook(); }\nvoid f() { if (c10::hook) c10::hook(); }\n"
+    bench.add("kernels", {"_C.so": build("_C.so", uses + INIT, "libc10.so")})
+    assert bench.pins().findings == ()
+
+
+def test_a_cxx_symbol_of_another_package(bench, build):
+    good = build("libarrow.so", "namespace arrow { void read(int) {} }")
+    uses = "namespace arrow { void read(int); }\nvoid f() { arrow::read(1); delete new int; }\n"
+    bench.add("app", {"_C.so": build("_C.so", uses + INIT, "libarrow.so")})
+    bench.add("arrow", {"libarrow.so": good})
+    assert bench.pins().findings == ()
+    bench.add("arrow", {"libarrow.so": build("libarrow.so", "namespace arrow { void read(long) {} }")})
+    assert seen(bench.pins().errors) == [("native-abi", "_ZN5arrow4readEi")]
+
+
+def test_the_runtime_of_another_cuda_major(bench, build):
+    runtime = build("libcudart.so.13", "")
+    bench.add("engine", {"__init__.py": "from . import _C", "_C.so": build("_C.so", INIT, "libcudart.so.13")})
+    bench.add("torch", {"version.py": "cuda = '13.0'"})
+    assert bench.pins().findings == ()
+    bench.add("torch", {"version.py": "cuda: str = '12.6'"})
+    assert seen(bench.pins().errors) == [("native-abi", "libcudart.so.13")]
+    assert seen(bench.locked("engine", debian={}, cuda="12.6").errors) == [("native-abi", "libcudart.so.13")]
+    bench.add("nvidia-cuda-runtime", {"lib/libcudart.so.13": runtime})
+    assert bench.locked("engine", debian={}, cuda="12.6").findings == ()
+
+
+def test_a_system_library_is_an_error_only_for_an_extension_that_is_imported(bench, build):
+    build("libnuma.so.1", "")
+    extension = build("_C.so", INIT, "libnuma.so.1")
+    bench.add("app", {"__init__.py": "import app._C", "_C.so": extension})
+    (finding,) = bench.locked("app", debian={}).errors
+    assert '"libnuma1"' in finding.advice
+    assert bench.locked("app", debian={"libnuma1": "2.0"}).findings == ()
+    bench.add("app", {"_C.so": extension})
+    assert [finding.severity for finding in bench.locked("app", debian={}).findings] == ["warning"]
+
+
+def test_the_glibc_floor(bench, build):
+    # getrandom came with glibc 2.25.
+    source = "#include <sys/random.h>\nlong f(char *p) { return getrandom(p, 1, 0); }\n"
+    bench.add("app", {"__init__.py": "import app._C", "_C.so": build("_C.so", source + INIT)})
+    assert seen(bench.pins(glibc="2.17").errors) == [("native-abi", "GLIBC_2.25")]
+    assert bench.pins(glibc="2.25").findings == ()
+    assert seen(bench.locked("app", debian={"libc6": "2.24-11"}).errors) == [("native-abi", "GLIBC_2.25")]
+
+
+@pytest.mark.parametrize(
+    ("entries", "gpu", "runs"),
+    [
+        (((2, 80), (2, 90)), "RTX 4090", True),
+        (((2, 80), (2, 90)), "12.0", False),
+        (((2, 80), (1, 90)), "12.0", True),
+        (((2, 86), (1, 90)), "A100", False),
+    ],
+)
+def test_kernels_for_the_gpu(bench, build, entries, gpu, runs):
+    bench.add("app", {"_C.so": build("_C.so", fat_binary(*entries) + INIT)})
+    expected = [] if runs else [("native-abi", f"sm_{capability(gpu)}")]
+    assert seen(bench.pins(gpus=(gpu,)).findings) == expected
+
+
+def test_torch_states_its_own_architectures(bench, build):
+    library = build("libtorch_python.so", 'const char *other = "x", *flags = "sm_80 sm_90";')
+    bench.add("torch", {"lib/libtorch_python.so": library})
+    assert seen(bench.pins(gpus=("sm_120",)).errors) == [("native-abi", "sm_120")]
+    assert bench.pins(gpus=("H100",)).findings == ()
+
+
+@pytest.mark.parametrize(
+    ("cuda", "driver", "runs"),
+    [("13.0", "570.86.15", False), ("13.0", "12.8", False), ("13.0", "580", True), ("12.8", "535", True)],
+)
+def test_the_driver_floor_is_that_of_the_cuda_major(bench, cuda, driver, runs):
+    bench.add("torch", {"version.py": f"cuda = '{cuda}'"})
+    assert [finding.kind for finding in bench.pins(driver=driver).errors] == ["driver"] * (not runs)
+
+
+def test_a_library_larger_than_what_is_kept_in_memory(bench, build, monkeypatch):
+    monkeypatch.setattr(elf, "_BLOCK", 1000)
+    monkeypatch.setattr(elf, "_BLOCKS_KEPT", 1)
+    padding = f"char padding[] = {{{','.join(map(str, os.urandom(5000)))}}};\n".replace(
+        "char", "unsigned char"
+    )
+    bench.add("app", {"_C.so": build("_C.so", padding + fat_binary(*[(2, 70)] * 40, (2, 90)) + INIT)})
+    (finding,) = bench.pins(gpus=("A100",)).findings
+    assert finding.message.endswith("only for sm_70, sm_90")
+
+
+@pytest.mark.parametrize("length", [0, 10, 3000])
+def test_a_library_that_is_cut_short_is_listed(bench, build, length):
+    bench.add("app", {"_C.so": build("_C.so", INIT)[:length]})
+    assert [(gap.package, gap.path) for gap in bench.pins().not_analysed] == [("app", "app/_C.so")]
+
+
+def test_gpus_are_known_by_name_or_number():
+    spellings = ("NVIDIA A100-SXM4-80GB", "a10", "rtx5090", "NVIDIA H20", "sm_90a", "10.0", "89")
+    assert list(map(capability, spellings)) == [80, 86, 120, 90, 90, 100, 89]
+    with pytest.raises(InputError, match="not a GPU"):
+        capability("MI300")
