@@ -52,10 +52,10 @@ class Session:
         served = [value for sample in samples for value in sample.log_probs]
         return Gap.between(served, self.policy.score(samples))
 
-    def _judge(self, samples: Sequence[Sample], wrong: Sequence[Sample], what: str, exact: bool) -> Passed:
+    def _judge(self, samples: Sequence[Sample], wrong: Sequence[Sample], what: str) -> Passed:
         gap, control = self._gap(samples), self._gap(wrong)
         metrics = _metrics(gap=gap, control=control)
-        if problem := agreement.disagreement(gap, control, what, exact=exact):
+        if problem := agreement.disagreement(gap, control, what, exact=self.exact):
             raise Failed(problem, metrics)
         return Passed(f"log-probs within {gap.largest:.1e}; {what} gives {control.largest:.2g}", metrics)
 
@@ -72,7 +72,7 @@ class Session:
             dataclasses.replace(sample, prompt=other.prompt)
             for sample, other in zip(self.samples, reversed(self.samples), strict=True)
         ]
-        return self._judge(self.samples, swapped, "a wrong image", self.exact)
+        return self._judge(self.samples, swapped, "a wrong image")
 
     def _second_turn(self) -> Prompt:
         """The first sample's conversation, continued by a tool that returns two new videos."""
@@ -95,8 +95,7 @@ class Session:
     def agree_on_videos(self) -> Passed:
         other = self._second_turn()
         wrong = [dataclasses.replace(sample, prompt=other) for sample in self.video_samples]
-        # Never exact: the engine has a decoder of its own, and decoders round colours differently.
-        return self._judge(self.video_samples, wrong, "a wrong video", exact=False)
+        return self._judge(self.video_samples, wrong, "a wrong video")
 
     def train(self) -> Passed:
         from . import ppo
