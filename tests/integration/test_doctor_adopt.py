@@ -54,6 +54,11 @@ def test_a_windows_requirements_file_becomes_a_variant_dated_by_its_pins(adopt, 
     assert "hunter2" not in done.stdout + done.stderr + adopted.files[-1].read_text()
 
 
+def test_with_no_python_stated_it_takes_one_that_the_pins_have_wheels_for(adopt, index):
+    index.wheel("arrays", "1.2", tag="cp310-cp310-manylinux2014_x86_64")
+    assert adopt("arrays==1.2\ntrainer==1.0\n").json["python"] == "3.10"
+
+
 def test_a_pin_outside_a_declared_range_becomes_the_one_override(adopt, tmp_path):
     adopt("trainer==1.0\narrays==2.0\n").succeeded()
     assert [override.requirement for override in variant(tmp_path).overrides] == ["arrays==2.0"]

@@ -33,7 +33,7 @@ def test_a_version_that_rules_a_fault_out_leaves_the_cause_unknown(rlbake):
     assert (done.returncode, done.json["status"], done.json["cause"]) == (1, "unknown", None)
 
 
-@pytest.mark.parametrize("text", ["", "it crashed, please help"])
+@pytest.mark.parametrize("text", ["", "verl crashed, please help"])
 def test_text_with_nothing_to_recognise_says_what_to_paste(rlbake, text):
     done = rlbake("doctor", "-", input=text)
     assert done.returncode == 2

@@ -16,7 +16,7 @@ from rlbake.errors import InputError, MachineError, RlbakeError
 from rlbake.store import Store
 
 SECONDS_TO_SUGGEST = 12
-_MOST_IN_FULL = 4
+_MOST_IN_FULL = 3
 # What a run meets first: a model that cannot load, then an import.
 _KINDS_IN_ORDER = ("driver", "model", "missing-module", "missing-name")
 
@@ -118,7 +118,8 @@ def _analysed(
     elif evidence.failures:
         blamed = any(examining.HOST_AT_FAULT.search(failure.text) for failure in evidence.failures)
         work = [(group, "failure") for group in (*singles * blamed, *groups)]
-        work += [(pair, "all") for pair in groups[:_MOST_IN_FULL] if not options.native]
+        if not options.native and any(map(readings.may_be_a_mismatch, evidence.failures)):
+            work += [(pair, "all") for pair in groups[:_MOST_IN_FULL]]
     elif any(finding.severity == "error" for finding in table.findings):
         # These versions have to change in any case. The trainer's use of its engine shows how far.
         work = [(pair, "entry points") for pair in groups if pair[0] == "verl" and pair[1] in nearest.ENGINES]
@@ -176,8 +177,9 @@ def _model_floors(cause: Finding, found: Sequence[Finding]) -> tuple[str, ...]:
 
 def _by_symptom(inventory: Inventory, failures: Sequence[Failure]) -> Cause | None:
     possible = dict(examining.by_symptom(inventory))
-    # Two faults may share a symptom. The one that needs the fewest unknowns is the likelier.
-    match = matching.best(sorted(possible, key=lambda finding: len(possible[finding])), failures)
+    matches = filter(None, (matching.best([finding], failures) for finding in possible))
+    # Two faults may share a symptom. The frames decide, or else which needs fewer unknowns.
+    match = min(matches, key=lambda m: (-m.closeness, len(possible[m.finding])), default=None)
     if match is None:
         return None
     missing = possible[match.finding]

@@ -155,7 +155,9 @@ class Evidence:
 
     @property
     def empty(self) -> bool:
-        return not (self.failures or any(self.mentions.values()))
+        """Whether there is nothing to diagnose. A package's name alone is nothing."""
+        versions = any(mention.version for mentions in self.mentions.values() for mention in mentions)
+        return not (self.failures or versions or self.complete)
 
 
 def _add(items: list[str], item: str) -> None:

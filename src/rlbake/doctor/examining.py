@@ -12,7 +12,8 @@ from packaging.version import Version
 from rlbake import check, progress
 from rlbake.check import Finding, Options, knowledge, known
 from rlbake.check.native.host import capability
-from rlbake.doctor import identifying, readings
+from rlbake.check.reading import pins as pinning
+from rlbake.doctor import identifying, readings, suspects
 from rlbake.doctor.evidence import Evidence, Frame
 from rlbake.doctor.inventory import DEFAULT_PYTHON, Inventory
 from rlbake.doctor.names import CORE, imported
@@ -24,8 +25,8 @@ _MAX_GUESSES = 4
 _NATIVE = re.compile(r"undefined symbol|cannot open shared object|version `?glibc|no kernel image", re.I)
 HOST_AT_FAULT = re.compile(r"no kernel image|driver|version `?glibc", re.I)
 _DRIVERS_CUDA = re.compile(r"too old \(found version (\d\d)0(\d)0\)", re.I)
-# When kernels are missing and the input names no GPU, it is nearly always one of the newest.
-_NEWEST_GPUS = ("12.0", "10.0")
+# When kernels are missing and the input names no GPU, it is nearly always the newest.
+_NEWEST_GPU = "12.0"
 # A focus that leaves out all Python code.
 _NO_FILE = "-"
 
@@ -68,10 +69,13 @@ class Examiner:
         said = " ".join(failure.text for failure in self.evidence.failures)
         host = self.inventory.host
         gpus = [*self.evidence.host.get("capability", ())] or list(self._named_gpus())
+        self._words = [
+            word for failure in self.evidence.failures[:8] for word in readings.symbols_in(failure)
+        ]
         self._host_assumptions = {}
         if not gpus and "no kernel image" in said.lower():
-            gpus = list(_NEWEST_GPUS)
-            self._host_assumptions["gpu"] = "The input names no GPU, so the newest kinds were tried."
+            gpus = [_NEWEST_GPU]
+            self._host_assumptions["gpu"] = "The input names no GPU, so the newest kind was tried."
         drivers = [*self.evidence.host.get("driver", ())]
         drivers = drivers or [f"{major}.{minor}" for major, minor in _DRIVERS_CUDA.findall(said)]
         self._python = minor(host.get("python", DEFAULT_PYTHON))
@@ -123,12 +127,24 @@ class Examiner:
             if not gaps:
                 self.checked[label] = label + _SCOPES[scope]
             assumed = {n: g.assumption for n, g in zip(names, chosen, strict=True) if g.assumption}
-            yield Trial(versions, assumed | self._host_assumptions, report.findings)
+            findings = tuple(self._with_symptom(finding, versions) for finding in report.findings)
+            yield Trial(versions, assumed | self._host_assumptions, findings)
+
+    def _with_symptom(self, finding: Finding, versions: Mapping[str, str]) -> Finding:
+        """A call that goes wrong in silence shows later, as an error about the name that it was given."""
+        if finding.symptom or not self._words or finding.consumer not in versions:
+            return finding
+        name, path = finding.consumer, finding.where.partition(":")[0]
+        source = identifying.source_of(name, versions[name], path, self._python, self.store)
+        call = re.escape(finding.symbol.rpartition(".")[2])
+        given = [word for word in map(re.escape, self._words) if re.search(rf"{call}\(.{word}['\"]", source)]
+        return replace(finding, symptom="|".join(given))
 
     def _focus(self, versions: Mapping[str, str], scope: Scope) -> tuple[str, ...]:
         """The files to read. All of a pair takes many seconds, and a few files a fraction of that."""
         if scope == "all":
-            return ()
+            user = suspects.user_of(list(versions))
+            return (f"{user.replace('-', '_')}/*",) if user else ()
         if scope == "entry points":
             entries, user = knowledge.entry_points(), next(iter(versions))
             beside = [module for other, module in entries.together.get(user, ()) if other in versions]
@@ -138,9 +154,12 @@ class Examiner:
         if self.options.native or len(versions) == 1:
             return (_NO_FILE,)
         paths = [frame.path for name in versions for frame in self.frames(name)]
-        words = [word for failure in self.evidence.failures[:8] for word in readings.symbols_in(failure)]
-        for name, version in versions.items() if words and not paths else ():
-            paths += identifying.files_naming(name, version, words, self._python, self.store)
+        for name, version in versions.items() if self._words else ():
+            if suspects.user_of(list(versions)) in (name, None):
+                paths += identifying.files_naming(name, version, self._words, self._python, self.store)
+        # Some known faults turn on a declared range, which takes the wheels' metadata and no code.
+        if any(fault.unmet and set(fault.when) == set(versions) for fault in known.faults()):
+            paths.append(_NO_FILE)
         return tuple(sorted(set(paths)))
 
     def guesses(self, name: str) -> list[Guess]:
@@ -158,7 +177,12 @@ class Examiner:
 
     def _identified(self, name: str) -> list[Guess]:
         stated, frames, python = self.inventory.known.get(name), self.frames(name), self._python
-        if stated and identifying.is_release(name, stated, python):
+        if not (released := pinning.releases(name, python)):
+            self.notes.append(
+                f"{name} is not on the index. `rlbake check VARIANT --source DIR` reads a checkout."
+            )
+            return []
+        if stated and {Version(stated), Version(Version(stated).public)} & released.keys():
             quoted = [frame for frame in frames if frame.text]
             if not quoted or identifying.distance(name, stated, quoted, python, self.store) is not None:
                 return [Guess(stated)]
@@ -176,7 +200,9 @@ class Examiner:
         doubt = (
             f"'{stated}' does not identify a {name}." if stated else f"The input gives no version of {name}."
         )
-        self.notes += [f"{doubt} No such release is on the index."] if stated else []
+        self.notes += (
+            [f"The index has no {name} {stated}, so that version was not checked."] if stated else []
+        )
         return [
             Guess(
                 s.version, f"{doubt} {s.version}{', which has the pasted lines,' * s.has_the_lines} stood in."

@@ -25,11 +25,6 @@ class StandIn:
     """The traceback's lines of this package are all in this release."""
 
 
-def is_release(name: str, version: str, python: str) -> bool:
-    listed = pins.releases(name, python)
-    return Version(version) in listed or Version(Version(version).public) in listed
-
-
 def stand_ins(
     name: str, stated: str | None, frames: Sequence[Frame], python: str, store: Store
 ) -> list[StandIn]:
@@ -81,6 +76,12 @@ def files_naming(name: str, version: str, words: Sequence[str], python: str, sto
     release = _opened(name, version, python, store)
     holders = [list(release.mentioning(word)) for word in words] if release else []
     return [path for paths in holders if len(paths) <= _MOST_FILES for path in paths]
+
+
+def source_of(name: str, version: str, path: str, python: str, store: Store) -> str:
+    """One of the release's Python files, or nothing if it has no such file."""
+    release = _opened(name, version, python, store)
+    return release.source(path).decode(errors="replace") if release and path in release.python_files else ""
 
 
 def _opened(name: str, version: str, python: str, store: Store) -> Distribution | None:

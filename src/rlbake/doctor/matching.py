@@ -29,11 +29,15 @@ def best(findings: Iterable[Finding], failures: Sequence[Failure]) -> Match | No
         if shows(failure, finding.symptom, finding.raises, finding.symbol)
         and (closeness := _closeness(finding, failure)) is not None
     ]
-    return min(
-        matches,
-        key=lambda m: (-m.closeness, m.failure.line, m.finding.severity, m.finding.kind == "metadata"),
-        default=None,
-    )
+    return min(matches, key=_rank, default=None)
+
+
+def _rank(match: Match) -> tuple[object, ...]:
+    finding = match.finding
+    # Of two faults with one symptom in a file, the earlier line is reached first.
+    path, _, line = finding.where.partition(":")
+    place = path, int(line) if line.isdigit() else 0
+    return -match.closeness, match.failure.line, finding.severity, finding.kind == "metadata", place
 
 
 def shows(failure: Failure, symptom: str, raises: str, symbol: str) -> bool:

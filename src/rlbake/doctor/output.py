@@ -110,10 +110,9 @@ def _verdict(diagnosis: Diagnosis) -> Iterator[str]:
                 "Next", "add the output of `pip freeze`, or examine the environment with --python PATH.", True
             )
     else:
-        scope = "in what was checked" if diagnosis.checked else "among the known faults"
-        yield from _row(
-            "No error found", f"there is none {scope}. If something fails, add its traceback.", True
-        )
+        scope = "in the wheels that were read, or " * bool(diagnosis.checked)
+        text = f"none {scope}among the known faults. If something fails, add its traceback."
+        yield from _row("No error found", text, True)
     if (nearest := diagnosis.nearest) and not diagnosis.healthy:
         moves = ", ".join(f"{name} {old} -> {new}" for name, (old, new) in nearest.moves.items())
         text = f"{nearest.name}. {_sentence(nearest.description)} Get it with `rlbake build {nearest.name}`."

@@ -24,6 +24,7 @@ _SYMBOL = re.compile(
 _WRAPPER = re.compile(
     r"engine core|initialization failed|failed to import|ray::|actor died|see root cause|child ?failed", re.I
 )
+_OF_A_MISMATCH = ("", "importerror", "modulenotfounderror", "attributeerror", "typeerror", "valueerror")
 _TYPE = re.compile(r"[a-z]{1,50}(?:error|exception)|exception", re.I)
 
 # Faults of a run and not of a stack: the pattern, what it means, and what to try.
@@ -79,6 +80,11 @@ def packages_in(failure: Failure) -> list[str]:
     modules += ["torch"] if _NO_SYMBOL.search(text) else []
     frames = [frame.top_level for frame in reversed(failure.frames) if frame.path]
     return list(dict.fromkeys(map(imported, [*frames[:1], *modules, *frames[1:]])))
+
+
+def may_be_a_mismatch(failure: Failure) -> bool:
+    """Whether packages that do not fit fail in this way. A timeout or a full GPU is not worth a search."""
+    return failure.type.lower() in _OF_A_MISMATCH
 
 
 def symbols_in(failure: Failure) -> list[str]:

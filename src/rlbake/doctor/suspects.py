@@ -14,7 +14,7 @@ _FEW = 4
 # Ray puts "ray::" before the name of whatever failed under it.
 _WORD = re.compile(r"[\w-]++(?!::)")
 _OTHER_BACKEND = re.compile(
-    r"megatron|mcore|npu|ascend|veomni|torchtitan|trtllm|third_party|recipe|diffusion|omni|qat"
+    r"megatron|mcore|npu|ascend|veomni|torchtitan|trtllm|third_party|recipe|diffusion|omni|qat|modelopt"
 )
 _OF_A_MODEL = re.compile(
     r"models[./](?:transformers/)?(?!auto|monkey_patch|dense_common|registry|utils)(\w+)"
@@ -74,6 +74,11 @@ def pairs(
         return bool(idle & set(pair)), *ranks, candidates.index(pair)
 
     return sorted(unique.values(), key=order)[:MAX_PAIRS]
+
+
+def user_of(pair: Sequence[str]) -> str | None:
+    """Which of the two uses the other, if that is known."""
+    return pair[0] if tuple(pair) in (*_USES, *_USES_ON_SUSPICION) else None
 
 
 def is_optional(finding: Finding, models: Collection[str]) -> bool:

@@ -13,9 +13,10 @@ from rlbake.doctor.adopt import fitting, sources
 from rlbake.doctor.adopt.draft import Draft
 from rlbake.doctor.edits import Edit
 from rlbake.doctor.evidence import Evidence, Mention, Weight
-from rlbake.doctor.inventory import DEFAULT_PYTHON, Inventory, applies, settle
+from rlbake.doctor.inventory import Inventory, applies, settle
 from rlbake.errors import InputError
 from rlbake.files import write_text
+from rlbake.plan import minor
 from rlbake.store import Store
 from rlbake.variant import NAME, Addon
 from rlbake.workspace import SHIPPED, Workspace
@@ -61,10 +62,13 @@ def draft_variant(
         evidence.host["python"] = {request.python: Weight.LISTED}
     inventory = settle(evidence)
     _refuse_conflicts(inventory)
-    python = ".".join(inventory.host.get("python", DEFAULT_PYTHON).split(".")[:2])
-    draft = Draft(request.name, python, models=tuple(evidence.models))
-    if "python" not in inventory.host:
+    if "python" in inventory.host:
+        draft = Draft(request.name, python := minor(inventory.host["python"]))
+    else:
+        draft = Draft(request.name, python := fitting.guess_python(inventory.known))
         draft.changed["python"] = f"the input names no version, so it gets {python} (--python-version)"
+        evidence.fact("python", python)
+        inventory = settle(evidence)
     variants = workspace.root / "variants"
     for name, every in evidence.mentions.items():
         mentions = [m for m in every if applies(m, python) and not m.absent]

@@ -18,7 +18,6 @@ class Draft:
     as_of_reason: str = ""
     cuda: str | None = None
     gpus: tuple[str, ...] = ()
-    models: tuple[str, ...] = ()
     requirements: dict[str, str] = field(default_factory=dict)
     """By package, its line."""
     pins: dict[str, str] = field(default_factory=dict)
@@ -53,9 +52,11 @@ class Draft:
         if self.as_of_reason:
             yield f"# {self.as_of_reason}"
         yield f"as-of = {self.as_of}"
-        for key, values in (("gpus", self.gpus), ("models", self.models), ("patches", tuple(self.patches))):
+        for key, values in (("gpus", self.gpus), ("patches", tuple(self.patches))):
             if values:
                 yield f"{key} = {_value(values)}"
+        if self.cuda:
+            yield '# models = ["qwen2_5_vl"]  # The families that `check` and `smoke` should test.'
         yield "requirements = ["
         yield from (f"    {_value(line)}," for _, line in sorted(self.requirements.items()))
         yield "]"

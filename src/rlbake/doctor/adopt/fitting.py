@@ -9,12 +9,32 @@ from packaging.version import Version
 
 from rlbake.check.reading.pins import releases
 from rlbake.doctor.adopt.draft import Draft
+from rlbake.doctor.inventory import DEFAULT_PYTHON
 from rlbake.lock import uv
-from rlbake.net.index import IndexFile
+from rlbake.net.index import Index, IndexFile
 
+_PYTHONS = (DEFAULT_PYTHON, "3.11", "3.10", "3.13", "3.9", "3.8")
 # Blackwell needs CUDA 12.8, so an older stack cannot promise the default list of GPUs.
 _GPUS_BEFORE_BLACKWELL = ("8.0", "8.9", "9.0")
 _COMES_WITH_TORCH = re.compile(r"nvidia-(?:cu(?!tlass|dnn-frontend)|nccl|nv[jst]).*|cuda-toolkit|triton")
+
+
+def guess_python(pins: Mapping[str, str]) -> str:
+    """The first Python, in order of preference, for which the fewest pins lack a wheel that another has."""
+
+    def wheels(name: str) -> list[str]:
+        released = (file.filename for file in Index.default().files(name) if file.filename.endswith(".whl"))
+        prefix = f"-{Version(pins[name]).public}-"
+        own = [filename for filename in released if prefix in filename]
+        return [] if any(filename.endswith("-any.whl") for filename in own) else own
+
+    with ThreadPoolExecutor(8) as pool:
+        compiled = list(filter(None, pool.map(wheels, pins)))
+
+    def lacking(python: str) -> int:
+        return sum(all(uv.wheel_rank(filename, python) is None for filename in own) for own in compiled)
+
+    return min(_PYTHONS, key=lacking)
 
 
 def fit(draft: Draft, as_of: datetime.date | None) -> None:

@@ -1,6 +1,7 @@
 """Reads a paste: any mixture of listings, environment reports, prose and tracebacks, in one pass."""
 
 import io
+import os
 import re
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ from rlbake.doctor.evidence import Evidence, Weight
 from rlbake.doctor.paste import noise, prose, text
 from rlbake.doctor.paste.conda import CondaExport
 from rlbake.doctor.paste.listings import InstallLogs, Tables
-from rlbake.doctor.paste.reports import Reports
+from rlbake.doctor.paste.reports import Reports, unfold
 from rlbake.doctor.paste.requirements import Requirements, include
 from rlbake.doctor.paste.tracebacks import Tracebacks
 from rlbake.errors import InputError
@@ -25,6 +26,8 @@ _BULLET = re.compile(r"(?:[-*+]|\d{1,2}[.)]|\[(?:pip3?|conda|uv)\])\s+", re.I)
 def read(path: Path, *, as_requirements: bool = False) -> Evidence:
     """Read a file, or standard input if `path` is -."""
     if str(path) == "-":
+        if os.fstat(sys.stdin.fileno()).st_size > text.MAX_BYTES:
+            raise text.too_large("The input")
         return read_stream(sys.stdin.buffer, as_requirements=as_requirements)
     return read_file(path, as_requirements=as_requirements)
 
@@ -103,17 +106,21 @@ class _Reader:
         rest, message = self._tracebacks.read(line, lower)
         if message:
             prose.read_versions(self._evidence, message.lower(), Weight.HINT)
-        if not rest or self._structured(rest):
-            return bool(line)
+        meant = [self._statement(piece) for piece in unfold(rest)] if rest else [bool(line)]
+        return any(meant)
+
+    def _statement(self, line: str) -> bool:
+        if self._structured(line):
+            return True
         # A commented-out pin is not installed, but a Markdown heading may well state a version.
-        if rest.startswith("#") and (self._as_requirements or "==" in rest):
+        if line.startswith("#") and (self._as_requirements or "==" in line):
             return False
-        weight = Weight.HINT if rest.startswith("#") else Weight.STATED
-        understood = prose.read_versions(self._evidence, rest.lower(), weight)
+        weight = Weight.HINT if line.startswith("#") else Weight.STATED
+        understood = prose.read_versions(self._evidence, line.lower(), weight)
         if self._as_requirements and not understood:
             where = f" of {self._open_files[-1].name}" if len(self._open_files) > 1 else ""
             self._evidence.leftover(f"line {self._evidence.line}{where}", "not understood")
-        return understood or rest.lower().startswith("name:")
+        return understood or line.lower().startswith("name:")
 
     def _structured(self, line: str) -> bool:
         if self._install_logs.read(line) or self._conda.read(line):

@@ -14,7 +14,7 @@ _NATIVE = re.compile(
     r"|sqlite|tk|tzdata|xz|zlib|zstd|bzip2|ffmpeg|git|blas|make|expat|nodejs|cpuonly"
 )
 _CUDA_BUILD = re.compile(r"cuda(\d\d)\.?(\d)")
-_KEY = re.compile(r"(name|channels|dependencies|prefix|variables):(?:\s.*)?", re.I)
+_KEY = re.compile(r"(name|channels|dependencies|prefix|variables):\s*(?:\S+|\[.*\])?", re.I)
 _SPEC = re.compile(
     r"(?:[\w./-]{1,80}::)?([\w.-]{1,80})(?:\s?(==?|[<>]=?)\s?([^\s=]{1,60})(?:=(\S{1,120}))?)?", re.I
 )

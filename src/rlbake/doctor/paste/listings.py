@@ -10,7 +10,9 @@ from rlbake.doctor.paste import conda
 TABLE = "pip list"
 INSTALL_LOG = "install log"
 
-_HEADER = re.compile(r"(?:#\s*name|package)\s+version(?:\s.*)?|# packages in environment.*", re.I)
+_HEADER = re.compile(
+    r"(?:#\s*name|package)\s+version(?:\s+[a-z]+){0,5}|# packages in environment at \S+", re.I
+)
 _RULE = re.compile(r"[-: ]{3,}")
 _ROW = re.compile(r"([\w.-]{1,80})(\s+)v?(\d[\w.+!]{0,80})(?:\s+(\S.{0,400}))?")
 _CONDA_COLUMNS = re.compile(r"(<pip>|(?=\S*[a-z_])[\w.+]{1,120})(?:\s+([\w./:@-]{1,200}))?", re.I)
@@ -93,6 +95,7 @@ _CHATTER = re.compile(
     r"|\[notice\]|error: (?:could not find a version|no matching distribution|cannot install))",
     re.I,
 )
+_AS_JSON = re.compile(rf'"name": ?"({NAME})", ?"version": ?"({VERSION})"', re.I)
 _SHOW = re.compile(r"(name|version):\s+(\S{1,120})", re.I)
 _NOT_SHOWN = re.compile(r"warning: package\(s\) not found(?: for)?: (.+)", re.I)
 
@@ -129,6 +132,11 @@ class InstallLogs:
             for name in re.findall(NAME, match[1], re.I):
                 self._evidence.mention(
                     Mention(canonical(name), "pip show", absent=True, line=self._evidence.line)
+                )
+        elif rows := '"' in line and _AS_JSON.findall(line):
+            for name, version in rows:
+                self._evidence.mention(
+                    Mention(canonical(name), TABLE, clean_version(version), line=self._evidence.line)
                 )
         else:
             return self._show(line)

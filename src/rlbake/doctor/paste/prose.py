@@ -10,13 +10,17 @@ SHAPE = "prose"
 _SPELLINGS = sorted(FAMILIAR | {"pytorch", "flash-attention", "flashattention", "flashinfer"}, key=len)[::-1]
 _FAMILIAR = "|".join(name.replace("-", "[-_ ]") for name in _SPELLINGS)
 _END = r"(?![\w%]|\.[\dx*])"
+# The escapes spell "version" in Chinese.
 _SAID = re.compile(
     rf"(?<![\w/.-])({_FAMILIAR})(?:\[[\w,]{{1,60}}\])?[`*'\"]{{0,3}}"
-    r"(?:\s{1,3}(?:version|ver\.?|is|at|to)\b){0,2}\s{0,40}(?:[:=@(-]|={2,3})?\s{0,3}[`*'\"]{0,3}"
-    rf"v?(?=\d+\.\d)((?>{VERSION})){_END}"
+    r"(?:\s{1,3}(?:version|ver\.?|is|at|to)\b|\s?\u7248\u672c[\u662f\u4e3a]?){0,2}"
+    r"\s{0,40}(?:[:=@(-]|={2,3})?\s{0,3}[`*'\"]{0,3}"
+    rf"v?(?=\d+\.\d)((?>{VERSION})){_END}",
+    re.ASCII,
 )
 _PINNED = re.compile(
-    rf"(?<![\w/.=-])([a-z][\w.-]{{0,79}})(?:\[[\w,]{{1,60}}\])?===?(?=\d+\.\d)((?>{VERSION})){_END}"
+    rf"(?<![\w/.=-])([a-z][\w.-]{{0,79}})(?:\[[\w,]{{1,60}}\])?===?(?=\d+\.\d)((?>{VERSION})){_END}",
+    re.ASCII,
 )
 _BOUND_BEFORE = re.compile(r"(?:requires?|needs?|at least|at most|depends on|supports?|before|since)\s\W?$")
 _BOUND_AFTER = re.compile(
@@ -53,6 +57,7 @@ _HOST: tuple[tuple[str, HostFact, Weight, re.Pattern[str]], ...] = (
     ("python", "python", Weight.HINT, re.compile(r"[/\\]python(3\.\d{1,2})[/\\]")),
     ("capability", "capability", Weight.STATED, re.compile(r"capability:? (\d{1,2}\.\d)\b")),
 )
+_VLLM_BANNER = re.compile(rf"(?:llm engine \(v|vllm api server version )({VERSION})")
 _UNSUPPORTED_GPU = re.compile(r"with cuda capability sm_(\d{1,2})(\d)")
 _IMAGE_TAG = re.compile(r"[\w.-]+/[\w.-]+:([\w.-]{1,128})")
 _IN_TAG = re.compile(r"(?<![a-z])(verl|vllm|sglang|transformers|torch)v?(\d+\.\d+(?:\.\d+)?(?:\.post\d+)?)")
@@ -69,6 +74,8 @@ def read_context(evidence: Evidence, line: str) -> None:
     for word, fact, weight, pattern in _HOST:
         if word in line and (match := pattern.search(line)):
             evidence.fact(fact, match[1], weight)
+    if "llm " in line and (match := _VLLM_BANNER.search(line)) and (version := clean_version(match[1])):
+        evidence.mention(Mention("vllm", "vLLM's log", version, weight=Weight.STATED, line=evidence.line))
     if "capability sm_" in line and (match := _UNSUPPORTED_GPU.search(line)):
         evidence.fact("capability", f"{match[1]}.{match[2]}")
     if len(line) < 400 or "gpu" in line:

@@ -1,5 +1,6 @@
 """The `label: value` reports: verl's diagnose.py, collect_env, SGLang's check_env, `transformers env`."""
 
+import itertools
 import re
 
 from rlbake.doctor.evidence import Evidence, HostFact, Mention, Source, Weight
@@ -28,6 +29,20 @@ _HOST_LABELS: dict[str, HostFact] = {
 }
 # SGLang's older reports probe these by import name, so "not found" proves nothing.
 _PROBED_BY_IMPORT = frozenset({"pil", "zmq", "multipart", "flashinfer"})
+
+_LABELS = "|".join(
+    [*_HOST_LABELS, *(name.replace("-", "[-_]") for name in (*FAMILIAR, "pytorch")), "directory"]
+)
+_LABEL = re.compile(rf"(?<![\w-])`?(?:{_LABELS})`?(?: version)?(?: \(\w+\?\))?\s{{0,40}}:\s", re.I)
+
+
+def unfold(line: str) -> list[str]:
+    """A report whose newlines were lost, cut again before each label that it is known to have."""
+    starts = [label.start() for label in _LABEL.finditer(line)] if line.count(":") > 1 else []
+    if len(starts) < 2:
+        return [line]
+    pieces = (line[start:end].strip(" -,;") for start, end in itertools.pairwise([0, *starts, len(line)]))
+    return list(filter(None, pieces))
 
 
 class Reports:
@@ -59,7 +74,7 @@ class Reports:
             if release and (fact != "driver" or len(release[1].partition(".")[0]) == 3):
                 self._evidence.fact(fact, release[1])
             self._in_check_env |= label == "cuda driver version"
-            return True
+            return len(value) < 120
         if label.endswith("compute capability") and version:
             self._evidence.fact("capability", version)
             self._in_check_env = True
