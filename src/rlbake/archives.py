@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import IO, Any, Literal, cast
 
 import zstandard
-from debian.arfile import ArFile
+from debian.arfile import ArError, ArFile
 
 from rlbake.errors import InputError
+
+_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zstandard.ZstdError, ArError, EOFError)
 
 
 @dataclass(frozen=True)
@@ -77,8 +79,18 @@ def _entries(stream: IO[bytes], name: str, archive: str) -> Iterator[Entry]:
                 yield Entry(path, mode=member.mode & 0o777, data=content.read())
 
 
+@contextlib.contextmanager
+def _reading(archive: str) -> Iterator[None]:
+    try:
+        yield
+    except (*_DAMAGE, StopIteration) as error:
+        raise InputError(
+            f"{archive} is not a sound package: {error or 'a part is missing'}", "Pin another version of it."
+        ) from None
+
+
 def deb_entries(path: Path, part: Literal["control", "data"], archive: str) -> Iterator[Entry]:
-    with path.open("rb") as file:
+    with path.open("rb") as file, _reading(archive):
         member = next(member for member in ArFile(fileobj=file) if member.name.startswith(f"{part}.tar"))
         yield from _entries(cast(IO[bytes], member), member.name, archive)
 
@@ -86,11 +98,11 @@ def deb_entries(path: Path, part: Literal["control", "data"], archive: str) -> I
 @contextlib.contextmanager
 def _conda_part(path: Path, part: str, archive: str) -> Iterator[Iterator[Entry]]:
     if archive.endswith(".conda"):
-        with zipfile.ZipFile(path) as package:
+        with _reading(archive), zipfile.ZipFile(path) as package:
             name = next(name for name in package.namelist() if name.startswith(f"{part}-"))
             yield _entries(package.open(name), name, archive)
     else:
-        with path.open("rb") as file:
+        with _reading(archive), path.open("rb") as file:
             yield _entries(file, archive, archive)
 
 

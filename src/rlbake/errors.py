@@ -35,7 +35,7 @@ class MachineError(RlbakeError):
     exit_code = 3
 
 
-_USERINFO = re.compile(r"(?<=://)[^/\s]+@")
+_USERINFO = re.compile(r"(?<=://)(?:[^/\s:]*:\S*|[^/\s]+)@(?!sha256:|[0-9a-f]{40})")
 _QUERY = re.compile(r"(https?://[^\s?]+)\?[^\s`'\")]+")
 _CONDA_TOKEN = re.compile(r"(https?://[^/\s]+)/t/[^/\s]+")
 

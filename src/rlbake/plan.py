@@ -8,6 +8,7 @@ from typing import Literal
 from rlbake.errors import InputError, did_you_mean
 from rlbake.lock.digest import lock_digest
 from rlbake.lock.model import Addon, Lock, Package
+from rlbake.variant import SEARCH_PATHS, prepended
 from rlbake.wheels.addons import chosen
 
 # Goes up whenever the same lock would give other bytes. Recorded digests state it.
@@ -64,7 +65,7 @@ class Plan:
 
     def search_paths(self) -> dict[str, str]:
         """The variables of `env` that go in front of a base image's own value instead of replacing it."""
-        return {name: value for name, value in _search_paths(self.lock).items() if name not in self.lock.env}
+        return _search_paths(self.lock)
 
 
 def minor(version: str) -> str:
@@ -98,12 +99,14 @@ def _wheel_layers(lock: Lock, room: int) -> list[LayerPlan]:
 
     stable = [package for package in packages if package not in volatile]
     by_size = sorted((p for p in stable if (p.size or 0) >= LARGE), key=lambda p: -(p.size or 0))
-    large = by_size[: max(0, room - BUCKETS - len(groups))]
+    # Only a very deep base image leaves too little room for all the groups.
+    buckets = max(1, min(BUCKETS, room - len(groups)))
+    large = by_size[: max(0, room - buckets - len(groups))]
     large.sort(key=lambda package: (not _is_gpu_library(package), package.name))
 
     layers = [LayerPlan("wheels", p.name, (p,), "gpu" if _is_gpu_library(p) else "large") for p in large]
-    for number in range(BUCKETS):
-        if members := tuple(p for p in stable if p not in large and _bucket(p) == number):
+    for number in range(buckets):
+        if members := tuple(p for p in stable if p not in large and _bucket(p) % buckets == number):
             layers.append(LayerPlan("wheels", f"packages-{number}", members, "small"))
     return layers + [
         LayerPlan("wheels", g[0].name if len(g) == 1 else "edited", g, "volatile") for g in groups
@@ -122,7 +125,7 @@ def _layers(lock: Lock) -> tuple[LayerPlan, ...]:
     return (*below, *_wheel_layers(lock, MAX_LAYERS - taken), *above)
 
 
-def _search_paths(lock: Lock) -> dict[str, str]:
+def _own_search_paths(lock: Lock) -> dict[str, str]:
     if not lock.cuda:
         return {"PATH": f"{VENV}/bin"}
     # GKE mounts the driver at /usr/local/nvidia and runs no ldconfig.
@@ -135,9 +138,20 @@ def _search_paths(lock: Lock) -> dict[str, str]:
     }
 
 
+def _search_paths(lock: Lock) -> dict[str, str]:
+    """rlbake's own, less those that the variant replaces, behind what it puts in front."""
+    paths = _own_search_paths(lock)
+    for name, value in lock.env.items():
+        ours = paths.pop(name, "")
+        if front := prepended(name, value):
+            paths[name] = f"{front}:{ours}" if ours else front
+    return dict(sorted(paths.items(), key=lambda item: SEARCH_PATHS.index(item[0])))
+
+
 def _env(lock: Lock, addons: Sequence[Addon]) -> dict[str, str]:
-    env = _search_paths(lock) | {"HOME": HOME, "LANG": "C.UTF-8", "VIRTUAL_ENV": VENV}
-    if not lock.base_image:
+    paths = _search_paths(lock)
+    env = paths | {"HOME": HOME, "LANG": "C.UTF-8", "VIRTUAL_ENV": VENV}
+    if "PATH" in paths and not lock.base_image:
         env["PATH"] += f":{SYSTEM_PATH}"
     if lock.cuda:
         env |= {
@@ -149,7 +163,8 @@ def _env(lock: Lock, addons: Sequence[Addon]) -> dict[str, str]:
         }
     for addon in addons:
         env |= addon.env
-    return dict(sorted((env | lock.env).items()))
+    stated = {name: value for name, value in lock.env.items() if name not in paths}
+    return dict(sorted((env | stated).items()))
 
 
 def _version(lock: Lock, addons: Sequence[Addon]) -> str:

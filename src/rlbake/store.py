@@ -29,6 +29,9 @@ from rlbake.errors import MachineError
 from rlbake.files import sha256_of, write_text
 from rlbake.progress import say
 
+_MARK = ".rlbake-cache"
+_MARK_TEXT = '{"format": 1}\n'
+
 
 def key_of(*inputs: Any) -> str:
     """A record's key: the hash of everything (as JSON) that the result depends on."""
@@ -45,10 +48,21 @@ def _seal(sha256: str, size: int) -> int:
 class Store:
     root: Path
 
+    def __post_init__(self) -> None:
+        # Marked before anything else is put there. A read-only cache still serves.
+        with contextlib.suppress(OSError):
+            self.root.mkdir(parents=True, exist_ok=True)
+            with (self.root / _MARK).open("x") as mark:
+                mark.write(_MARK_TEXT)
+
     @classmethod
     def default(cls) -> "Store":
         shared = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        return cls(Path(os.environ.get("RLBAKE_CACHE") or shared / "rlbake").expanduser().absolute())
+        root = Path(os.path.expanduser(os.environ.get("RLBAKE_CACHE") or shared / "rlbake")).absolute()
+        # RLBAKE_CACHE may name a whole disk, whose own `scratch` must never be swept.
+        while root.is_dir() and any(root.iterdir()) and not (root / _MARK).exists():
+            root /= "rlbake"
+        return cls(root)
 
     def directory(self, name: str) -> Path:
         """A folder of the cache, made if need be."""
@@ -77,7 +91,7 @@ class Store:
         return True
 
     def heal(self, hashes: Iterable[str]) -> bool:
-        """After a failure: remove those of these blobs that rotted under their seal. Says whether any had."""
+        """Remove those of these blobs that rotted under their seal. Says whether any had."""
         rotten = [sha256 for sha256 in hashes if self.has(sha256) and not self.has(sha256, rehash=True)]
         if rotten:
             say(f"{len(rotten)} of the cache's files had been damaged, and will be made again.")

@@ -1,6 +1,7 @@
 """What a variant file may say. `variant_file.py` reads and merges the files."""
 
 import datetime
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from packaging.utils import canonicalize_name
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 FORMAT = 1
+SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH")
 NAME = re.compile(r"[a-z0-9]+(?:[._-][a-z0-9]+)*")
 
 
@@ -20,6 +22,12 @@ class _Shaped(AfterValidator):
 
     def __get_pydantic_json_schema__(self, schema: Any, describe: Any) -> Any:
         return describe(schema) | {"pattern": f"^(?:{self.pattern})$"}
+
+
+def prepended(name: str, value: str) -> str | None:
+    """The folders that a value such as '/my/bin:$PATH' puts in front of a search path."""
+    found = re.fullmatch(rf"(.+):\$(?:{name}|\{{{name}\}})", value) if name in SEARCH_PATHS else None
+    return found[1] if found else None
 
 
 def _shaped(pattern: str, expected: str) -> AfterValidator:
@@ -47,6 +55,16 @@ def _public_address(address: str) -> str:
     if re.match(r"(?!ssh://git@)[a-z+]+://[^/]*@|.*\?", address):
         raise ValueError("an address must hold no user, password or query: keep credentials in ~/.netrc")
     return address
+
+
+def _extends_only_search_paths(env: dict[str, str]) -> dict[str, str]:
+    for name, value in env.items():
+        if re.search(rf"\$\{{?{name}\b", prepended(name, value) or value):
+            raise ValueError(
+                f"{name} names itself, and values are not expanded. Only {', '.join(SEARCH_PATHS)} "
+                "can be extended, as in '/my/bin:$PATH'"
+            )
+    return env
 
 
 def _listed(value: Any) -> Any:
@@ -188,8 +206,8 @@ class VariantFile(_Table):
     system: System = System()
     toolchain: tuple[Annotated[str, _shaped(r"[a-z0-9_][\w .*=<>!,|-]*", "a conda-forge spec")], ...] = ()
     """conda-forge packages for the CUDA toolkit under /usr/local/cuda."""
-    env: dict[EnvName, Line] = {}
-    """The image's environment. Values are literal: nothing in them is expanded."""
+    env: Annotated[dict[EnvName, Line], AfterValidator(_extends_only_search_paths)] = {}
+    """The image's environment. Values are literal, but a search path may end in ':$PATH' or the like."""
     models: tuple[
         Annotated[str, _shaped(r"[a-z0-9][a-z0-9._-]*", "a model family such as 'qwen3-vl'")], ...
     ] = ()
@@ -232,4 +250,4 @@ class Variant(VariantFile):
             table, source = "addons", self.addons[name].source
         if source is None or source.path is None:
             return None
-        return (self.origin(table, name)[0].parent / Path(source.path).expanduser()).resolve()
+        return (self.origin(table, name)[0].parent / os.path.expanduser(source.path)).resolve()

@@ -7,7 +7,7 @@ from pathlib import Path
 from rlbake import variant_file
 from rlbake.errors import InputError, VerdictError, did_you_mean
 from rlbake.files import read_text
-from rlbake.lock.inputs import inputs_hash
+from rlbake.lock.inputs import contradictions, inputs_hash
 from rlbake.lock.model import Lock
 from rlbake.variant import NAME, Variant
 
@@ -102,11 +102,18 @@ class Workspace:
             did_you_mean(stem, known) or "Add the file, or remove the name.",
         )
 
+    def _patches(self, variant: Variant) -> dict[str, str]:
+        return {name: read_text(self.patch_path(variant, name)) for name in variant.patches}
+
     def inputs(self, variant: Variant) -> str:
         """What a fresh lock of `variant` holds as its `inputs`."""
-        return inputs_hash(
-            variant, {name: read_text(self.patch_path(variant, name)) for name in variant.patches}
-        )
+        return inputs_hash(variant, self._patches(variant))
+
+    def staleness(self, variant: Variant, lock: Lock) -> list[str]:
+        """Why `lock` is not a lock of `variant` as it now stands. Empty if it is."""
+        if lock.inputs != self.inputs(variant):
+            return ["the variant, one of its patches or a local source has changed since it was locked"]
+        return list(contradictions(variant, self._patches(variant), lock))
 
     def lock_path(self, name: str) -> Path:
         """The lock that is in use for the variant, or where the workspace's will go."""
@@ -129,10 +136,6 @@ class Workspace:
         hint = f"Run `rlbake lock {variant.name}`."
         if lock is None:
             raise VerdictError(f"'{variant.name}' has no lock yet.", hint)
-        if lock.inputs != self.inputs(variant):
-            raise VerdictError(
-                f"{self.lock_path(variant.name)} is stale: the variant, one of its patches or a local "
-                "source has changed since it was locked.",
-                hint,
-            )
+        if reasons := self.staleness(variant, lock):
+            raise VerdictError(f"{self.lock_path(variant.name)} is stale: {'; '.join(reasons)}.", hint)
         return lock

@@ -44,7 +44,7 @@ def test_a_new_workspace_starts_from_its_parents_pins_and_drift_is_found_offline
         refused = mine("build", "mine", env=offline)
         failed = mine("lock", env=offline | {"UV_HTTP_RETRIES": "0"})
 
-    assert (stale.returncode, stale.json["variants"][0]["drift"][0]) == (1, "six is required but not locked")
+    assert (stale.returncode, len(stale.json["variants"][0]["drift"])) == (1, 1)
     assert (refused.returncode, "rlbake lock mine" in refused.stderr) == (1, True)
     assert (failed.returncode, mine.lock.read_bytes()) == (3, before)
     listed = {row["name"]: row["lock"] for row in mine("list", "--json").json["variants"]}

@@ -5,7 +5,7 @@ import pytest
 
 from rlbake.errors import InputError
 from rlbake.lock import digest, locking
-from rlbake.lock.model import Lock
+from rlbake.lock.model import Lock, Patch
 from rlbake.plan import LAYER_FORMAT
 from rlbake.workspace import SHIPPED, Workspace
 
@@ -52,3 +52,18 @@ def test_text_that_is_no_lock_is_refused_with_a_way_out(text):
     with pytest.raises(InputError, match="not a valid lock") as raised:
         Lock.loads(text, "lock.json")
     assert "rlbake lock" in raised.value.hint
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"steps": ("RUN true",)},
+        {"env": {"A": "1"}},
+        {"python": "3.11.0"},
+        {"system": None},
+        {"packages": ()},
+        {"patches": (Patch(package="tqdm", name="p", reason="r", diff="+++"),)},
+    ],
+)
+def test_a_lock_that_was_edited_is_stale_though_its_inputs_match(edit):
+    assert WORKSPACE.staleness(WORKSPACE.variant("tiny"), WORKSPACE.lock("tiny").model_copy(update=edit))

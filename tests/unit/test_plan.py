@@ -93,3 +93,8 @@ def test_the_driver_is_found_where_gke_mounts_it_and_the_stubs_only_by_the_linke
     assert all("/usr/local/nvidia/lib64" in env[name] for name in ("LD_LIBRARY_PATH", "LIBRARY_PATH"))
     assert "stubs" not in env["LD_LIBRARY_PATH"]
     assert env["NVIDIA_REQUIRE_CUDA"] == "cuda>=12.0"
+
+
+def test_a_variant_can_put_folders_in_front_of_a_search_path_or_replace_it(vllm):
+    env = make_plan(vllm.model_copy(update={"env": {"PATH": "/mine:${PATH}", "LIBRARY_PATH": "/only"}})).env
+    assert (env["PATH"], env["LIBRARY_PATH"]) == (f"/mine:{make_plan(vllm).env['PATH']}", "/only")

@@ -101,6 +101,7 @@ def test_how_a_file_was_saved_does_not_make_its_lock_stale(load, tmp_path, encod
         ('drop = ["torc"]', r"mine\.toml:2: 'drop': nothing called 'torc'"),
         ('toolchain = ["cuda-cccl"]', r"'toolchain' needs 'cuda'"),
         ("format = 2", r"has format 2"),
+        ('env.PYTHONPATH = "/a:$PYTHONPATH"', r"PYTHONPATH names itself"),
         ("python = ", r"not valid TOML.*line 2"),
     ],
 )
@@ -111,9 +112,7 @@ def test_a_mistake_is_named_with_its_file_and_line(load, line, expected):
 
 def test_an_address_with_a_password_is_refused_without_repeating_it(load):
     with pytest.raises(InputError, match="netrc") as raised:
-        load(
-            f'extends = "_mybase"\n[sources.a]\nurl = "https://me:hunter2@x.test/a"\nsha256 = "{"0" * 64}"'
-        )
+        load(f'extends = "_mybase"\n[sources.a]\nurl = "https://me:hunter2@x.test/a"\nsha256 = "{"0" * 64}"')
     assert "hunter2" not in raised.value.message
 
 

@@ -53,13 +53,29 @@ def _from_os_error(error: OSError) -> RlbakeError:
     return kind(f"{error.strerror or error}{where}", "Check the path and its permissions.")
 
 
+def _explained(error: Exception) -> RlbakeError:
+    if isinstance(error, RlbakeError):
+        return error
+    if isinstance(error, OSError):
+        return _from_os_error(error)
+    # Not exit 1, which a script would take for a verdict.
+    return MachineError(
+        f"rlbake failed in a way that it should not: {type(error).__name__}: {error}",
+        "Run it again with RLBAKE_TRACEBACK=1, and report what that prints.",
+    )
+
+
+def _print_json(error: RlbakeError) -> None:
+    report = {"message": error.message, "hint": error.hint, "exit_code": error.exit_code}
+    click.echo(json.dumps({"error": report}, indent=2))
+
+
 def _fail(error: RlbakeError) -> NoReturn:
     click.echo(f"{click.style('error:', fg='red', bold=True)} {error.message}", err=True)
     if error.hint:
         click.echo(error.hint, err=True)
     if commands.Invocation.owes_json:
-        report = {"message": error.message, "hint": error.hint, "exit_code": error.exit_code}
-        click.echo(json.dumps({"error": report}, indent=2))
+        _print_json(error)
     sys.exit(error.exit_code)
 
 
@@ -70,12 +86,14 @@ def main() -> NoReturn:
         status = rlbake.main(prog_name="rlbake", standalone_mode=False)
     except click.ClickException as error:
         error.show()
+        if "--json" in sys.argv:
+            _print_json(InputError(error.format_message(), "See --help."))
         sys.exit(InputError.exit_code)
     except (click.Abort, KeyboardInterrupt):
         click.echo("Interrupted. Finished work is kept.", err=True)
         sys.exit(130)
-    except (RlbakeError, OSError) as error:
+    except Exception as error:
         if os.environ.get("RLBAKE_TRACEBACK"):
             raise
-        _fail(error if isinstance(error, RlbakeError) else _from_os_error(error))
+        _fail(_explained(error))
     sys.exit(status if isinstance(status, int) else 0)

@@ -1,6 +1,7 @@
 """Makes planned layers on all cores, and keeps each under the hash of its own inputs."""
 
 import functools
+import re
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -217,7 +218,7 @@ def _write_lock(writer: "LayerWriter", lock: Lock) -> None:
     writer.add(Entry.text(IN_IMAGE[1:], lock.dumps()))
     for folder in (HOME, WORKDIR):
         writer.add(Entry.directory(folder[1:], 0o1777))
-    path = make_plan(lock).search_paths().get("PATH")
-    profile = f'# /etc/profile resets PATH for login shells.\nexport PATH="{path}:$PATH"\n'
-    if path:
+    if path := make_plan(lock).search_paths().get("PATH"):
+        escaped = re.sub(r'[\\"$`]', r"\\\g<0>", path)
+        profile = f'# /etc/profile resets PATH for login shells.\nexport PATH="{escaped}:$PATH"\n'
         writer.add(Entry.text("etc/profile.d/rlbake.sh", profile))

@@ -21,6 +21,8 @@ TAR_LAYER = "application/vnd.oci.image.layer.v1.tar"
 PLATFORM = {"architecture": "amd64", "os": "linux"}
 # The annotation that says what a layer holds.
 LAYER_NAME = "dev.rlbake.layer"
+_FULL_NAME = "io.containerd.image.name"
+_SHORT_NAME = "org.opencontainers.image.ref.name"
 
 
 def canonical(document: Any) -> bytes:
@@ -87,8 +89,8 @@ class Image:
         }
         names = [
             {
-                "io.containerd.image.name": _qualified(tag),
-                "org.opencontainers.image.ref.name": tag.rpartition(":")[2],
+                _FULL_NAME: _qualified(tag),
+                _SHORT_NAME: tag.rpartition(":")[2],
             }
             for tag in tags
         ]
@@ -131,12 +133,18 @@ def write_layout(image: Image, folder: Path, tag: str) -> None:
     for document in (image.config, image.manifest):
         with replacing(folder / blob_name(digest_of(document))) as file:
             file.write(document)
-    write_text(folder / "manifest.json", image.docker_manifest([tag]).decode())
-    index = json.loads(image.index([tag]))
+    index, named = json.loads(image.index([tag])), json.loads(image.docker_manifest([tag]))
+    ours = index["manifests"][0]["annotations"]
     with contextlib.suppress(FileNotFoundError, ValueError, KeyError):
-        ours = index["manifests"][0]["annotations"]
-        held = json.loads((folder / "index.json").read_bytes())["manifests"]
-        index["manifests"] += [entry for entry in held if entry.get("annotations") != ours]
+        for entry in json.loads((folder / "index.json").read_bytes())["manifests"]:
+            if (theirs := entry.get("annotations", {})) != ours:
+                # Two variants can have one tag. The short name goes to the latest.
+                if theirs.get(_SHORT_NAME) == ours[_SHORT_NAME]:
+                    theirs[_SHORT_NAME] = theirs.get(_FULL_NAME) or entry["digest"]
+                index["manifests"] += [entry] if theirs.get(_FULL_NAME) != ours[_FULL_NAME] else []
+        held = json.loads((folder / "manifest.json").read_bytes())
+        named += [entry for entry in held if entry["RepoTags"] != [tag]]
+    write_text(folder / "manifest.json", canonical(named).decode())
     write_text(folder / "index.json", canonical(index).decode())
 
 

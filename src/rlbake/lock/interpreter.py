@@ -61,6 +61,7 @@ def interpreter(toolchain: Iterable[CondaFile], store: Store) -> Path:
     folder = store.directory("pythons") / key[:16]
     with store.exclusive(key):
         if store.record("python", key) != {"files": _fingerprint(folder)}:
+            store.heal(file.sha256 for file in files)
             fetch(store, files)
             with store.scratch() as draft:
                 unpack(files, store, draft / "python", folder)

@@ -4,16 +4,18 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from rlbake.errors import InputError, RlbakeError, did_you_mean
 from rlbake.files import read_text, write_text
 from rlbake.lock import digest, requirements
-from rlbake.lock.model import FORMAT, BaseImage, Lock, Override
+from rlbake.lock.inputs import copied
+from rlbake.lock.model import FORMAT, BaseImage, Lock, with_build_requirements
 from rlbake.store import Store
 from rlbake.variant import Variant, requirement_name
 from rlbake.workspace import Workspace
+
+_NOT_RESOLVED = ("description", "env", "steps", "models")
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,16 @@ def _base_image(variant: Variant, previous: Lock | None) -> BaseImage | None:
     )
 
 
+def starting_point(workspace: Workspace, variant: Variant, upgrade: Upgrade) -> Lock | None:
+    """The variant's present lock. One that cannot be read is no loss if every pin is to move anyway."""
+    try:
+        return workspace.stored_lock(variant.name)
+    except InputError:
+        if upgrade.all_packages and upgrade.system:
+            return None
+        raise
+
+
 def make_lock(
     workspace: Workspace, store: Store, variant: Variant, upgrade: Upgrade, fresh: list[Lock]
 ) -> Lock:
@@ -56,10 +68,12 @@ def make_lock(
     from rlbake.lock import conda, debian, patches, python
 
     inputs = workspace.inputs(variant)
-    own = workspace.stored_lock(variant.name)
-    unchanged = own is not None and own.inputs == inputs and not any(_unmet(variant, own))
-    if own and unchanged and upgrade == Upgrade():
-        return own
+    own = starting_point(workspace, variant, upgrade)
+    if own and upgrade == Upgrade():
+        # What plays no part in resolving can change with no network.
+        earlier = variant.model_copy(update={name: getattr(own, name) for name in _NOT_RESOLVED})
+        if not workspace.staleness(earlier, own):
+            return own.model_copy(update=copied(variant) | {"inputs": inputs})
     relatives = list(_relatives(workspace, variant))
     known = fresh if upgrade.system else [*([own] if own else []), *relatives]
     extended = {path.stem for path in variant.files}
@@ -73,18 +87,8 @@ def make_lock(
     resolved = python.resolve(variant, store, interpreter, previous, upgrade.packages, upgrade.all_packages)
     return Lock(
         format=FORMAT,
-        variant=variant.name,
-        description=variant.description,
         inputs=inputs,
-        as_of=variant.as_of,
         python=next(file.version for file in toolchain if (file.prefix, file.name) == ("python", "python")),
-        cuda=variant.cuda,
-        models=variant.models,
-        gpus=variant.gpus,
-        env=dict(sorted(variant.env.items())),
-        steps=variant.steps,
-        requirements=tuple(sorted(variant.requirements)),
-        overrides=tuple(Override(requirement=o.requirement, reason=o.reason) for o in variant.overrides),
         patches=patches.select(workspace, variant, resolved.packages),
         addons=resolved.addons,
         packages=resolved.packages,
@@ -92,6 +96,7 @@ def make_lock(
         toolchain=toolchain,
         system=system,
         base_image=base_image,
+        **copied(variant),
     )
 
 
@@ -99,15 +104,16 @@ def require_upgradable(workspace: Workspace, variants: list[Variant], upgrade: U
     """Refuse to "upgrade" a package that none of these variants has: it is a slip of the hand."""
     known = {requirement_name(line) for variant in variants for line in variant.requirements}
     for variant in variants if upgrade.packages else ():
-        if (lock := workspace.stored_lock(variant.name)) is None:
+        if (lock := starting_point(workspace, variant, upgrade)) is None:
             return
-        known |= {file.name for file in lock.files()} | {addon.name for addon in lock.addons}
+        forms = tuple(form for addon in lock.addons for form in (addon.prebuilt, addon.source) if form)
+        known |= {package.name for package in with_build_requirements((*lock.packages, *forms))}
     for name in upgrade.packages:
         if canonicalize_name(name) not in known:
             raise InputError(
-                f"--upgrade-package: no package called '{name}' is locked here.",
+                f"--upgrade-package: no Python package called '{name}' is locked here.",
                 did_you_mean(name, known)
-                or "Give a name alone; versions belong in the variant's 'requirements'.",
+                or "Give a Python package's name alone. Debian and conda-forge move with --upgrade-system.",
             )
 
 
@@ -124,29 +130,13 @@ def write_lock(workspace: Workspace, lock: Lock) -> bool:
     return changed
 
 
-def _unmet(variant: Variant, lock: Lock) -> Iterator[str]:
-    """Pins that contradict the variant although the inputs match: the lock was edited."""
-    stated = {requirement_name(line): line for line in variant.requirements}
-    stated |= {requirement_name(override.requirement): override.requirement for override in variant.overrides}
-    for name, line in stated.items():
-        wanted, package = Requirement(line), lock.package(name)
-        if wanted.marker:
-            continue
-        if package is None and line in variant.requirements:
-            yield f"{name} is required but not locked"
-        elif package and not wanted.specifier.contains(package.version, prereleases=True):
-            yield f"{name} is locked at {package.version}, which does not meet '{line}'"
-
-
 def drift(workspace: Workspace, variant: Variant) -> list[str]:
     """Why the stored lock is not what the variant asks for. Empty if it is. Needs no network."""
     path = workspace.lock_path(variant.name)
     lock = workspace.stored_lock(variant.name)
     if lock is None:
         return ["it has no lock"]
-    reasons = list(_unmet(variant, lock))
-    if lock.inputs != workspace.inputs(variant):
-        reasons.append("the variant, one of its patches or a local source has changed since it was locked")
+    reasons = workspace.staleness(variant, lock)
     rendered = path.with_name("requirements.txt")
     if not rendered.is_file() or read_text(rendered) != requirements.render(lock):
         reasons.append(f"{rendered} does not match the lock")

@@ -94,7 +94,7 @@ def download(store: Store, url: str, sha256: str | None, advance: progress.Advan
             raise WrongHashError(
                 f"{url} has the wrong hash: expected {sha256}, got {found}. It was discarded.",
                 "The host or a proxy serves other bytes than were locked. Try another mirror; "
-                "if you trust the new file, lock it with `rlbake lock --upgrade-package NAME`.",
+                "if you trust the new file, let its pin move (`rlbake lock --help`).",
             )
         return store.add(partial, found)
 

@@ -5,9 +5,11 @@ import contextlib
 import functools
 import netrc
 import os
+import re
 import ssl
+import threading
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from typing import TypeVar
 
 import certifi
@@ -20,6 +22,7 @@ ATTEMPTS = 5
 _CA_FILES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "CONDA_SSL_VERIFY")
 _Origin = tuple[str, str, int | None]
 _authorizations: dict[_Origin, str] = {}
+_making_client = threading.Lock()
 
 
 class UnreachableError(MachineError):
@@ -44,7 +47,14 @@ def _basic(user: str, password: str) -> str:
 
 def adopt_credentials(address: str, user: str = "", password: str = "") -> str:
     """`address` without its credentials, which from now on go with requests to its host and to no other."""
-    url = httpx.URL(address)
+    try:
+        url = httpx.URL(address)
+    except httpx.InvalidURL:
+        # The parser's own message quotes the part that it could not read, which may be the password.
+        raise InputError(
+            f"{address} is not a valid address.",
+            "In a password, write '/' as %2F, '#' as %23 and '?' as %3F.",
+        ) from None
     user, password = url.username or user, url.password or password
     if user or password:
         _authorizations[_origin(url)] = _basic(user, password)
@@ -78,17 +88,39 @@ def tls_context() -> ssl.SSLContext:
     return context
 
 
+@contextlib.contextmanager
+def proxy_settings() -> Iterator[None]:
+    """Make a client in here. httpx cannot read an IPv6 range in NO_PROXY, as clusters often set."""
+    given = {name: os.environ[name] for name in ("NO_PROXY", "no_proxy") if name in os.environ}
+    for name, hosts in given.items():
+        os.environ[name] = ",".join(host for host in hosts.split(",") if not re.search(r":.*:.*/|\[", host))
+    try:
+        yield
+    except (httpx.InvalidURL, ValueError):
+        raise InputError(
+            "The proxy settings cannot be read.", "Check HTTPS_PROXY, HTTP_PROXY, ALL_PROXY and NO_PROXY."
+        ) from None
+    finally:
+        os.environ.update(given)
+
+
 @functools.cache
+def _client() -> httpx.Client:
+    patience = os.environ.get("UV_HTTP_TIMEOUT", "")
+    with proxy_settings():
+        return httpx.Client(
+            verify=tls_context(),
+            auth=_UserCredentials(),
+            follow_redirects=True,
+            timeout=httpx.Timeout(int(patience) if patience.isdigit() else 120, connect=15, pool=None),
+            headers={"User-Agent": "rlbake"},
+        )
+
+
 def client() -> httpx.Client:
     """The process's one client. It is safe in threads; do not close it."""
-    patience = os.environ.get("UV_HTTP_TIMEOUT", "")
-    return httpx.Client(
-        verify=tls_context(),
-        auth=_UserCredentials(),
-        follow_redirects=True,
-        timeout=httpx.Timeout(int(patience) if patience.isdigit() else 120, connect=15, pool=None),
-        headers={"User-Agent": "rlbake"},
-    )
+    with _making_client:
+        return _client()
 
 
 def _pause(error: httpx.HTTPError, attempt: int) -> float | None:
@@ -129,6 +161,8 @@ def retrying(url: str, action: Callable[[], T]) -> T:
     while True:
         try:
             return action()
+        except httpx.InvalidURL:
+            raise InputError(f"{url} is not a valid address.", "Correct it.") from None
         except httpx.HTTPError as error:
             pause = _pause(error, attempt)
             attempt += 1

@@ -35,7 +35,12 @@ def cli(
     from rlbake.lock import locking
 
     workspace = invocation.workspace
-    variants = [workspace.variant(name) for name in names or workspace.own_names() or workspace.names()]
+    variants = [workspace.variant(name) for name in names or workspace.own_names()]
+    if not variants:
+        raise InputError(
+            f"{workspace.root} has no variants of its own.",
+            "Name a variant, name the workspace with -C, or start one with `rlbake init`.",
+        )
     moves = locking.Upgrade(upgrade_package, all_packages=upgrade, system=upgrade or upgrade_system)
     if only_check:
         if moves != locking.Upgrade():
@@ -47,7 +52,7 @@ def cli(
     fresh: list[Lock] = []
     # Parents first: a child starts from their pins.
     for variant in sorted(variants, key=lambda variant: len(variant.files)):
-        before = workspace.stored_lock(variant.name)
+        before = locking.starting_point(workspace, variant, moves)
         fresh.append(lock := locking.make_lock(workspace, invocation.store, variant, moves, fresh))
         changed = locking.write_lock(workspace, lock)
         path = workspace.lock_path(variant.name)
