@@ -2,8 +2,6 @@ name: Pull request
 
 on:
   pull_request:
-  # The weekly refresh starts this itself: a pull request that a workflow opens triggers none.
-  workflow_dispatch:
 
 permissions:
   contents: read
@@ -47,7 +45,7 @@ jobs:
       - run: rlbake catalogue --check
       - id: changed
         env:
-          BASE: origin/${{ github.base_ref || github.event.repository.default_branch }}
+          BASE: origin/${{ github.base_ref }}
         run: |
           matrix=$(rlbake matrix --changed-since "$BASE")
           echo "matrix=$matrix" >>"$GITHUB_OUTPUT"
@@ -64,6 +62,7 @@ jobs:
       matrix: ${{ fromJSON(needs.drift.outputs.matrix) }}
     env:
       VARIANT: ${{ matrix.variant }}
+      MODELS: ${{ matrix.models }}
     steps:
       - uses: actions/checkout@v6
         with:
@@ -73,7 +72,10 @@ jobs:
           free-room: ${{ matrix.device == 'cuda' }}
       - run: rlbake check "$VARIANT"
       - run: rlbake build "$VARIANT" --strict --load
-      - run: rlbake smoke "$VARIANT" --device cpu --report-dir reports
+      - run: |
+          for model in $MODELS; do
+            rlbake smoke "$VARIANT" --device cpu --model "$model" --report-dir "reports/$model"
+          done
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v7
         with:

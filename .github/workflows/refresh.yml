@@ -43,12 +43,14 @@ jobs:
     permissions:
       contents: write
       pull-requests: write
-      actions: write # to start the pull request's workflow
     env:
-      GH_TOKEN: ${{ github.token }}
+      # GitHub starts no workflow for what a workflow's own token does.
+      GH_TOKEN: ${{ secrets.RLBAKE_REFRESH_TOKEN || github.token }}
       BRANCH: refresh-locks
     steps:
       - uses: actions/checkout@v6
+        with:
+          token: ${{ env.GH_TOKEN }}
       - uses: actions/download-artifact@v8
         with:
           name: refresh
@@ -68,4 +70,3 @@ jobs:
           else
             gh pr edit "$BRANCH" --body-file "$body"
           fi
-          gh workflow run pull-request.yml --ref "$BRANCH"

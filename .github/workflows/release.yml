@@ -46,17 +46,22 @@ jobs:
     env:
       VARIANT: ${{ matrix.variant }}
       DEVICE: ${{ matrix.device }}
+      MODELS: ${{ matrix.models }}
     steps:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
       - uses: ./.github/actions/setup
       - run: rlbake build "$VARIANT" --strict --load
-      - run: rlbake smoke "$VARIANT" --device "$DEVICE" --report-dir reports
+      - run: |
+          for model in $MODELS; do
+            rlbake smoke "$VARIANT" --device "$DEVICE" --model "$model" --report-dir "reports/$model"
+          done
+      # Under another name after a failure, so that one model's pass is never published for all.
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v7
         with:
-          name: smoke-${{ matrix.variant }}
+          name: ${{ job.status == 'success' && 'smoke' || 'failed' }}-${{ matrix.variant }}
           path: reports
           overwrite: true
           if-no-files-found: ignore
@@ -64,7 +69,7 @@ jobs:
   # This builds the image again. The gate passes only if that gives the digest which the GPU machine tested.
   publish:
     needs: [plan, smoke]
-    # One variant's failure holds back that variant alone: the gate reads its report.
+    # One variant's failure holds back that variant alone: it has no report to download.
     if: ${{ !cancelled() && needs.plan.result == 'success' }}
     name: publish ${{ matrix.variant }}
     runs-on: ${{ vars.RLBAKE_RUNNER || 'ubuntu-24.04' }}
@@ -104,7 +109,7 @@ jobs:
           COSIGN_PRIVATE_KEY: ${{ secrets.COSIGN_PRIVATE_KEY }}
           COSIGN_PASSWORD: ${{ secrets.COSIGN_PASSWORD }}
           DOCKER_CONFIG: ${{ runner.temp }}/docker
-          RLBAKE_SIGNING_KEY: ${{ secrets.COSIGN_PRIVATE_KEY && 'env://COSIGN_PRIVATE_KEY' || 'keyless' }}
+          RLBAKE_SIGNING_KEY: ${{ secrets.COSIGN_PRIVATE_KEY && 'env://COSIGN_PRIVATE_KEY' || vars.RLBAKE_SIGNING_KEY }}
         shell: bash
         run: |
           docker login "${REGISTRY%%/*}" --username "$REGISTRY_USER" --password-stdin <<<"$REGISTRY_PASSWORD"

@@ -85,8 +85,8 @@ def test_an_unknown_revision_is_refused(workspace, revision):
 def test_the_matrix_is_one_line_of_json(rlbake, workspace):
     (line,) = rlbake("matrix", cwd=workspace).succeeded().stdout.splitlines()
     assert json.loads(line)["include"][:2] == [
-        {"variant": "alone", "device": "cuda"},
-        {"variant": "left", "device": "cpu"},
+        {"variant": "alone", "device": "cuda", "models": "tiny-qwen2.5-vl tiny-qwen3-vl"},
+        {"variant": "left", "device": "cpu", "models": "tiny-qwen2.5-vl"},
     ]
 
 

@@ -45,8 +45,8 @@ class Team:
     def __init__(self, host, folder):
         self.address, self.folder = f"{host}/team{random.getrandbits(32)}", folder
 
-    def publish(self, candidate, override=None, cosign=None, device="cpu"):
-        admission = Admission([report_of(candidate.image, candidate.lock, device=device)], "cpu", override)
+    def publish(self, candidate, override=None, cosign=None, device="cpu", status="passed"):
+        admission = Admission([report_of(candidate.image, candidate.lock, status, device)], "cpu", override)
         with Repository.open(repository_of(self.address, candidate.lock.variant)) as repository:
             names = {"vllm", "sglang", "tiny"} - {candidate.lock.variant}
             siblings = [repository.sibling(repository_of(self.address, name).repository) for name in names]
@@ -136,7 +136,7 @@ def test_an_unreadable_record_is_reported_and_blocks_nothing(team, old, capsys):
         damaged = evidence.Attachment("release.json", evidence.RELEASE, b"{")
         evidence.attach(published.repository, published.remote.descriptor, damaged)
     team.publish(old, device="cuda")
-    assert team.summary().release.smoke[0].device == "cuda"
+    assert team.summary().release.smoke[-1].device == "cuda"
     assert "cannot be read" in capsys.readouterr().err
 
 
@@ -155,6 +155,27 @@ def test_a_pull_shows_the_driver_the_device_and_any_override(team, old):
     text = str(team.summary())
     assert "passed on 1 x NVIDIA H100 (driver 570.86)" in text
     assert "OVERRIDDEN" not in text and "never run" not in text
+
+
+def test_publishing_again_with_fewer_reports_hides_no_failure(team, old):
+    team.publish(
+        old, Override(reason="A known fault", objections=("It failed.",)), device="cuda", status="failed"
+    )
+    team.publish(old)
+    text = str(team.summary())
+    assert (
+        "FAILED at sync on 1 x NVIDIA H100" in text and "A known fault" in text and "passed on a CPU" in text
+    )
+
+
+def test_a_published_lock_that_is_not_the_workspaces_own_is_pointed_out(team, old, capsys):
+    team.publish(old)
+    team.summary()
+    assert "another lock" not in capsys.readouterr().err
+    (team.folder / "variants").mkdir()
+    (team.folder / "variants/vllm.toml").write_text('extends = "vllm"')
+    team.summary()
+    assert f"`rlbake diff vllm:{MOVING} vllm` compares them" in capsys.readouterr().err
 
 
 def test_a_pull_takes_the_image_without_an_add_on_if_that_is_all_there_is(team, tmp_path, capsys):
@@ -227,8 +248,8 @@ def test_a_signature_is_verified_on_the_image_and_on_its_record(team, old, keys)
     with pytest.raises(VerdictError, match="has no valid signature"):
         team.summary(cosign=keys("theirs.pub"))
     team.publish(old, device="cuda")
-    with pytest.raises(VerdictError, match=r"The release record of .* has no valid signature"):
-        team.summary(cosign=keys("ours.pub"))
+    # The unsigned record is neither believed nor in the way.
+    assert [run.device for run in team.summary(cosign=keys("ours.pub")).release.smoke] == ["cpu"]
 
 
 def test_no_tag_is_written_if_signing_fails(team, old, keys, monkeypatch, capfd):

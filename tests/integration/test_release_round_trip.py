@@ -2,17 +2,20 @@
 
 import json
 import os
+import shutil
 import subprocess
 import tarfile
 from dataclasses import replace
 
 import pytest
+from support.cli import REPOSITORY
 from support.made_images import Entry, make_layer
 from support.registry import PASSWORD, running_registry
 from support.releases import report_of, shipped_lock
 
 from rlbake.image.compare import listing
 from rlbake.image.oci import Image, canonical, read_layout
+from rlbake.workspace import Workspace
 
 
 @pytest.fixture(scope="module")
@@ -152,6 +155,43 @@ def test_run_pulls_and_starts_it_with_the_folders_the_user_and_a_checkout(team, 
     ).succeeded()
     assert again.stdout == "home\nmodels\n"
     assert published["fixed_tag"] in again.stderr
+
+
+def test_run_prefers_the_workspaces_own_lock_unless_the_registry_is_typed(
+    team, registry, published, engine, tmp_path
+):
+    (tmp_path / "variants").mkdir()
+    (tmp_path / "variants/tiny.toml").write_text('extends = "tiny"\ndescription = "Edited"\n')
+    (tmp_path / "lockfiles/tiny").mkdir(parents=True)
+    workspace = Workspace(tmp_path)
+    edits = {"description": "Edited", "inputs": workspace.inputs(workspace.variant("tiny"))}
+    (tmp_path / "lockfiles/tiny/lock.json").write_text(shipped_lock("tiny").model_copy(update=edits).dumps())
+    typed = team("run", "tiny", "--registry", f"{registry.host}/team", "--dry-run", "--json", cwd=tmp_path)
+    assert typed.succeeded().json["image"] == published["fixed_tag"]
+    own = team("run", "tiny", "--dry-run", "--json", cwd=tmp_path).succeeded().json["image"]
+    try:
+        assert engine.inspect(own).labels["org.opencontainers.image.description"] == "Edited"
+    finally:
+        engine.tag(published["fixed_tag"], own.rpartition("-")[0])
+        engine.untag(own)
+
+
+def test_the_catalogue_lists_what_is_published_and_notices_when_it_is_stale(
+    team, registry, published, tmp_path
+):
+    (tmp_path / "variants").mkdir()
+    shutil.copy(REPOSITORY / "variants/tiny.toml", tmp_path / "variants")
+    (readme := tmp_path / "README.md").write_text(empty := "<!-- catalogue:start --><!-- catalogue:end -->")
+    (entry,) = (
+        team("catalogue", "--registry", f"{registry.host}/team", "--json", cwd=tmp_path)
+        .succeeded()
+        .json["variants"]
+    )
+    assert (entry["reference"], entry["smoke"]) == (published["reference"], published["release"]["smoke"])
+    assert "| passed     | not run    |" in readme.read_text()
+    team("catalogue", "--check", cwd=tmp_path).succeeded()
+    readme.write_text(empty)
+    assert "stale: README.md" in team("catalogue", "--check", cwd=tmp_path).stderr
 
 
 def test_deploy_pins_the_digest(team, published, tmp_path):

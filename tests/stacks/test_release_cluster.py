@@ -5,7 +5,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.registry import running_registry
+from support.registry import PASSWORD, USER, running_registry
 from support.releases import shipped_lock
 
 from rlbake.engine import Mount, RunRequest
@@ -83,7 +83,20 @@ def test_apptainer_runs_tiny_from_the_rendered_file(rlbake, tiny, program, tmp_p
         deploy = ("deploy", "tiny", "--to", "apptainer", "--registry", registry.host, "-o", tmp_path)
         rlbake(*deploy, "--", "python", "-c", REPORT, env=registry.env).succeeded()
         env = os.environ | registry.tool_env | {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
+        env |= {
+            "APPTAINER_CONFIGDIR": str(tmp_path / "config"),
+            "APPTAINER_CACHEDIR": str(tmp_path / "cache"),
+        }
         env |= {"CC": "/host/cc", "NCCL_DEBUG": "$(INFO)"}
+        login = [
+            "apptainer",
+            "registry",
+            "login",
+            f"--username={USER}",
+            "--password-stdin",
+            f"docker://{registry.host}",
+        ]
+        subprocess.run(login, input=PASSWORD, env=env, text=True, check=True)
         done = subprocess.run(
             [tmp_path / "apptainer.sh"], cwd=tmp_path, env=env, capture_output=True, text=True
         )

@@ -61,17 +61,24 @@ def test_results_survive_on_a_machine_that_has_no_reports(entry_for, builds):
 def test_a_pass_does_not_carry_over_to_a_new_digest(entry_for, builds):
     entry = entry_for(builds[1], last=entry_for(builds[0], report_of(builds[0], LOCK)))
     assert entry.smoke == ()
-    assert cells(entry)[4] == "passed on an earlier build"
+    assert cells(entry)[4] == "passed on another build"
     assert entry_for(builds[1], last=entry) == entry
-    assert entry_for(builds[1], report_of(builds[1], LOCK), last=entry).smoke_on_earlier_builds == ()
+    assert entry_for(builds[1], report_of(builds[1], LOCK), last=entry).smoke_on_other_builds == ()
 
 
 @pytest.mark.parametrize(
-    ("transformers", "shown"), [("4.57.1", "passed on an earlier build"), ("5.0", "not run")]
+    ("transformers", "shown"), [("4.57.1", "passed on another build"), ("5.0", "not run")]
 )
 def test_another_build_is_mentioned_only_if_it_had_these_versions(entry_for, builds, transformers, shown):
-    report = report_of(builds[0], LOCK, packages={"transformers": transformers})
+    older = LOCK.model_copy(update={"description": "before"})
+    report = report_of(builds[0], older, packages={"transformers": transformers})
     assert cells(entry_for(builds[1], report))[4] == shown
+
+
+def test_a_failure_of_the_same_lock_with_add_ons_or_from_inside_is_not_hidden(entry_for, builds):
+    for image in (builds[1], None):
+        entry = entry_for(builds[0], report_of(builds[0], LOCK), report_of(image, LOCK, "failed", hours=1))
+        assert cells(entry)[4] == "**failed** on another build"
 
 
 def test_only_the_text_between_the_markers_is_replaced(entry_for, builds):

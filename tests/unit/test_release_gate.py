@@ -5,6 +5,7 @@ from rlbake.errors import InputError, VerdictError
 from rlbake.release import gate
 from rlbake.release.publish import admit
 from rlbake.smoke.identity import contents_on_disk
+from rlbake.smoke.report import StepResult
 from rlbake.store import Store
 
 LOCK = shipped_lock("tiny")
@@ -63,6 +64,33 @@ def test_only_a_later_pass_on_the_same_device_and_model_clears_a_failure(judge, 
     else:
         with pytest.raises(VerdictError, match="FAILED at sync"):
             judge(candidate, *reports)
+
+
+def test_a_partial_run_can_fail_an_image_until_its_steps_pass(judge, candidate):
+    whole = report_of(candidate.image, LOCK)
+    failed = report_of(candidate.image, LOCK, "failed", "cuda", hours=1, complete=False, model="org/big")
+    with pytest.raises(VerdictError, match="FAILED at sync") as caught:
+        judge(candidate, whole, failed)
+    assert "rlbake smoke tiny --device cuda --model org/big" in caught.value.hint
+    repaired = report_of(candidate.image, LOCK, "passed", "cuda", hours=2, complete=False, model="org/big")
+    assert judge(candidate, whole, failed, repaired).reports == [whole]
+
+
+def test_a_partial_pass_does_not_clear_a_whole_failure(judge, candidate):
+    reports = (
+        report_of(candidate.image, LOCK, "failed"),
+        report_of(candidate.image, LOCK, hours=1, complete=False),
+    )
+    with pytest.raises(VerdictError, match="FAILED at sync"):
+        judge(candidate, *reports)
+
+
+def test_a_checkouts_failure_is_not_the_images(judge, candidate):
+    failed = report_of(candidate.image, LOCK, "failed", hours=1, complete=False)
+    failed = failed.model_copy(
+        update={"steps": (*failed.steps, StepResult(name="editable", status="passed", reason=""))}
+    )
+    assert judge(candidate, report_of(candidate.image, LOCK), failed).override is None
 
 
 def test_a_cpu_pass_does_not_meet_require_cuda(judge, candidate):

@@ -14,7 +14,7 @@ from typing import Self, TypeVar
 import httpx
 
 from rlbake.errors import MachineError
-from rlbake.net.http import tls_context
+from rlbake.net.http import proxy_settings, tls_context
 from rlbake.net.registry_credentials import Credential, add_certificates, find_credential
 from rlbake.net.registry_reference import DOCKER_HUB, Reference
 
@@ -53,12 +53,13 @@ class Session:
         self._may_drop_tls = reference.on_loopback
         context = tls_context()
         add_certificates(context, self.host)
-        self._client = httpx.Client(
-            verify=context,
-            timeout=TIMEOUT,
-            headers={"User-Agent": "rlbake"},
-            trust_env=not reference.on_loopback,  # A proxy cannot reach this machine's loopback.
-        )
+        with proxy_settings():
+            self._client = httpx.Client(
+                verify=context,
+                timeout=TIMEOUT,
+                headers={"User-Agent": "rlbake"},
+                trust_env=not reference.on_loopback,  # A proxy cannot reach this machine's loopback.
+            )
         self._authorizations: dict[frozenset[str], str] = {}
         self._login_lock = threading.Lock()
         self._stopped = threading.Event()

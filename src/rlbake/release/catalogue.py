@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
@@ -12,17 +12,18 @@ from rlbake.files import read_text
 from rlbake.lock import digest
 from rlbake.lock.model import Lock
 from rlbake.plan import LAYER_FORMAT, make_plan
+from rlbake.release import gate
 from rlbake.release.pull import Summary
-from rlbake.release.record import Override, SmokeRun
+from rlbake.release.record import Override, SmokeRun, newest
 from rlbake.smoke import report as smoke
 from rlbake.workspace import Workspace
 
 FORMAT = 1
-Run = TypeVar("Run", bound=SmokeRun)
 
 
-class EarlierRun(SmokeRun):
-    config_digest: str
+class OtherRun(SmokeRun):
+    config_digest: str | None
+    """None for a run from inside an image, which cannot know it."""
 
 
 class Entry(BaseModel, frozen=True):
@@ -44,8 +45,8 @@ class Entry(BaseModel, frozen=True):
     check: Literal["passed", "failed"] | None = None
     smoke: tuple[SmokeRun, ...] = ()
     """Runs on this very digest."""
-    smoke_on_earlier_builds: tuple[EarlierRun, ...] = ()
-    """Where this digest has no run: runs on another build with the same versions. No gate accepts them."""
+    smoke_on_other_builds: tuple[OtherRun, ...] = ()
+    """Runs on the image with add-ons, or on an earlier build of the same versions."""
     override: Override | None = None
 
 
@@ -77,16 +78,6 @@ class Catalogue(BaseModel, frozen=True):
         return self.model_dump_json(indent=2) + "\n"
 
 
-def _newest(runs: Sequence[Run]) -> dict[tuple[str, str], Run]:
-    """One for each device and model. On one day, the later in `runs`."""
-    by_date = sorted(runs, key=lambda run: run.date)
-    return dict(sorted({(run.device, run.model or ""): run for run in by_date}.items()))
-
-
-def _earlier(run: SmokeRun, config_digest: str) -> EarlierRun:
-    return EarlierRun(**run.model_dump(), config_digest=config_digest)
-
-
 def from_lock(workspace: Workspace, lock: Lock, reports: Sequence[smoke.Report], last: Entry | None) -> Entry:
     """The image without add-ons, whose digest is recorded beside the lock.
 
@@ -97,23 +88,34 @@ def from_lock(workspace: Workspace, lock: Lock, reports: Sequence[smoke.Report],
     identity = recorded.config_digest if recorded else None
     versions, without = lock.main_versions(), tuple(addon.name for addon in lock.addons)
 
-    runs: list[EarlierRun] = []
+    lock_digest, locked = digest.lock_digest(lock), lock.versions()
+    same_lock = last is not None and last.lock == lock_digest
+    # Under another lock only a pass of the same versions says anything: a failure may be what was repaired.
+    runs: list[OtherRun] = []
     if last and last.versions == versions:
-        runs += last.smoke_on_earlier_builds
-        runs += [_earlier(run, last.config_digest) for run in last.smoke if last.config_digest]
-    locked = lock.versions()
-    for report in sorted(reports, key=lambda report: report.started):
-        # Another build counts only as a pass of the same versions; a failure there may be what was repaired.
-        alike = all(locked.get(name, version) == version for name, version in report.packages.items())
-        relevant = report.image.digest == identity or (
-            alike and report.packages and report.status == "passed"
+        own = (OtherRun(**run.model_dump(), config_digest=last.config_digest) for run in last.smoke)
+        runs += [run for run in (*last.smoke_on_other_builds, *own) if same_lock or run.status == "passed"]
+    builds: dict[str | None, list[smoke.Report]] = {}
+    for report in reports:
+        alike = report.packages and all(
+            locked.get(n, version) == version for n, version in report.packages.items()
         )
-        if report.variant == lock.variant and report.image.digest and report.complete and relevant:
-            runs.append(_earlier(SmokeRun.of(report), report.image.digest))
+        of_this_lock = f"sha256:{report.image.lock}" == lock_digest
+        if of_this_lock or (report.variant == lock.variant and alike and report.status == "passed"):
+            builds.setdefault(report.image.digest, []).append(report)
+    for build, history in builds.items():
+        runs += [OtherRun(**SmokeRun.of(r).model_dump(), config_digest=build) for r in gate.deciding(history)]
 
-    current = _newest([SmokeRun(**run.model_dump()) for run in runs if run.config_digest == identity])
-    earlier = _newest([run for run in runs if run.config_digest != identity])
-    same_lock = last is not None and last.lock == digest.lock_digest(lock)
+    current = newest(
+        SmokeRun(**run.model_dump()) for run in runs if identity and run.config_digest == identity
+    )
+    others = newest(run for run in runs if not identity or run.config_digest != identity)
+    # Beside a run on this digest, another build's matters only as a newer failure.
+    shown = (
+        run
+        for key, run in others.items()
+        if key not in current or (run.status == "failed" and run.started > current[key].started)
+    )
     return Entry(
         variant=lock.variant,
         description=lock.description,
@@ -123,13 +125,13 @@ def from_lock(workspace: Workspace, lock: Lock, reports: Sequence[smoke.Report],
         gpus=lock.gpus,
         driver_floor=lock.driver_floor(),
         without=without,
-        lock=digest.lock_digest(lock),
+        lock=lock_digest,
         size=recorded.size if recorded else None,
         digest=recorded.digest if recorded else None,
         config_digest=identity,
         check=last.check if last and same_lock else None,
         smoke=tuple(current.values()),
-        smoke_on_earlier_builds=tuple(run for key, run in earlier.items() if key not in current),
+        smoke_on_other_builds=tuple(shown),
     )
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from rlbake.progress import human_size
-from rlbake.release.catalogue import Catalogue, EarlierRun, Entry
+from rlbake.release.catalogue import Catalogue, Entry, OtherRun
 from rlbake.release.labels import spell_versions
 from rlbake.release.markdown import markdown_table
 from rlbake.release.record import SmokeRun
@@ -13,9 +13,11 @@ START, END = "<!-- catalogue:start -->", "<!-- catalogue:end -->"
 
 
 def _outcome(entry: Entry, device: str) -> str:
-    for runs, note in ((entry.smoke, ""), (entry.smoke_on_earlier_builds, " on an earlier build")):
-        if statuses := {run.status for run in runs if run.device == device}:
-            return ("**failed**" if "failed" in statuses else "passed") + note
+    """Any failure shows before any pass."""
+    for status, word in (("failed", "**failed**"), ("passed", "passed")):
+        for runs, note in ((entry.smoke, ""), (entry.smoke_on_other_builds, " on another build")):
+            if any((run.device, run.status) == (device, status) for run in runs):
+                return word + note
     return "not run"
 
 
@@ -35,7 +37,9 @@ def table(catalogue: Catalogue) -> str:
 
 
 def _run(run: SmokeRun) -> str:
-    build = f", on the earlier build `{run.config_digest[:19]}`" if isinstance(run, EarlierRun) else ""
+    build = ""
+    if isinstance(run, OtherRun):
+        build = ", on another build" + (f" (`{run.config_digest[:19]}`)" if run.config_digest else "")
     not_run = f" ({', '.join(run.not_run)})" if run.not_run else ""
     return f"{run}{not_run}{build}"
 
@@ -53,7 +57,7 @@ def _facts(entry: Entry) -> Iterator[tuple[str, str]]:
     yield "Configuration digest", f"`{entry.config_digest}`" if entry.config_digest else ""
     yield "Published at", f"`{entry.reference}`" if entry.reference else ""
     yield "Check", entry.check or "not run"
-    runs = (*entry.smoke, *entry.smoke_on_earlier_builds)
+    runs = (*entry.smoke, *entry.smoke_on_other_builds)
     for device, name in (("cpu", "CPU"), ("cuda", "GPU")):
         for text in [_run(run) for run in runs if run.device == device] or ["not run"]:
             yield f"Smoke job, {name}", text

@@ -77,7 +77,7 @@ def changes(before: Lock, after: Lock) -> list[Change]:
 
 def _expected_size(files: Sequence[File]) -> int:
     # Bytecode adds a little to wheels. Debian and conda compress harder than gzip does.
-    return round(sum((file.size or 0) * (1.1 if isinstance(file, Package) else 1.8) for file in files))
+    return round(sum((file.size or 0) * (1.1 if isinstance(file, Package) else 1.3) for file in files))
 
 
 def download(before: Lock, after: Lock, store: Store) -> Download:

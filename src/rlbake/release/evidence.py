@@ -54,8 +54,8 @@ def attach(repository: Repository, subject: Descriptor, attachment: Attachment) 
     )
 
 
-def newest_release(repository: Repository, digest: str) -> AttachedRelease | None:
-    """The record of the image's latest publication, or None if rlbake did not publish it."""
+def releases(repository: Repository, digest: str) -> list[AttachedRelease]:
+    """The records of the image's publications, oldest first. There is none if rlbake did not publish it."""
     found = []
     for entry in repository.referrers(digest):
         stored = repository.manifest(entry.digest) if entry.artifact_type == RELEASE else None
@@ -71,7 +71,7 @@ def newest_release(repository: Repository, digest: str) -> AttachedRelease | Non
             # The list of referrers is not covered by any digest, so a record must name its image itself.
             if release.digest == digest:
                 found.append(AttachedRelease(release, entry.digest))
-    return max(found, key=lambda attached: attached.release.published, default=None)
+    return sorted(found, key=lambda attached: attached.release.published)
 
 
 def read_evidence(repository: Repository, release: Release) -> dict[str, bytes]:

@@ -20,12 +20,35 @@ def load_reports(paths: Iterable[Path]) -> dict[Path, smoke.Report]:
     return {file: smoke.load(file) for file in files}
 
 
+def _steps(report: smoke.Report, status: str) -> set[str]:
+    return {step.name for step in report.steps if step.status == status}
+
+
+def counts(report: smoke.Report) -> bool:
+    """Only a whole run can pass an image, but any run can fail it, unless it tested a checkout instead."""
+    failed = _steps(report, "failed")
+    return report.complete or (bool(failed) and "editable" not in failed | _steps(report, "passed"))
+
+
+def _decide(history: Sequence[smoke.Report]) -> smoke.Report | None:
+    whole = None
+    partial: list[smoke.Report] = []
+    for report in history:
+        if report.complete:
+            whole, partial = report, []
+        else:
+            # A model that can never run the whole job is cleared by passing the steps that it failed.
+            partial = [old for old in partial if not _steps(old, "failed") <= _steps(report, "passed")]
+            partial += [report] if counts(report) else []
+    return partial[-1] if partial else whole
+
+
 def deciding(reports: Iterable[smoke.Report]) -> list[smoke.Report]:
-    """Of one image's whole runs, the newest for each device and model. At a tie, a failure decides."""
-    whole = [report for report in reports if report.complete]
-    whole.sort(key=lambda report: (report.started, report.status != "passed"))
-    newest = {(report.device, report.model): report for report in whole}
-    return [newest[key] for key in sorted(newest)]
+    """Of one image's runs, the one that stands for each device and model. At a tie, a failure does."""
+    histories: dict[tuple[str, str], list[smoke.Report]] = {}
+    for report in sorted(reports, key=lambda report: (report.started, report.status != "passed")):
+        histories.setdefault((report.device, report.model), []).append(report)
+    return list(filter(None, (_decide(histories[key]) for key in sorted(histories))))
 
 
 def objections(check: CheckReport, runs: Sequence[SmokeRun], require: Device) -> list[str]:

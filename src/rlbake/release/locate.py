@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from rlbake.errors import InputError, RlbakeError, VerdictError
 from rlbake.image.oci import LAYER_NAME, digest_of
+from rlbake.lock.digest import lock_digest
 from rlbake.lock.model import IN_IMAGE, Lock
 from rlbake.net.registry import LARGEST_DOCUMENT, RemoteImage, Repository
 from rlbake.net.registry_blobs import download
@@ -116,6 +117,12 @@ def _by_only_moving_tag(repository: Repository, name: str, workspace: Workspace)
     raise InputError(f"{repository.reference.name} holds no image that rlbake published.", hint)
 
 
+def has_own_lock(workspace: Workspace, name: str, *, other_than: str) -> bool:
+    """Whether the workspace defines the variant itself, and has locked it otherwise."""
+    lock = workspace.stored_lock(name) if name in workspace.own_names() else None
+    return lock is not None and lock_digest(lock) != other_than
+
+
 @contextmanager
 def locate(
     workspace: Workspace, registry: str, text: str, without: Collection[str] = ()
@@ -131,4 +138,9 @@ def locate(
         else:
             remote = _by_only_moving_tag(repository, name, workspace)
         stack = Stack.from_config(remote.config, str(remote.reference))
+        if not rest and has_own_lock(workspace, name, other_than=stack.lock):
+            say(
+                f"note: the published {name} has another lock than this workspace's. "
+                f"`rlbake diff {name}:{stack.tag} {name}` compares them."
+            )
         yield Published(repository, remote, stack, by_moving_tag=rest in ("", f":{stack.tag}"))

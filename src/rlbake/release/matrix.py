@@ -3,11 +3,24 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from rlbake.smoke.job.spec import TINY_MODELS
 from rlbake.variant import Variant
 from rlbake.workspace import SHIPPED, Workspace
 
 # The parts of rlbake that make an image or test it. They count where rlbake is in the same repository.
-_TOOL = ("archives.py", "build.py", "image", "plan.py", "render.py", "smoke", "wheels", "zips.py")
+_TOOL = (
+    "check",
+    "engine",
+    "image",
+    "lock",
+    "smoke",
+    "wheels",
+    "archives.py",
+    "build.py",
+    "plan.py",
+    "render.py",
+    "zips.py",
+)
 
 
 def inputs(workspace: Workspace, variant: Variant) -> Iterator[Path]:
@@ -17,10 +30,19 @@ def inputs(workspace: Workspace, variant: Variant) -> Iterator[Path]:
     yield from filter(None, map(variant.folder, (*variant.sources, *variant.addons)))
     yield from (folder / variant.name for folder in workspace.folders("lockfiles"))
     yield workspace.root / "docker" / variant.name
+    if variant.steps:
+        yield workspace.root / "files"
     for folder in workspace.folders("templates"):
         yield from (path for path in folder.glob("*") if path.name.startswith("Dockerfile"))
         yield folder / variant.name
     yield from (SHIPPED / "src/rlbake" / part for part in _TOOL)
+
+
+def row(variant: Variant) -> dict[str, str]:
+    """`models` are the smoke job's tiny models of the variant's families, as words for a shell."""
+    families = {family.replace("-", "_").replace(".", "_") for family in variant.models}
+    models = [name for name, family in TINY_MODELS.items() if family in families] or list(TINY_MODELS)[:1]
+    return {"variant": variant.name, "device": "cuda" if variant.cuda else "cpu", "models": " ".join(models)}
 
 
 def select(workspace: Workspace, names: Sequence[str], changed: Sequence[Path] | None) -> list[Variant]:

@@ -3,6 +3,7 @@
 import datetime
 import json
 import os
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,6 +58,24 @@ class Admission:
     override: Override | None
 
 
+def _next_step(candidate: Candidate, deciding: Sequence[smoke.Report], require: Device, store: Store) -> str:
+    plan, image = candidate.plan, candidate.image
+    variant = plan.lock.variant
+    if not candidate.check.passed:
+        return f"`rlbake check {variant}` explains."
+    command = f"rlbake smoke {variant}" + "".join(f" --without {name}" for name in candidate.stack.without)
+    if any(addon.build for addon in candidate.addons) or not any(layer.name for layer in image.layers):
+        # `smoke` would build another image: the direct builder's, with prebuilt add-ons.
+        command = f"rlbake smoke --image {plan.fixed_tag(image.config_digest)}"
+    if failed := next((report for report in deciding if report.status != "passed"), None):
+        return (
+            f"Pass `{command} --device {failed.device} --model {shlex.quote(failed.model)}`. If the fault "
+            f"was not the image's, delete that run's folder under {store.root / 'smoke' / variant}."
+        )
+    device = " --device cuda" if require == "cuda" else ""
+    return f"Run `{command}{device}`, or bring a report from another machine with --report."
+
+
 def admit(
     candidate: Candidate,
     store: Store,
@@ -77,14 +96,16 @@ def admit(
         for path, report in given.items()
         if report not in reports
     ]
+    for report in reports:
+        if not gate.counts(report) and (report in given.values() or not deciding):
+            say(
+                f"The run of {report.started:%Y-%m-%d %H:%M} does not count: it was not the whole, plain job."
+            )
     if objections and not reason:
-        without = "".join(f" --without {name}" for name in candidate.stack.without)
-        device = " --device cuda" if require == "cuda" else ""
-        step = f"smoke {variant}{without}{device}" if candidate.check.passed else f"check {variant}"
         raise VerdictError(
             f"{variant} ({image.config_digest[:19]}) was not published.\n  " + "\n  ".join(objections),
-            f"Run `rlbake {step}`, or bring a report from another machine with --report. "
-            "To publish it as it is, give --override REASON; everyone who pulls it sees the reason.",
+            f"{_next_step(candidate, deciding, require, store)} To publish it as it is, give "
+            "--override REASON; everyone who pulls it sees the reason.",
         )
     for objection in objections:
         say(f"Overridden: {objection}")
@@ -128,9 +149,9 @@ def _attach_evidence(
         override=admission.override,
         evidence={attachment.name: digest_of(attachment.content) for attachment in attachments},
     )
-    last = evidence.newest_release(repository, subject.digest)
-    if last and release.repeats(last.release):
-        return last
+    earlier = evidence.releases(repository, subject.digest)
+    if earlier and release.repeats(earlier[-1].release):
+        return earlier[-1]
     record = Attachment("release.json", evidence.RELEASE, release.model_dump_json().encode())
     return evidence.AttachedRelease(release, evidence.attach(repository, subject, record).digest)
 

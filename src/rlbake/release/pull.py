@@ -14,7 +14,7 @@ from rlbake.progress import human_size
 from rlbake.release import evidence
 from rlbake.release.labels import spell_versions
 from rlbake.release.locate import Published
-from rlbake.release.record import Release
+from rlbake.release.record import Release, combined
 from rlbake.release.signing import Cosign
 from rlbake.store import Store
 
@@ -68,7 +68,7 @@ class Summary:
     def _tested(self) -> list[tuple[str, str]]:
         if (release := self.release) is None:
             return [("Tested", "NOT KNOWN: it has no release record, so it did not come through the gate")]
-        rows = [("Models", ", ".join(release.models)), ("Check", release.check)]
+        rows = [("Meant for", ", ".join(release.models)), ("Check", release.check)]
         rows += [("Smoke job", str(run)) for run in release.smoke] or [("Smoke job", "never run")]
         if self.published.stack.driver_floor and all(run.device != "cuda" for run in release.smoke):
             rows.append(("GPU", "never run on one"))
@@ -79,18 +79,23 @@ class Summary:
 
 
 def summarise(published: Published, cosign: Cosign | None) -> Summary:
-    """With `cosign`, both the image and the record of its tests must carry that key's signature."""
+    """With `cosign`, the image must carry that key's signature, and only records that do are believed."""
     reference = published.remote.reference
-    attached = evidence.newest_release(published.repository, published.remote.digest)
+    records = evidence.releases(published.repository, published.remote.digest)
     if cosign:
-        cosign.verify(reference, str(reference))
-        if attached is None:
+        if cause := cosign.objection(reference):
             raise VerdictError(
-                f"{reference} is signed, but its release record is missing.",
+                f"{reference} has no valid signature by {cosign.key}. cosign says: {cause}",
+                "Check that this is the publisher's public key. If it is, do not use the image.",
+            )
+        records = [record for record in records if not cosign.objection(reference.pinned(record.digest))]
+        if not records:
+            raise VerdictError(
+                f"{reference} is signed, but has no release record that {cosign.key} signed.",
                 "If it was copied from another registry, copy it with its referrers (`oras cp -r`).",
             )
-        cosign.verify(reference.pinned(attached.digest), f"The release record of {reference}")
-    return Summary(published, attached.release if attached else None, cosign.key if cosign else None)
+    release = combined([record.release for record in records]) if records else None
+    return Summary(published, release, cosign.key if cosign else None)
 
 
 def fetch(published: Published, store: Store) -> Image:

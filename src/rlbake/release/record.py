@@ -1,8 +1,8 @@
 """The release record: what the gate saw when an image was published. It is attached to the image."""
 
-import datetime
 import json
-from typing import TYPE_CHECKING, Annotated, Literal
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
 
@@ -31,7 +31,8 @@ class SmokeRun(_Entry):
     gpus: tuple[str, ...] = ()
     driver: str | None = None
     model: str | None = None
-    date: datetime.date
+    mode: Literal["container", "here"] = "container"
+    started: AwareDatetime
     passed: tuple[str, ...] = ()
     failed: tuple[str, ...] = ()
     not_run: tuple[str, ...] = ()
@@ -48,7 +49,8 @@ class SmokeRun(_Entry):
             driver=report.driver,
             # A stack with no engine names a model, and never loads it.
             model=None if "serve" in steps("not-run") and not steps("failed") else report.model,
-            date=report.started.date(),
+            mode=report.mode,
+            started=report.started,
             passed=steps("passed"),
             failed=steps("failed"),
             not_run=steps("not-run"),
@@ -66,8 +68,18 @@ class SmokeRun(_Entry):
         )
         driver = f" (driver {self.driver})" if self.device == "cuda" and self.driver else ""
         model = f" with {self.model}" if self.model else ""
+        inside = ", run from inside the image" if self.mode == "here" else ""
         counts = f"{len(self.passed)} steps passed, {len(self.not_run)} not run"
-        return f"{outcome} on {self.place}{driver}{model}, {self.date}: {counts}"
+        return f"{outcome} on {self.place}{driver}{model}{inside}, {self.started.date()}: {counts}"
+
+
+Run = TypeVar("Run", bound=SmokeRun)
+
+
+def newest(runs: Iterable[Run]) -> dict[tuple[str, str], Run]:
+    """One run for each device and model."""
+    in_order = sorted(runs, key=lambda run: run.started)
+    return dict(sorted({(run.device, run.model or ""): run for run in in_order}.items()))
 
 
 class Override(_Entry):
@@ -104,3 +116,12 @@ class Release(_Entry):
 
     def repeats(self, other: "Release") -> bool:
         return self == other.model_copy(update={"published": self.published})
+
+
+def combined(history: Sequence[Release]) -> Release:
+    """The last record, with the runs that only earlier publishers knew of, and the override of a failure."""
+    runs = tuple(newest(run for release in history for run in release.smoke).values())
+    failures = {run for run in runs if run.status != "passed"}
+    overriding = [release for release in history if failures & set(release.smoke)]
+    override = history[-1].override or (overriding[-1].override if overriding else None)
+    return history[-1].model_copy(update={"smoke": runs, "override": override})

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlbake.errors import InputError, MachineError, VerdictError
+from rlbake.errors import InputError, MachineError
 from rlbake.net.registry_credentials import certificate_files
 from rlbake.net.registry_reference import Reference
 
@@ -84,7 +84,8 @@ class Cosign:
                 "A key's password goes in COSIGN_PASSWORD. Run the command again; the layers are kept.",
             )
 
-    def verify(self, reference: Reference, what: str) -> None:
+    def objection(self, reference: Reference) -> str | None:
+        """Why `reference` does not count as signed by this key, or None if it does."""
         if self.key == KEYLESS:
             raise InputError(
                 "--key takes a public key.",
@@ -94,9 +95,7 @@ class Cosign:
             command = [self.program, "verify", f"--key={self.key}", "--private-infrastructure", *flags]
             command += [*_connection(reference), str(reference)]
             done = subprocess.run(command, capture_output=True, text=True, check=False)
-        if done.returncode:
-            cause = re.sub(r"(?s).*^Error: |\nerror during command.*", "", done.stderr, flags=re.M).strip()
-            raise VerdictError(
-                f"{what} has no valid signature by {self.key}. cosign says: {cause}",
-                "Check that this is the publisher's public key. If it is, do not use the image.",
-            )
+        if done.returncode == 0:
+            return None
+        cause = re.sub(r"(?s).*^Error: |\nerror during command.*", "", done.stderr, flags=re.M).strip()
+        return cause or f"exit status {done.returncode}"

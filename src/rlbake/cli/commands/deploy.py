@@ -9,7 +9,7 @@ from rlbake.cli.commands import Invocation, invoked
 
 _NEXT = {
     "apptainer": "{folder}/apptainer.sh COMMAND",
-    "slurm": "cd {folder} && ./apptainer.sh --pull && sbatch job.sbatch",
+    "slurm": "{folder}/apptainer.sh --pull && RLBAKE_DEPLOY_DIR={folder} sbatch {folder}/job.sbatch",
     "kuberay": "kubectl apply -f {folder}/rayjob.yaml",
 }
 

@@ -16,9 +16,6 @@ def cli(invocation: Invocation, variants: tuple[str, ...], changed_since: str | 
 
     workspace = invocation.workspace
     changed = None if changed_since is None else Checkout.holding(workspace.root).changed_since(changed_since)
-    rows = [
-        {"variant": variant.name, "device": "cuda" if variant.cuda else "cpu"}
-        for variant in matrix.select(workspace, variants, changed)
-    ]
+    rows = [matrix.row(variant) for variant in matrix.select(workspace, variants, changed)]
     # One line, as $GITHUB_OUTPUT takes it.
     invocation.result({"include": rows}, json.dumps({"include": rows}))

@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
@@ -11,11 +10,9 @@ from rlbake.cli.commands import Invocation, invoked
 from rlbake.errors import InputError
 from rlbake.progress import say
 
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
-    from rlbake.engine import Engine
-    from rlbake.release.labels import Stack
+def _typed(option: str) -> bool:
+    return click.get_current_context().get_parameter_source(option) is click.core.ParameterSource.COMMANDLINE
 
 
 @click.command()
@@ -62,6 +59,7 @@ def cli(
     from rlbake.release import run
     from rlbake.release.host import Host
     from rlbake.release.labels import Stack
+    from rlbake.release.obtain import Source
 
     editables = [run.Editable.read(folder) for folder in editable]
     volumes = [run.parse_volume(text) for text in volume]
@@ -71,7 +69,13 @@ def cli(
     def gpus_for(stack: Stack) -> str:
         return run.choose_gpus(gpus, stack, host, local=connected.about.data_folder is not None)
 
-    image = _obtain(invocation, connected, variant, registry, key, without, gpus_for)
+    source = Source(invocation.workspace, invocation.store, connected, without, require_driver=gpus_for)
+    if registry:
+        image = source.published(variant, registry, key, insist=_typed("registry") or _typed("key"))
+    elif _typed("key"):
+        raise InputError("--key checks a published image.", "Give --registry, or set RLBAKE_REGISTRY.")
+    else:
+        image = source.local(variant)
     found = connected.inspect(image)
     assert found is not None
     stack = Stack.from_labels(found.labels, image)
@@ -98,47 +102,3 @@ def cli(
     status = connected.run(request, say).exit_code
     invocation.result({"image": image, "command": words, "exit_code": status}, "")
     return status
-
-
-def _obtain(
-    invocation: Invocation,
-    connected: "Engine",
-    variant: str,
-    registry: str | None,
-    key: str | None,
-    without: tuple[str, ...],
-    require_driver: "Callable[[Stack], object]",
-) -> str:
-    """The image's name in the engine. The driver is judged before gigabytes are fetched."""
-    from rlbake.lock.digest import lock_digest
-    from rlbake.plan import make_plan
-    from rlbake.release import pull
-    from rlbake.release.labels import Stack
-    from rlbake.release.locate import locate, split_name
-    from rlbake.release.signing import Cosign
-
-    workspace, store = invocation.workspace, invocation.store
-    if registry:
-        with locate(workspace, registry, variant, without) as published:
-            require_driver(published.stack)
-            summary = pull.summarise(published, Cosign.find(key) if key else None)
-            say(str(summary))
-            return pull.load(summary, store, connected)
-
-    name, selector = split_name(workspace, variant)
-    if selector or key:
-        asked = f"'{variant}' names a published image" if selector else "--key checks a published image"
-        raise InputError(f"{asked}, and no registry is given.", "Give --registry, or set RLBAKE_REGISTRY.")
-    pulled = pull.last_pulled(name, store)
-    if pulled and (found := connected.inspect(pulled)):
-        stack = Stack.from_labels(found.labels, pulled)
-        # Someone who edits the variant means their own lock.
-        current = name not in workspace.own_names() or stack.lock == lock_digest(workspace.lock(name))
-        if current and set(without) <= set(stack.without):
-            say(f"Running {pulled}, as last pulled.")
-            return pulled
-
-    from rlbake.build import BuildOptions, build
-
-    require_driver(Stack.from_labels(make_plan(workspace.lock(name), without).labels, name))
-    return build(workspace, store, name, BuildOptions(load=True, without=without)).fixed_tag
