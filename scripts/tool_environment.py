@@ -90,13 +90,20 @@ def install() -> None:
         return
     print(f"Setting up {VENV}", file=sys.stderr)
     network = "Could not install the requirements. Check the network, and pip's and uv's index settings."
-    if not (python.exists() and (VENV / "bin/uv").exists()):
-        hint = "Could not make a virtual environment. On Debian or Ubuntu, install python3-venv."
-        run(suitable_python(), "-m", "venv", "--clear", VENV, hint=hint)
+    no_venv = "Could not make a virtual environment. On Debian or Ubuntu, install python3-venv."
+    # An environment that is there may be the user's own: it is added to, and never emptied.
+    if not VENV.exists():
+        run(suitable_python(), "-m", "venv", "--without-pip", VENV, hint=no_venv)
+    new_enough = f"import sys; sys.exit(sys.version_info < {OLDEST_PYTHON})"
+    if not python.exists() or subprocess.run([python, "-c", new_enough]).returncode:
+        fail(f"The Python of {VENV} is missing or too old. Move that folder away, and try again.")
+    if subprocess.run([python, "-m", "uv", "--system-certs", "help"], capture_output=True).returncode:
+        run(python, "-c", "import ensurepip; ensurepip.bootstrap(default_pip=True)", hint=no_venv)
         first = VENV / "uv.txt"
         first.write_text(re.findall(r"(?m)^uv==.*\n(?: .*\n)*", pins)[0])
         pip = [python, "-m", "pip", "--quiet", "--disable-pip-version-check"]
         run(*pip, "install", "--require-hashes", "--requirement", first, hint=network)
+        first.unlink()
     into_venv = uv("pip", "install", "--python", str(python))
     run(*into_venv, "--require-hashes", "--requirement", PINS, hint=network)
     run(*into_venv, "--no-deps", "--no-build-isolation", "--editable", ROOT, hint="Could not install rlbake.")

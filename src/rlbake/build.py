@@ -1,7 +1,9 @@
 """Builds a variant: settles its add-ons, checks the stack, runs a builder and delivers the image."""
 
+import contextlib
+import functools
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -14,6 +16,7 @@ from rlbake.image.oci import Image, require_layout, write_layout
 from rlbake.lock.model import Addon, Lock, Package
 from rlbake.plan import Plan, make_plan, minor
 from rlbake.store import Store
+from rlbake.variant import Variant
 from rlbake.wheels.preparing import prepared
 from rlbake.workspace import Workspace
 
@@ -179,26 +182,50 @@ def ingredients(
     return plan, _ingredients(maker, plan)
 
 
-def _with_buildkit(workspace: Workspace, maker: LayerMaker, engine: "Engine", plan: Plan) -> direct.Assembled:
+def _with_buildkit(
+    workspace: Workspace, maker: LayerMaker, engine: "Engine", plan: Plan, load: bool
+) -> direct.Assembled:
     from rlbake.image import dockerfile, wheel_layer
 
     files = _ingredients(maker, plan)
     owned = wheel_layer.owned(list(files.wheels.values()), minor(plan.lock.python))
-    image = dockerfile.build(workspace, maker.store, engine, plan, files)
+    image = dockerfile.build(workspace, maker.store, engine, plan, files, keep=load)
     return direct.Assembled(image, direct.conflicts([owned]), frozenset())
 
 
 def _directly(
-    workspace: Workspace, maker: LayerMaker, engine: "Engine | None", plan: Plan
+    workspace: Workspace, maker: LayerMaker, engine: "Engine | None", plan: Plan, load: bool
 ) -> direct.Assembled:
     assembled = direct.assemble(plan, maker.store, workspace=workspace.root, builder=maker.builder)
     if engine and plan.lock.steps:
         from rlbake.image import dockerfile
 
-        return replace(
-            assembled, image=dockerfile.add_steps(workspace, maker.store, engine, plan, assembled.image)
-        )
+        image = dockerfile.add_steps(workspace, maker.store, engine, plan, assembled.image, keep=load)
+        return replace(assembled, image=image)
     return assembled
+
+
+@contextlib.contextmanager
+def _checked(variant: Variant, maker: LayerMaker, plan: Plan, builder: BuilderName) -> Iterator[None]:
+    """Let no image out of the block if its stack has errors."""
+    from rlbake import check
+    from rlbake.check.alongside import alongside
+
+    lock = plan.lock
+    without = [addon.name for addon in lock.addons if addon not in plan.addons]
+    enforce = functools.partial(
+        check.enforce, lock, maker.store, variant.accept, without=without, workspace=maker.workspace
+    )
+    lacking = [layer for layer in plan.layers if layer.kind == "wheels" and not maker.cached(layer)]
+    if lacking:
+        maker.fetch(lacking)  # The check reads the wheels, and would otherwise ask the index for them.
+    # BuildKit leaves its image in the engine, so there the verdict has to come first.
+    if lacking and builder == "direct" and not lock.steps:
+        with alongside(enforce):
+            yield
+    else:
+        enforce()
+        yield
 
 
 def build(workspace: Workspace, store: Store, name: str, options: BuildOptions | None = None) -> Built:
@@ -211,20 +238,21 @@ def build(workspace: Workspace, store: Store, name: str, options: BuildOptions |
         require_layout(options.oci)
     builder = _choose_builder(workspace, variant.name, options.builder)
     engine = _engine_for(lock, builder, options.load)
+    load = engine is not None and options.load is not False
 
     maker, plan = _start(workspace, store, lock, options)
-    # CHECK
-    if engine and builder == "dockerfile":
-        assembled = _with_buildkit(workspace, maker, engine, plan)
-    else:
-        assembled = _directly(workspace, maker, engine, plan)
+    with _checked(variant, maker, plan, builder) if options.check else contextlib.nullcontext():
+        if engine and builder == "dockerfile":
+            assembled = _with_buildkit(workspace, maker, engine, plan, load)
+        else:
+            assembled = _directly(workspace, maker, engine, plan, load)
     image = assembled.image
     layout = _deliver_layout(image, plan, store, options.oci)
-    if engine:
+    if engine and load:
         try:
             engine.load(image, [plan.tag, plan.fixed_tag(image.config_digest)])
         except MachineError:
             if not store.heal(layer.digest.removeprefix("sha256:") for layer in image.layers):
                 raise
             return build(workspace, store, name, options)
-    return Built(plan, image, builder, layout, engine is not None, assembled.conflicts, assembled.written)
+    return Built(plan, image, builder, layout, load, assembled.conflicts, assembled.written)

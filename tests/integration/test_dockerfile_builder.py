@@ -22,15 +22,14 @@ AWKWARD = """a "b" 'c' $HOME ${X:-y} `id` $(id) {{ 7 * 7 }} é # \\"""
 EXTENDS = '{% extends "rlbake/Dockerfile.j2" %}'
 
 
-def test_both_builders_make_the_same_tiny(tiny, tiny_loaded, rlbake, buildkit, tmp_path):
-    built = rlbake("build", "tiny", "--builder", "dockerfile", "--oci", tmp_path, "--json").succeeded().json
-    try:
-        direct, image = read_layout(tiny.oci), read_layout(tmp_path)
-        assert image.config_digest == buildkit.identity(built["tag"]) != direct.config_digest
-        assert differences(direct, image, INSTALLER_METADATA) == []
-    finally:
-        buildkit.tag(tiny.json["fixed_tag"], tiny_loaded)
-        buildkit.untag(built["fixed_tag"])
+def test_both_builders_make_the_same_tiny(tiny, rlbake, buildkit, tmp_path):
+    before = buildkit.inspect(tiny.tag)
+    rlbake("build", "tiny", "--builder", "dockerfile", "--no-load", "--oci", tmp_path).succeeded()
+
+    direct, image = read_layout(tiny.oci), read_layout(tmp_path)
+    assert image.config_digest != direct.config_digest
+    assert differences(direct, image, INSTALLER_METADATA) == []
+    assert buildkit.inspect(tiny.tag) == before
 
 
 class Project:

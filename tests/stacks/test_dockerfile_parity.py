@@ -3,13 +3,11 @@ from rlbake.image.oci import read_layout
 
 
 def test_both_builders_make_the_same_vllm(rlbake, buildkit, tmp_path):
-    built = {}
-    # The direct build comes last, so that the moving tag ends on its image.
-    for builder in ("dockerfile", "direct"):
-        options = ["--builder", builder, "--without", "flash-attn", "--oci", tmp_path / builder]
-        built[builder] = rlbake("build", "vllm", "--json", *options).succeeded().json
-    buildkit.untag(built["dockerfile"]["fixed_tag"])
+    images = []
+    for builder in ("direct", "dockerfile"):
+        options = ["--builder", builder, "--without", "flash-attn", "--no-load", "--oci", tmp_path / builder]
+        rlbake("build", "vllm", *options).succeeded()
+        images.append(read_layout(tmp_path / builder))
 
-    images = [read_layout(tmp_path / builder) for builder in built]
     assert images[0].config_digest != images[1].config_digest
     assert differences(*images, INSTALLER_METADATA) == []

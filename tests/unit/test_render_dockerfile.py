@@ -100,6 +100,7 @@ def test_a_copy_of_the_shipped_template_is_no_override(workspace):
         (EXTENDS + "{% block step %}{% endblock %}", r"j2:2: .* no block 'step'", "'steps'"),
         (EXTENDS + "RUN lost", r"j2:2: text outside a block", "block steps"),
         (EXTENDS + "{% block steps %}\n{{ lok }}{% endblock %}", r"j2:3: 'lok' is undefined", "variables"),
+        (EXTENDS + "{% block steps %}{{ install('small') }}{% endblock %}", r"j2:2: 'str'", "variables"),
         (EXTENDS + "{% block steps %}", r"j2:2: Unexpected end", "blocks"),
         ('{% extends "Dockerfile.j2" %}', "extends itself", "rlbake/Dockerfile.j2"),
         ('{% extends "base.j2" %}', "no template 'base.j2'", "rlbake/Dockerfile.j2"),
@@ -126,3 +127,5 @@ def test_render_writes_and_check_finds_drift_without_writing(rlbake, tmp_path):
     path.write_text("FROM edited\n")
     assert render_tiny("--check") == (1, "stale")
     assert path.read_text() == "FROM edited\n"
+    assert render_tiny() == (0, "written")
+    assert path.with_suffix(".orig").read_text() == "FROM edited\n"

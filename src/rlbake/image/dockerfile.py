@@ -33,14 +33,30 @@ def _in_engine(engine: Engine, base: Image | None) -> Iterator[dict[str, str]]:
         engine.untag(tag)
 
 
-def _build(store: Store, engine: Engine, plan: Plan, folder: Path, base: Image | None) -> Image:
-    with _in_engine(engine, base) as arguments:
-        engine.build(folder, plan.tag, arguments)
-    return engine.export(plan.tag, store, base.layers if base else ())
+def _build(store: Store, engine: Engine, folder: Path, base: Image | None, keep_as: str | None) -> Image:
+    # Under a name of its own, so that no name of the user's moves unless that was asked for.
+    tag = f"localhost/rlbake-building:{uuid.uuid4().hex[:12]}"
+    try:
+        with _in_engine(engine, base) as arguments:
+            engine.build(folder, tag, arguments)
+        image = engine.export(tag, store, base.layers if base else ())
+        if keep_as:
+            engine.tag(tag, keep_as)
+        return image
+    finally:
+        engine.untag(tag)
 
 
-def build(workspace: Workspace, store: Store, engine: Engine, plan: Plan, ingredients: Ingredients) -> Image:
-    """Build the plan's whole Dockerfile. The image is also left in the engine, as `plan.tag`."""
+def build(
+    workspace: Workspace,
+    store: Store,
+    engine: Engine,
+    plan: Plan,
+    ingredients: Ingredients,
+    *,
+    keep: bool = False,
+) -> Image:
+    """Build the plan's whole Dockerfile. With `keep`, the image also stays in the engine, as `plan.tag`."""
     engine.require_buildkit()
     # After a first build BuildKit has most of it cached, and there is no asking how much.
     # An image that has the archive itself as a layer is the direct builder's.
@@ -53,10 +69,12 @@ def build(workspace: Workspace, store: Store, engine: Engine, plan: Plan, ingred
         # BuildKit knows a context by its folder's name, and is then sent only what has changed.
         folder = scratch / f"rlbake-{plan.lock.variant}"
         write_context(workspace, plan, replace(ingredients, base=None), folder)
-        return _build(store, engine, plan, folder, ingredients.base)
+        return _build(store, engine, folder, ingredients.base, plan.tag if keep else None)
 
 
-def add_steps(workspace: Workspace, store: Store, engine: Engine, plan: Plan, image: Image) -> Image:
+def add_steps(
+    workspace: Workspace, store: Store, engine: Engine, plan: Plan, image: Image, *, keep: bool = False
+) -> Image:
     """Run the variant's `steps` on top of `image`, whose layers stay as they are."""
     engine.require_buildkit()
     with store.scratch() as scratch:
@@ -65,4 +83,4 @@ def add_steps(workspace: Workspace, store: Store, engine: Engine, plan: Plan, im
         add_workspace_files(workspace, folder)
         lines = ["ARG BASE=scratch", "FROM ${BASE}", *map(str.strip, plan.lock.steps), ""]
         (folder / "Dockerfile").write_text("\n".join(lines), encoding="utf-8")
-        return _build(store, engine, plan, folder, image)
+        return _build(store, engine, folder, image, plan.tag if keep else None)

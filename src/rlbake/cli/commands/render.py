@@ -15,6 +15,7 @@ def cli(invocation: Invocation, variants: tuple[str, ...], check: bool) -> int:
     from rlbake.errors import InputError
     from rlbake.files import read_text, write_text
     from rlbake.plan import make_plan
+    from rlbake.progress import say
 
     workspace = invocation.workspace
     names = variants or workspace.own_names()
@@ -30,6 +31,8 @@ def cli(invocation: Invocation, variants: tuple[str, ...], check: bool) -> int:
     for name, text in texts.items():
         path = render.dockerfile_path(workspace, name)
         if not check:
+            if copy := render.set_aside(path):
+                say(f"rlbake did not write {path}, so it is kept as {copy.name}.")
             status = "written" if write_text(path, text) else "current"
         elif not path.is_file():
             status = "missing"
