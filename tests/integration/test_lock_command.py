@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from support.index import refusing
+from support.caches import cache_with_system
+from support.index import refusing, serving
 
 from rlbake.lock.model import Lock
 from rlbake.workspace import SHIPPED, Workspace
@@ -96,3 +97,19 @@ def test_init_never_overwrites(mine, tmp_path):
     mine.says("# precious")
     assert mine("init", "--name", "mine").returncode == 2
     assert "precious" in (tmp_path / "variants/mine.toml").read_text()
+
+
+def test_lock_reports_a_stack_that_will_break_and_build_refuses_it(mine, cache, tmp_path):
+    with serving(tmp_path / "index") as index:
+        index.wheel("vllm", "0.0.1", files={"vllm/__init__.py": ""})
+        trainer = {"verl/__init__.py": "", "verl/trainer/main_ppo.py": "from vllm import Gone\n"}
+        index.wheel("verl", "0.0.1", files=trainer | {"verl/trainer/__init__.py": ""})
+        stack = 'drop = ["pip", "uv", "jinja2", "pyyaml", "tqdm"]\nrequirements = ["verl", "vllm"]\n'
+        mine.says(stack)
+        env = {"UV_DEFAULT_INDEX": index.url, "RLBAKE_CACHE": cache_with_system(cache, tmp_path / "c").root}
+        build = ("build", "mine", "--no-load", "--oci", tmp_path / "oci")
+        for done in (mine("lock", env=env), mine(*build, env=env), mine(*build, env=env)):
+            assert (done.returncode, "Gone" in done.stderr) == (1, True), done.stderr
+        assert (mine.lock.exists(), (tmp_path / "oci").exists()) == (True, False)
+        mine.says(f'{stack}[[accept]]\nsymbol = "vllm.Gone"\nreason = "It is a test."')
+        mine(*build, env=env).succeeded()

@@ -32,6 +32,7 @@ def cli(
     no_check: bool,
 ) -> int:
     """Resolve variants (default: the workspace's own), keeping the pins that still fit."""
+    from rlbake import check
     from rlbake.lock import locking
 
     workspace = invocation.workspace
@@ -62,8 +63,11 @@ def cli(
         outcome = "written to" if changed else "unchanged in"
         lines.append(f"{variant.name}: {len(lock.packages)} packages, {outcome} {path}")
         lines += _moved(before, lock) if before else []
-    # CHECK
     invocation.result({"variants": rows}, "\n".join(lines))
+    for lock in () if no_check else fresh:
+        # Native code is left to `build`, which has to download it anyway.
+        accept = workspace.variant(lock.variant).accept
+        check.enforce(lock, invocation.store, accept, native=False, workspace=workspace.root)
     return 0
 
 
