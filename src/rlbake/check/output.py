@@ -71,7 +71,7 @@ def terminal(report: Report, everything: bool = False) -> str:
         f"{consumer}: {_count(len(found), 'warning')} about {_some(sorted({f.provider for f in found}))}"
         for consumer, found in folded.items()
     ]
-    notes += ["These are off the path that a run takes. --all shows them."] * bool(folded)
+    notes += ["--all shows each warning."] * bool(folded)
     notes += [
         f"not analysed: {' '.join(part for part in (gap.package, gap.path) if part != '*')}: {gap.reason}"
         for gap in report.not_analysed

@@ -190,6 +190,9 @@ def _python(stack: Stack, store: Store) -> tuple[list[Finding], set[str] | None]
             "damaged": {name: distribution.damaged for name, distribution in stack.distributions.items()},
         }
         memory.keep(store, key, saved)
+        for distribution in stack.distributions.values():
+            distribution.forget_sources()
+        gc.collect()
     for name, damaged in saved["damaged"].items():
         stack.distributions[name].damaged.update(damaged)
     imported = None if saved["imported"] is None else set(saved["imported"])
@@ -199,11 +202,12 @@ def _python(stack: Stack, store: Store) -> tuple[list[Finding], set[str] | None]
 @contextlib.contextmanager
 def _room_to_walk() -> Iterator[None]:
     """Imports chain deeply, and the collector would spend longer on the syntax trees than the walk does."""
-    limit, thresholds = sys.getrecursionlimit(), gc.get_threshold()
+    limit, collecting = sys.getrecursionlimit(), gc.isenabled()
     sys.setrecursionlimit(max(limit, 3000))
-    gc.set_threshold(200_000, 20, 1000)
+    gc.disable()
     try:
         yield
     finally:
         sys.setrecursionlimit(limit)
-        gc.set_threshold(*thresholds)
+        if collecting:
+            gc.enable()

@@ -63,17 +63,17 @@ class Binaries:
             progress.say(
                 f"Reading {progress.human_size(size)} of {remote[0].owner}'s libraries from the index"
             )
-        with ThreadPoolExecutor(4) as pool:
+        with ThreadPoolExecutor(3) as pool:
             found = list(zip(wanted, pool.map(self.read, wanted), strict=True))
         return sorted(((b, library) for b, library in found if library), key=lambda entry: entry[0].path)
 
     def loaded_by_python(self, distribution: Distribution) -> list[tuple[Binary, elf.Library]]:
         """Its extension modules and torch plug-ins. Other libraries are alternatives, or serve those."""
+        wanted = [Binary(distribution, path) for path in distribution.libraries]
+        wanted = [b for b in wanted if not self.stack.errors_only or self.severity(b) == "error"]
         return [
             (binary, library)
-            for binary, library in self.read_all(
-                Binary(distribution, path) for path in distribution.libraries
-            )
+            for binary, library in self.read_all(wanted)
             if any(map(TORCH_LIBRARY.fullmatch, library.needed))
             or any(name.startswith("PyInit_") for name in library.exported)
         ]

@@ -20,7 +20,7 @@ from rlbake.store import Store, key_of
 _RECORD = "check-elf-1"
 _BLOCK = 1 << 20
 # Symbol tables lie at the start of a library, or at its end once patchelf has moved them.
-_BLOCKS_KEPT = 40
+_BLOCKS_KEPT = 32
 _SYMBOL = struct.Struct("<IBxH16x")
 _SEGMENT = struct.Struct("<I4xQ16xQ16x")
 _PT_DYNAMIC, _STB_GLOBAL = 2, 1

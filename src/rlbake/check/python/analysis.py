@@ -57,7 +57,13 @@ def analyse(stack: Stack) -> Analysis:
         elif path and stack.errors_only and unit.module not in path.modules:
             continue
         elif callers.can_meet(unit, fault):
-            judged.append(("error" if path is None or path.leads_to(unit) else "warning", sighting))
+            # In an engine, a branch of a function is one of its many optional features.
+            owner = sighting.place.module.owner
+            optional = unit.name and not sighting.certain and unit.module not in entries
+            on_path = path is None or (
+                not (optional and owner and not _is_small(owner)) and path.leads_to(unit)
+            )
+            judged.append(("error" if on_path else "warning", sighting))
     return Analysis(_findings(stack, judged), path.modules if path else None)
 
 

@@ -9,7 +9,7 @@ from rlbake.check.python.survey import Edge, Survey
 from rlbake.check.python.values import Unit
 
 _NOT_FOR_USERS = re.compile(
-    r"(?:^|\.)(?:third_?party\w*|_?vendor(?:ed)?|tests?|examples?|test_\w+|conftest)(?:\.|$)"
+    r"(?:^|\.)(?:third_?party\w*|_[a-z]\w*|vendor(?:ed)?|tests?|examples?|test_\w+|conftest)(?:\.|$)"
 )
 # A name that is written in more files than this is surely used somewhere.
 MOST_REFERRERS = 30

@@ -250,7 +250,9 @@ class Calls(Expressions):
         if fault.kind == "refusal" and crosses and function.decorated is None:
             name = function.qualname.removesuffix(".__init__")
             message = f"{name} of {function.module.owner} refuses these arguments"
-            return dataclasses.replace(fault, kind="behaviour", symbol=signature.symbol, message=message)
+            return dataclasses.replace(
+                fault, kind="behaviour", symbol=_public_name(function), message=message
+            )
         return fault if fault.kind == "version" and self.scope.function is None else None
 
     def _may_be_overridden(self, function: Function, receiver: Value | None) -> bool:
@@ -307,6 +309,14 @@ class Calls(Expressions):
         if key:
             program.outcomes[key] = outcome
         return outcome
+
+
+def _public_name(function: Function) -> str:
+    """The name that its package's documentation would give it."""
+    name = function.qualname.removesuffix(".__init__")
+    top = function.module.program.module(function.module.name.partition(".")[0])
+    exported = top is not None and name.partition(".")[0] in top.scope.names
+    return f"{top.name if top and exported else function.module.name}.{name}"
 
 
 def _is_short(function: Function) -> bool:

@@ -136,7 +136,11 @@ class Expressions(Frame):
         entries: dict[Any, Value] = {}
         complete = True
         for key_node, value_node in zip(node.keys, node.values, strict=True):
-            key, value = key_node and force(self.evaluate(key_node)), self.evaluate(value_node)
+            key = key_node and force(self.evaluate(key_node))
+            # A function that is listed under a name is a backend, which a run may or may not choose.
+            listed = self.scope.function is None and isinstance(value_node, ast.Name)
+            with self.assuming(None, UNKNOWN if listed else Const(True)):
+                value = self.evaluate(value_node)
             if key is None and isinstance(spread := force(value), Table):
                 entries |= spread.entries
                 complete = complete and spread.complete

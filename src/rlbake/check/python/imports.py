@@ -76,11 +76,13 @@ class Imports(Calls):
         if child and source is self.module:
             self.refer(Unit(child.name), imports=True)
             return child
-        if not self.eager:
-            return Lazy(lambda: settled(source, name, source.lookup(name) or UNKNOWN))
-        found = source.lookup(name)
         if child:
             self.refer(Unit(child.name), imports=True)
+        # A package's imports of itself are its own affair, unless they decide a branch or load more modules.
+        own = source.owner is self.module.owner and not (self.attempts or source.is_lazy)
+        if own or not self.eager:
+            return Lazy(lambda: settled(source, name, source.lookup(name) or UNKNOWN))
+        found = source.lookup(name)
         if found is not None:
             if self.shields_imports and isinstance(found, Foreign):
                 self.attempts[-1].undecided = True

@@ -165,7 +165,7 @@ def call_method(method: Method, arguments: Arguments) -> Value:
 
 def call_foreign(module: Module, name: str, arguments: Arguments) -> Value | Fault:
     program, given = module.program, arguments.positional
-    name = name.replace("importlib_metadata.", "importlib.metadata.")
+    name = name.replace("importlib_metadata.", "importlib.metadata.").rpartition("_vendor.")[2]
     if name in _PURE and not (arguments.keywords or arguments.more_positional):
         result = compute(_PURE[name], given)
         return GATE if name in _VERSION_PARSERS and not isinstance(result, Const) else result

@@ -113,15 +113,17 @@ class Module(Value):
 
     @functools.cached_property
     def mutated(self) -> set[str]:
-        """Names of containers that it changes, or hands to something that might."""
+        """Names of containers that it changes."""
         changes = (
             r"(\w+)(?:\[[^\n]*\] *[|+]?= |\.(?:append|extend|add|update|setdefault|pop|remove|insert)\()"
         )
-        return set(re.findall(rf"(?<![\w.]){changes}", self.text))
+        return set(re.findall(rf"[ \n(]{changes}", self.text))
 
     @functools.cached_property
     def is_lazy(self) -> bool:
-        return bool(re.search(r"sys\.modules\[__name__\](?:\.__class__)? *=", self.text))
+        return "sys.modules[" in self.text and bool(
+            re.search(r"sys\.modules\[__name__\](?:\.__class__)? *=", self.text)
+        )
 
     @functools.cached_property
     def is_open(self) -> bool:
@@ -156,7 +158,7 @@ class Module(Value):
         if value is not None and self.owner and not isinstance(value, Module):
             if name == "__version__" and self.name.count(".") <= 1:
                 value = Const(self.owner.version, frozenset([self.package]))
-            elif self.name.partition(".")[0] in _BUILT_IN:
+            elif self.name.rpartition("_vendor.")[2].partition(".")[0] in _BUILT_IN:
                 value = Foreign(f"{self.name}.{name}")
         self._found[name] = value
         return value
@@ -316,7 +318,10 @@ class Program:
         owner = found[-1].owner if found else None
         if owner is not None:
             generated = not owner.complete and re.match(r"_|version$", parts[len(found)])
-            if generated or any(parent.may_provide(parts[len(found)]) for parent in found):
+            # An extension makes its own submodules, which show only as stubs.
+            stem = absent.replace(".", "/")
+            stubbed = f"{stem}.pyi" in owner.sizes or f"{stem}/__init__.pyi" in owner.sizes
+            if generated or stubbed or any(parent.may_provide(parts[len(found)]) for parent in found):
                 return None
             there = Place(found[-1], 0)
             message = f"{owner} has no module {absent}"

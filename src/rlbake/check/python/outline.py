@@ -9,6 +9,7 @@ import ast
 import functools
 import io
 import re
+import sys
 import tokenize
 import warnings
 from dataclasses import dataclass, field
@@ -32,6 +33,7 @@ def _bracketed(depth: int) -> str:
 _UP_TO_DEFINITION = re.compile(
     rf"""(?:[^"'#\n]++|{_STRING}|\n(?! *+(?:async )?def ))*+\n( *+)(?:async )?def """, re.S
 )
+_TYPE_PARAMETERS = re.compile(r"(?m)^( *(?:async def|def|class|type) )(\w+)\[(?:[^\[\]\n]|\[[^\]\n]*\])*\]")
 _HEADER = re.compile(rf"""(?:[^()\[\]{{}}"'#:\n]++|{_bracketed(5)})++:[ ]*+(?:#[^\n]*+)?(?=\n)""", re.S)
 
 
@@ -40,10 +42,21 @@ def _body(indent: int) -> re.Pattern[str]:
     return re.compile(rf"""(?:[^"'#\n\\]++|\\.|{_STRING}|\n(?= {{{indent + 1}}}| *+[\n#]))*+""", re.S)
 
 
+def _tree(text: str) -> ast.Module:
+    try:
+        return ast.parse(text)
+    except SyntaxError:
+        if sys.version_info >= (3, 12):
+            raise
+        # Python 3.11 can still read a file whose only new syntax is type aliases and type parameters.
+        text = _TYPE_PARAMETERS.sub(lambda found: f"{found[1]}{found[2]}", text)
+        return ast.parse(re.sub(r"(?m)^( *)type (?=\w+ =)", r"\1", text))
+
+
 def parse(text: str) -> list[ast.stmt]:
     with warnings.catch_warnings(action="ignore"):
         try:
-            return ast.parse(text).body
+            return _tree(text).body
         except (ValueError, RecursionError, MemoryError) as error:
             raise SyntaxError(str(error)) from None
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable
 
+from rlbake.check import knowledge
 from rlbake.check.python.callers import MOST_REFERRERS
 from rlbake.check.python.expressions import METHOD
 from rlbake.check.python.faults import Fault
@@ -28,6 +29,7 @@ class Path:
     def __init__(self, survey: Survey, entries: Collection[str], followed: Collection[str]) -> None:
         self._survey, self._entries, self._followed = survey, entries, followed
         self._verdicts: dict[Unit, bool] = {}
+        self._extended: set[str] = set()
         self.certain = self._imported(entries, set(), conditional=False)
         """The modules that importing the entry points certainly imports."""
         self._on_import = self._imported(entries, set(), conditional=True)
@@ -36,6 +38,7 @@ class Path:
 
     def extend(self, package: str) -> None:
         """Follow the imports inside this package's functions."""
+        self._extended.add(package)
         survey, done = self._survey, set[Module]()
         while waiting := set(self.modules_of([package])) - done:
             done |= waiting
@@ -63,21 +66,28 @@ class Path:
         return found
 
     def _scan(self, module: Module) -> None:
-        """Most modules import only their own package, plainly. Those need no parse."""
+        """A module that only imports its own package, plainly, needs no parse. Nor does a foundation's
+        module whose plain imports all succeed."""
         survey, unit = self._survey, Unit(module.name)
         if unit in survey.outgoing or not module.is_source:
             return
         named: list[str] = []
+        program, own = survey.program, module.name.partition(".")[0]
+        simple = module.package not in self._followed and not _IMPORT_IN_BLOCK.search(module.text)
+        trusted = module.package in knowledge.entry_points().foundations and "__version__" not in module.text
         for plain, dots, source, names in _IMPORT.findall(f"\n{module.text}"):
             base = module.absolute(source, len(dots))
-            named += re.findall(r"(?:^|, *)([\w.]+)", plain) or [base]
-            named += [f"{base}.{name}" for name in re.findall(r"\w+", names)]
-        own, standard = module.name.partition(".")[0], survey.program.standard
-        simple = all(top == own or top in standard for top in {name.partition(".")[0] for name in named})
-        if module.package in self._followed or not simple or _IMPORT_IN_BLOCK.search(module.text):
+            sources = re.findall(r"(?:^|, *)([\w.]+)", plain) or [base]
+            members = re.findall(r"\w+", re.sub(r"#.*| as \w+", "", names))
+            named += [*sources, *(f"{base}.{name}" for name in members)]
+            for name in sources:
+                if simple and (top := name.partition(".")[0]) != own and top not in program.standard:
+                    other = program.module(name)
+                    simple = trusted and other is not None and all(map(other.lookup, members))
+        if not simple:
             survey.walk(unit)
         else:
-            for name in filter(survey.program.module, named):
+            for name in filter(program.module, named):
                 survey.link(Edge(unit, Unit(name), False, False, ()))
 
     def leads_to(self, unit: Unit) -> bool:
@@ -100,12 +110,19 @@ class Path:
             return True
         pattern = re.compile(rf"\b{word}\b")
         users = [m for m in self.modules_of(self._followed) if word in m.text and pattern.search(m.text)]
+        module = survey.program.module(unit.module)
+        whole = module is not None and module.package in self._extended
         if len(users) > MOST_REFERRERS:
-            return True
+            return whole
         for user in users:
             survey.walk_module(user.name, lambda function: word in function.text)
         edges = [*survey.incoming[unit], *(survey.incoming[Unit(METHOD, word)] if holder else ())]
-        return any(self.leads_to(edge.source) for edge in edges if not edge.muted)
+        # An engine's branches are its optional features, of which it has hundreds. A trainer's are the run.
+        return any(
+            self.leads_to(edge.source)
+            for edge in edges
+            if not edge.muted and not (edge.conditional and not (whole and edge.source.name))
+        )
 
 
 def _imports(edges: Iterable[Edge], conditional: bool) -> list[Edge]:

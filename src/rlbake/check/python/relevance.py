@@ -11,7 +11,10 @@ from rlbake.check.python.values import Function
 
 _WORD = re.compile(r"[A-Za-z_]\w*")
 _BOUND = re.compile(r"\b(\w+)(?: = |: )")
-_IMPORTED = [re.compile(rf"{lead}(\w+)") for lead in ("import ", "from ", "_module\\([\"']")]
+_IMPORTED = [
+    re.compile(rf"{lead}(\w+)")
+    for lead in ("import ", "from ", "_module\\([\"']", "_spec\\([\"']", "version\\([\"']")
+]
 _LISTED_IMPORTS = re.compile(r"\n *import \w[\w. ]*,(.*)")
 _FROM_IMPORT = re.compile(r"from [\w.]+ import (\([^)]*\)|.*)")
 

@@ -1,6 +1,7 @@
 """Walks modules and functions on request, and records their faults and what they refer to."""
 
 import dataclasses
+import os
 import re
 from collections import defaultdict
 from collections.abc import Callable
@@ -88,6 +89,12 @@ class Survey:
         except RecursionError:
             assert module.owner
             module.owner.damaged[module.path] = "it is nested too deeply to follow"
+        except (TypeError, ValueError, LookupError, AttributeError) as error:
+            # One strange file should not cost the verdict on all the others.
+            if os.environ.get("RLBAKE_TRACEBACK"):
+                raise
+            assert module.owner
+            module.owner.damaged[module.path] = f"rlbake failed on it, which is a bug: {error!r}"
 
     def walk_module(self, name: str, wanted: Callable[[Function], bool] = lambda _: True) -> list[Unit]:
         """Check the module, its classes, and its `wanted` functions. Returns all that it defines."""

@@ -79,6 +79,10 @@ class Distribution:
                 self._sources[path] = b""
         return self._sources[path]
 
+    def forget_sources(self) -> None:
+        self._sources.clear()
+        self._lines.clear()
+
     def mentioning(self, word: str) -> Iterator[str]:
         """The Python files whose text holds `word`."""
         needle = word.encode()

@@ -1,0 +1,36 @@
+"""The check on real releases from the index, and on every shipped variant."""
+
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from rlbake import check
+from rlbake.store import Store
+from rlbake.workspace import SHIPPED, Workspace
+
+CASES = tomllib.loads(Path(__file__).with_name("check_cases.toml").read_text())
+WORKSPACE = Workspace(SHIPPED)
+
+
+def about_the_fault(case, side, known_faults):
+    options = check.Options(known_faults=known_faults, **case.get("options", {}))
+    report = check.check_pins(case[side], Store.default(), options)
+    assert not [gap for gap in report.not_analysed if gap.path == "*"]
+    return [finding for finding in report.findings if case["symbol"] in (finding.symbol, *finding.symbols)]
+
+
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES.keys())
+def test_the_fault_is_found_in_the_bad_releases_and_not_in_the_good(case):
+    assert [finding.severity for finding in about_the_fault(case, "bad", True)] == ["error"]
+    assert about_the_fault(case, "good", True) == []
+    if case["analysis"]:
+        assert about_the_fault(case, "bad", False)
+
+
+@pytest.mark.parametrize("name", WORKSPACE.names())
+def test_a_shipped_variant_has_no_error_and_accepts_little(name):
+    report = check.check_lock(WORKSPACE.lock(name), Store.default(), WORKSPACE.variant(name).accept)
+    assert report.errors == []
+    assert sum(bool(finding.accepted) for finding in report.findings) <= 5
+    assert report.unused_acceptances == ()
