@@ -62,7 +62,9 @@ def test_prune_keeps_what_the_workspaces_locks_need_and_all_removes_that_too(ben
     bench.index.wheel("backend")
     bench.index.sdist("tool", build_requires=["backend"])
     lock = bench.lock('requirements = ["tool"]')
-    bench.write({"lockfiles/mine/lock.json": lock.dumps()})
+    bench.write(
+        {"lockfiles/mine/lock.json": lock.dumps(), "variants/bad.toml": "", "lockfiles/bad/lock.json": "{"}
+    )
     wheel = bench.wheel(lock, "tool")
     wanted, stray = held(bench.store), bench.store.add_bytes(b"x" * 1000)
     (bench.store.directory("partial") / ("f" * 64)).write_bytes(b"x" * 24)

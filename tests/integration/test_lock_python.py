@@ -12,6 +12,7 @@ from support.index import refusing
 from support.locking import PYTHON, bench_in
 from support.packages import make_wheel
 
+from rlbake.cli.commands import Invocation
 from rlbake.errors import InputError, MachineError, VerdictError
 from rlbake.files import sha256_of
 from rlbake.lock import requirements
@@ -210,6 +211,41 @@ def test_uv_settings_say_where_files_come_from_but_not_which(bench, monkeypatch)
     assert lock.versions() == {"inhouse": "1.0", "lib": "2.0"}
     assert str(bench.root) not in lock.dumps()
     assert bench.wheel(lock, "inhouse").path.is_file()
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_the_users_own_uv_toml_gives_access_and_no_more(bench, monkeypatch, tmp_path, named):
+    bench.index.wheel("lib", "1.0")
+    bench.index.wheel("lib", "2.0")
+    make_wheel(tmp_path / "config/uv/house", "inhouse")
+    (tmp_path / "config/uv/uv.toml").write_text(
+        'find-links = ["house"]\noverride-dependencies = ["lib==1.0"]'
+    )
+    if named:
+        monkeypatch.setenv(
+            "UV_CONFIG_FILE", str((tmp_path / "config/uv").rename(tmp_path / "uv") / "uv.toml")
+        )
+    assert bench.lock('requirements = ["lib", "inhouse"]').versions() == {"inhouse": "1.0", "lib": "2.0"}
+
+
+def test_settings_are_the_workspaces_wherever_the_command_is_run(bench, monkeypatch, tmp_path):
+    make_wheel(bench.root / "house", "inhouse")
+    bench.write({"uv.toml": 'find-links = ["house"]'})
+    monkeypatch.chdir(tmp_path)
+    Invocation(bench.root, as_json=False)
+    assert bench.wheel(bench.lock('requirements = ["inhouse"]'), "inhouse").path.is_file()
+
+
+def test_a_flat_index_serves_locking_and_fetching(bench):
+    make_wheel(bench.index.folder, "inhouse")
+    bench.write({"uv.toml": f'[[index]]\nurl = "{bench.index.address}/flat/"\nformat = "flat"\n'})
+    lock = bench.lock('requirements = ["inhouse"]')
+    assert bench.wheel(lock, "inhouse", bench.empty_store()).path.is_file()
+
+
+def test_the_last_day_of_the_calendar_is_a_date_like_any_other(bench):
+    bench.index.wheel("lib")
+    assert set(solve(["lib"], python_version=PYTHON, as_of=datetime.date.max)) == {"lib"}
 
 
 def test_an_extra_that_does_not_exist_is_pointed_out(bench, capsys):

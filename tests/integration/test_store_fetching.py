@@ -118,6 +118,15 @@ def test_a_lock_made_on_one_index_is_served_by_a_mirror_with_only_html(bench, wh
     assert bench.index.requests == []
 
 
+def test_an_index_that_fails_is_passed_over_if_another_has_the_file(bench, wheel, monkeypatch):
+    with refusing() as address:
+        monkeypatch.setenv("UV_INDEX", f"{address}/simple")
+        assert fetched(bench, wheel)
+        bench.index.projects.clear()
+        with pytest.raises(http.UnreachableError, match=address):
+            fetch(bench.empty_store(), [locked(wheel)])
+
+
 def test_a_host_that_refuses_connections_is_the_machines_fault(bench, wheel):
     with refusing() as address, pytest.raises(http.UnreachableError, match="Could not fetch big"):
         fetch(bench.store, [locked(wheel, url=f"{address}/{wheel.name}")])

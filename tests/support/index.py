@@ -38,7 +38,7 @@ class _Upload:
 
 
 class Index:
-    """Projects under /simple/NAME/, and every file of `folder` under /files/."""
+    """Projects under /simple/NAME/, and every file of `folder` under /files/, listed at /flat/."""
 
     def __init__(self, folder: Path, address: str) -> None:
         self.folder = folder
@@ -99,6 +99,9 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(401, headers={"WWW-Authenticate": 'Basic realm="index"'})
         elif kind == "simple" and index.projects.get(name):
             self._project(index, name)
+        elif kind == "flat":
+            links = (f'<a href="/files/{file.name}">{file.name}</a>' for file in index.folder.iterdir())
+            self._send(404 if name else 200, "".join(links).encode(), {"Content-Type": "text/html"})
         elif kind == "files" and "/" not in name and (index.folder / name).is_file():
             self._file(index, name)
         else:

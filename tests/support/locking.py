@@ -17,6 +17,7 @@ from support.packages import write_tree
 from rlbake import wheels
 from rlbake.lock import interpreter, patches, python
 from rlbake.lock.model import Lock
+from rlbake.net import uv_settings
 from rlbake.net.index import Index as ProductIndex
 from rlbake.store import Store
 from rlbake.workspace import Workspace
@@ -69,6 +70,7 @@ def bench_in(folder: Path, monkeypatch) -> Iterator[Bench]:
         index.use(monkeypatch, folder)
         monkeypatch.chdir(root)
         monkeypatch.setattr(interpreter, "interpreter", lambda toolchain, store: Path(sys.executable))
+        monkeypatch.setattr(uv_settings, "_project", Path())
         ProductIndex.default.cache_clear()
         yield Bench(root, index, Store(folder / "cache"))
         ProductIndex.default.cache_clear()

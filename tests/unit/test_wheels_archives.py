@@ -13,7 +13,7 @@ from support.locking import commit_all, contents
 from support.packages import make_wheel, write_tree
 
 from rlbake import zips
-from rlbake.errors import InputError
+from rlbake.errors import InputError, MachineError
 from rlbake.lock import sources
 from rlbake.lock.model import Package
 from rlbake.store import Store
@@ -113,6 +113,13 @@ def test_under_git_ignored_files_are_left_out_and_uncommitted_ones_count(tmp_pat
     write_tree(folder, {".gitignore": "*.ckpt\n", "weights.ckpt": "", "tool/new.py": ""})
     (folder / "deleted.py").unlink()
     assert set(archived(tmp_path, folder)) == {*PROJECT, "kept.ckpt", ".gitignore", "tool/new.py"}
+
+
+def test_a_repository_that_git_cannot_read_does_not_pass_for_a_plain_folder(tmp_path):
+    commit_all(folder := write_tree(tmp_path / "tool", PROJECT))
+    (folder / ".git/index").write_text("damaged")
+    with pytest.raises(MachineError, match="git cannot list"):
+        sources.folder_digest(folder)
 
 
 def test_a_workspace_inside_the_folder_does_not_make_its_own_lock_stale(tmp_path):

@@ -37,9 +37,6 @@ def prune(
     store: Store, keep: Collection[str], *, keep_days: float = 0, tools: bool = False, dry_run: bool = False
 ) -> Pruned:
     """Remove the blobs outside `keep` that were not used in the last `keep_days`, and unfinished work."""
-    # RLBAKE_CACHE may point at a folder that is not a cache, and that has a `scratch` or `conda` of its own.
-    if not (store.root / "blobs").is_dir() and not (store.root / "locks").is_dir():
-        return Pruned(0, 0, 0)
     cutoff = time.time() - keep_days * _DAY if keep_days else math.inf
     with presence.alone(store.root) as busy_since:
         unwanted = [blob for blob in contents.blobs(store) if blob.sha256 not in keep and blob.used < cutoff]

@@ -19,7 +19,8 @@ from rlbake.lock.model import Addon, Lock, Package, with_build_requirements
 from rlbake.lock.python_builds import BuildLocker
 from rlbake.lock.python_metadata import Metadata
 from rlbake.lock.uv import Pin
-from rlbake.net.fetch import download, fetch, locate
+from rlbake.net.fetch import download, fetch
+from rlbake.net.index import Index
 from rlbake.store import Store
 from rlbake.variant import Build, Variant, requirement_name
 from rlbake.wheels import tree
@@ -216,11 +217,11 @@ class _Resolution:
                 f"If you trust the new file, lock it with `rlbake lock --upgrade-package {pin.name}`.",
             )
         sha256, size = (known.sha256, known.size or pin.size) if known else (pin.sha256, pin.size)
-        package = Package(name=pin.name, version=pin.version, filename=pin.filename, sha256="0" * 64)
         if sha256 is None:
-            sha256 = download(self.store, next(locate(package), pin.url), None)
+            Index.default()  # This takes up the user's credentials, which uv leaves out of its addresses.
+            sha256 = download(self.store, pin.url, None)
             size = self.store.path(sha256).stat().st_size
-        return package.model_copy(update={"sha256": sha256, "size": size})
+        return Package(name=pin.name, version=pin.version, filename=pin.filename, size=size, sha256=sha256)
 
     def _package(self, pin: Pin) -> Package:
         stood_in = pin.name in self.sourced and self.folder.name in pin.url

@@ -106,7 +106,7 @@ def _listed(folder: Path, *, untracked: bool) -> list[str]:
     """What git sees in `folder`, submodules included. The user's own ignore rules don't count."""
     others = ("--others", "--exclude-per-directory=.gitignore") if untracked else ()
     names = []
-    for entry in filter(None, _git(folder, "ls-files", "-z", "--cached", *others).stdout.split(b"\0")):
+    for entry in _ls_files(folder, *others):
         name = os.fsdecode(entry).rstrip("/")
         path = folder / name
         if path.is_symlink() or path.is_file():
@@ -127,6 +127,25 @@ def _walked(folder: Path, prefix: str = "") -> Iterator[str]:
                 yield from _walked(path, f"{prefix}{path.name}/")
 
 
+def _tracked(folder: Path) -> bool:
+    """Whether git tracks files in `folder`. A repository that can't be read must not pass for none."""
+    if not any((parent / ".git").exists() for parent in (folder.resolve(), *folder.resolve().parents)):
+        return False
+    if not shutil.which("git"):
+        raise MachineError(f"{folder} is in a git repository, and git is not installed.", "Install git.")
+    return bool(_ls_files(folder))
+
+
+def _ls_files(folder: Path, *options: str) -> list[bytes]:
+    done = _git(folder, "ls-files", "-z", "--cached", *options)
+    if done.returncode and b"not a git repository" not in done.stderr:
+        raise MachineError(
+            f"git cannot list the files of {folder}:\n{done.stderr.decode(errors='replace').strip()}",
+            "Put that right first: without git, ignored files would count as part of the source.",
+        )
+    return done.stdout.split(b"\0")[:-1]
+
+
 def _project_files(folder: Path) -> list[str]:
     """The folder's files, less what tools leave in it. If git tracks it, .gitignore decides too."""
     if folder.is_file():
@@ -136,8 +155,7 @@ def _project_files(folder: Path) -> list[str]:
         )
     if not folder.is_dir():
         raise InputError(f"The source folder {folder} does not exist.", "Correct `path` in the variant.")
-    tracked = shutil.which("git") and _git(folder, "ls-files", "--cached").stdout
-    names = _listed(folder, untracked=True) if tracked else list(_walked(folder))
+    names = _listed(folder, untracked=True) if _tracked(folder) else list(_walked(folder))
 
     # A folder may hold the workspace, whose generated files would otherwise make each lock stale at once.
     generated = []

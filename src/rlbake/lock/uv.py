@@ -18,10 +18,11 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from uv import find_uv_bin
 
 from rlbake.errors import InputError, MachineError, RlbakeError, VerdictError, redact
-from rlbake.lock import uv_settings
+from rlbake.net import uv_settings
 
 GLIBC_MINOR = 36  # Debian 12
 _LEGACY_PLATFORMS = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
+_LAST_DAY = datetime.date(9000, 1, 1)  # Neither Python nor uv can count to the day after 9999-12-31.
 _NETWORK_HINT = "Check the network, and uv's index, proxy and credential settings (docs/mirrors.md)."
 
 
@@ -118,7 +119,6 @@ def ask(question: Question) -> Answer:
         output.write_text(_preferences(question.prefer))
         done = subprocess.run(
             _command(question, folder, output),
-            cwd=uv_settings.working_directory(folder),
             env=uv_settings.environment(),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
@@ -153,10 +153,11 @@ def _command(question: Question, folder: Path, output: Path) -> list[str]:
     command += ["--python-version", question.python_version]
     command += ["--python-platform", f"x86_64-manylinux_2_{GLIBC_MINOR}"]
     command += ["--resolution", "highest", "--no-universal", "--no-sources", "--no-upgrade"]
-    command += ["--system-certs", "--color", "never", "--no-progress"]
+    command += ["--system-certs", "--color", "never", "--no-progress", *uv_settings.arguments(folder)]
     if question.as_of:
         # A bare date would be read in the host's time zone.
-        command += ["--exclude-newer", f"{question.as_of + datetime.timedelta(days=1)}T00:00:00Z"]
+        end = min(question.as_of, _LAST_DAY) + datetime.timedelta(days=1)
+        command += ["--exclude-newer", f"{end}T00:00:00Z"]
     if question.overrides:
         command += ["--overrides", listed("overrides.in", question.overrides)]
     if question.constraints:

@@ -37,8 +37,7 @@ def locate(file: File, debian_date: datetime.date | None = None) -> Iterator[str
     elif isinstance(file, Package) and file.url:
         yield file.url
     else:
-        for listing in Index.default().listings(file.name):
-            yield from (found.url for found in listing if found.filename == file.filename)
+        yield from Index.default().addresses(file.name, file.filename)
 
 
 def _transfer(url: str, partial: Path, advance: progress.Advance) -> str:

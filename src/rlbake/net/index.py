@@ -5,18 +5,19 @@ import os
 import re
 import subprocess
 import sys
-import tomllib
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from html.parser import HTMLParser
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from rlbake.errors import InputError, MachineError
-from rlbake.net import http
+from rlbake.net import http, uv_settings
 
 _ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"
 
@@ -44,58 +45,72 @@ class Index:
     def default() -> "Index":
         """What uv itself would use here. Asking uv keeps every address out of rlbake."""
         flags = ["--offline", "--no-header", "--emit-index-url", "--emit-find-links", "--color", "never"]
-        asked = subprocess.run(
-            [find_uv_bin(), "pip", "compile", "-", "--python", sys.executable, *flags],
-            input="",
-            capture_output=True,
-            text=True,
-        )
+        with tempfile.TemporaryDirectory(prefix="rlbake-") as folder:
+            flags += uv_settings.arguments(Path(folder))
+            asked = subprocess.run(
+                [find_uv_bin(), "pip", "compile", "-", "--python", sys.executable, *flags],
+                env=uv_settings.environment(),
+                input="",
+                capture_output=True,
+                text=True,
+            )
         if asked.returncode:
             raise InputError(f"uv cannot read its settings:\n{asked.stderr.strip()}", "Correct them.")
-        named = dict(_index_names())
-
-        def stated(option: str) -> Iterator[str]:
+        declared = _declared()
+        urls: list[str] = []
+        flat: list[str] = []
+        for option in ("find-links", "extra-index-url", "index-url"):
             for address in re.findall(rf"(?m)^--{option} (.+)$", asked.stdout):
+                index = declared.get(address.rstrip("/"), {})
                 if "://" not in address:
                     address = Path(address).absolute().as_uri()
-                prefix = "UV_INDEX_" + re.sub(r"\W", "_", named.get(address.rstrip("/"), "")).upper()
+                prefix = "UV_INDEX_" + re.sub(r"\W", "_", index.get("name", "")).upper()
                 login = (os.environ.get(f"{prefix}_{part}", "") for part in ("USERNAME", "PASSWORD"))
-                yield http.adopt_credentials(address, *login)
+                is_flat = option == "find-links" or index.get("format") == "flat"
+                (flat if is_flat else urls).append(http.adopt_credentials(address, *login))
+        return Index(tuple(urls), tuple(flat))
 
-        return Index((*stated("extra-index-url"), *stated("index-url")), tuple(stated("find-links")))
+    def _pages(self, name: str) -> list[str]:
+        return [*self.flat, *(f"{url.rstrip('/')}/{name}/" for url in self.urls)]
 
     def listings(self, project: str) -> Iterator[list[IndexFile]]:
         """The project's files on each index that has it, asked for one at a time."""
         name = canonicalize_name(project)
         prefix = re.compile("[-_.]+".join(map(re.escape, name.split("-"))) + r"-\d", re.I)
-        for page in self.flat:
-            if files := [file for file in _listing(page) if prefix.match(file.filename)]:
+        for page in self._pages(name):
+            if files := [
+                file for file in _listing(page) if page not in self.flat or prefix.match(file.filename)
+            ]:
                 yield files
-        for url in self.urls:
-            if files := _listing(f"{url.rstrip('/')}/{name}/"):
-                yield files
+
+    def addresses(self, project: str, filename: str) -> Iterator[str]:
+        """Where a locked file is listed. Its hash vouches for it, so an index that fails is passed over."""
+        failures, listed = [], False
+        for page in self._pages(canonicalize_name(project)):
+            try:
+                urls = [file.url for file in _listing(page) if file.filename == filename]
+            except MachineError as error:
+                failures.append(error)
+                continue
+            listed |= bool(urls)
+            yield from urls
+        if failures and not listed:
+            raise failures[0]
 
     def files(self, project: str) -> list[IndexFile]:
         """As uv does by default, the files on the first index that has the project. Empty if none has."""
         return next(self.listings(project), [])
 
 
-def _index_names() -> Iterator[tuple[str, str]]:
-    """Address and name of each named index: uv takes credentials from variables that hold the name."""
+def _declared() -> dict[str, dict[str, Any]]:
+    """What the settings say of each index, by address. Its name is in the variables that hold credentials."""
+    declared = {
+        str(index.get("url")).rstrip("/"): index for index in uv_settings.access().get("index", ())[::-1]
+    }
     for entry in f"{os.environ.get('UV_INDEX', '')} {os.environ.get('UV_DEFAULT_INDEX', '')}".split():
         if named := re.fullmatch(r"([\w.-]+)=(.+)", entry):
-            yield named[2].rstrip("/"), named[1]
-    home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-    folders = (Path("/etc/uv"), home / "uv", *reversed(Path.cwd().parents), Path.cwd())
-    paths = [folder / name for folder in folders for name in ("pyproject.toml", "uv.toml")]
-    for path in (*paths, Path(os.environ.get("UV_CONFIG_FILE", ""))):
-        try:
-            settings = tomllib.loads(path.read_text())
-        except (OSError, ValueError):
-            continue
-        for index in settings.get("tool", {}).get("uv", settings).get("index", ()):
-            if "name" in index and "url" in index:
-                yield index["url"].rstrip("/"), index["name"]
+            declared[named[2].rstrip("/")] = {"name": named[1]}
+    return declared
 
 
 class _Anchors(HTMLParser):

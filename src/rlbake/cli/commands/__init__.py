@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import click
 
+from rlbake.net import uv_settings
+
 if TYPE_CHECKING:
     from rlbake.store import Store
     from rlbake.workspace import Workspace
@@ -23,6 +25,7 @@ class Invocation:
         self.directory = directory
         self.as_json = as_json
         Invocation.owes_json = as_json
+        uv_settings.use_project(directory)
 
     @functools.cached_property
     def workspace(self) -> "Workspace":

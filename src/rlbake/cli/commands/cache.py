@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 from rlbake.cli.commands import Invocation, invoked
-from rlbake.errors import VerdictError
-from rlbake.progress import human_size
+from rlbake.errors import InputError, VerdictError
+from rlbake.progress import human_size, say
 
 _MEANINGS = {
     "downloads": "wheels, sdists, Debian and conda packages, base images",
@@ -26,7 +26,12 @@ def _worth_keeping(invocation: Invocation) -> set[str]:
     from rlbake.cache import contents, pruning
 
     workspace, store = invocation.workspace, invocation.store
-    locks = filter(None, map(workspace.stored_lock, workspace.names()))
+    locks = []
+    for name in workspace.names():
+        try:
+            locks += filter(None, [workspace.stored_lock(name)])
+        except InputError as error:
+            say(f"warning: the files of '{name}' count as not needed: {error.message}")
     return contents.needed(store, locks) | pruning.compiled_wheels(store)
 
 
