@@ -21,21 +21,12 @@ HERE = socket.gethostname()
 
 
 def route_to(host, port):
-    """This node's address on the way to a port that is open, else None."""
+    """This node's address on the way to a port, or the error that stands in the way."""
     try:
         with socket.create_connection((host, port), timeout=10) as connection:
             return connection.getsockname()[0]
-    except OSError:
-        return None
-
-
-def is_closed(host, port):
-    """Only a refusal says so. A silence may be a busy network, which must not end a job."""
-    try:
-        socket.create_connection((host, port), timeout=10).close()
     except OSError as error:
-        return isinstance(error, ConnectionRefusedError)
-    return False
+        return error
 
 
 @contextlib.contextmanager
@@ -70,7 +61,7 @@ def lead(options):
         file.write("{}\n")
     deadline = time.monotonic() + options.timeout
     with ray_start(address, "--head", f"--port={options.port}", "--include-dashboard=false") as ray:
-        while not route_to(address, options.port):
+        while isinstance(route_to(address, options.port), OSError):
             if ray.poll() is not None or time.monotonic() > deadline:
                 sys.exit(f"{HERE}: Ray's head did not start on {address}:{options.port}.")
             time.sleep(0.5)
@@ -85,19 +76,20 @@ def lead(options):
 def follow(options):
     head = f"{options.head}:{options.port}"
     deadline = time.monotonic() + options.timeout
-    while not (address := route_to(options.head, options.port)):
+    while isinstance(address := route_to(options.head, options.port), OSError):
         if time.monotonic() > deadline:
-            sys.exit(
-                f"Pre-flight failed: {HERE} cannot reach the head at {head} after {options.timeout:g} s."
-            )
+            sys.exit(f"Pre-flight failed: {HERE} cannot reach the head at {head}: {address}")
         time.sleep(0.5)
     with ray_start(address, f"--address={head}") as ray:
         # Ray takes its head's exit for a crash, so the end of the job is told by the head's port.
-        while ray.poll() is None and not is_closed(options.head, options.port):
+        # Only a refusal tells it: a silence may be a busy network, which must not end a job.
+        while ray.poll() is None:
+            if isinstance(route_to(options.head, options.port), ConnectionRefusedError):
+                break
             time.sleep(2)
         if ray.returncode is not None:
             time.sleep(10)  # A head that is shutting down stops its workers first.
-            if route_to(options.head, options.port):
+            if not isinstance(route_to(options.head, options.port), OSError):
                 sys.exit(f"{HERE}: Ray exited with {ray.returncode}. Does this node run the head's image?")
     return 0
 

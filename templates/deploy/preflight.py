@@ -118,7 +118,15 @@ class Preflight:
         import ray
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-        ray.init(address=self.options.address, logging_level="error", log_to_driver=False)
+        # The head's port opens before its own node has registered, which on a busy machine takes a while.
+        while not ray.is_initialized():
+            try:
+                ray.init(address=self.options.address, logging_level="error", log_to_driver=False)
+            except ConnectionError:
+                if not self.left(0.7):
+                    raise
+                ray.shutdown()
+                time.sleep(1)
         nodes = self.wait_for_nodes()
         for name, node in nodes.items():
             if (gpus := int(node["Resources"].get("GPU", 0))) < self.options.gpus:

@@ -3,6 +3,8 @@
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 from support.registry import PASSWORD, USER, running_registry
@@ -17,6 +19,12 @@ REPORT = """
 import jinja2, os
 open("left", "w")
 print(jinja2.__file__, os.environ.get("CC"), os.environ["NCCL_DEBUG"])
+"""
+# An engine that makes no firewall rules has no name service, so the head leaves its address in a file.
+FIND_HEAD = """
+[ "$0" != 0 ] || hostname -i >/shared/head
+until [ -s /shared/head ]; do sleep 1; done
+RLBAKE_HEAD=$(cat /shared/head) exec "$@"
 """
 JOB = """
 import socket, ray
@@ -34,7 +42,7 @@ def image(rlbake, engine):
     )
 
 
-def cluster(engine, images, hosts, timeout=240):
+def cluster(engine, images, hosts, timeout=600):
     """Starts node.py in each image, as Slurm would on each host. The network leads nowhere else."""
     lock = lock_digest(shipped_lock("vllm")).removeprefix("sha256:")
 
@@ -42,17 +50,37 @@ def cluster(engine, images, hosts, timeout=240):
         options = ("--hosts", *hosts, f"--rank={rank}", f"--lock={lock}", f"--timeout={timeout}")
         request = RunRequest(
             images[rank],
-            ("python", "/deploy/node.py", *options, "--", "python", "-c", JOB),
-            mounts=[Mount(SHIPPED / "templates/deploy", "/deploy")],
+            (
+                "sh",
+                "-c",
+                FIND_HEAD,
+                str(rank),
+                "python",
+                "/deploy/node.py",
+                *options,
+                "--",
+                "python",
+                "-c",
+                JOB,
+            ),
+            mounts=[
+                Mount(SHIPPED / "templates/deploy", "/deploy"),
+                Mount(Path(shared), "/shared", writable=True),
+            ],
             user="12345:12345",
             network=network,
             hostname=hosts[rank],
             shm_bytes=8 << 30,
-            time_limit=900,
+            time_limit=1200,
         )
         return engine.run(request)
 
-    with engine.network(internal=True) as network, ThreadPoolExecutor() as pool:
+    with (
+        engine.network(internal=True) as network,
+        TemporaryDirectory() as shared,
+        ThreadPoolExecutor() as pool,
+    ):
+        os.chmod(shared, 0o777)
         return list(pool.map(node, range(len(images))))
 
 
@@ -71,13 +99,13 @@ def test_a_node_with_another_lock_is_named_and_the_job_does_not_start(engine, im
 
 
 def test_a_node_that_never_comes_is_named(engine, image):
-    (head,) = cluster(engine, [image("vllm")], ["node-a", "node-b"], timeout=60)
+    (head,) = cluster(engine, [image("vllm")], ["node-a", "node-b"], timeout=180)
     assert head.exit_code == 1
     assert "Only 1 of 2 nodes joined; node-b did not" in head.output
 
 
 def test_apptainer_runs_tiny_from_the_rendered_file(rlbake, tiny, program, tmp_path):
-    program("apptainer")
+    tools = Path(program("apptainer")).resolve().parent  # conda-forge keeps mksquashfs beside it.
     with running_registry(program("docker-registry"), tmp_path / "registry") as registry:
         registry.push(read_layout(tiny.oci), f"tiny:{tiny.tag.partition(':')[2]}")
         deploy = ("deploy", "tiny", "--to", "apptainer", "--registry", registry.host, "-o", tmp_path)
@@ -87,6 +115,7 @@ def test_apptainer_runs_tiny_from_the_rendered_file(rlbake, tiny, program, tmp_p
             "APPTAINER_CONFIGDIR": str(tmp_path / "config"),
             "APPTAINER_CACHEDIR": str(tmp_path / "cache"),
         }
+        env |= {"PATH": f"{env['PATH']}:{tools}"}
         env |= {"CC": "/host/cc", "NCCL_DEBUG": "$(INFO)"}
         login = [
             "apptainer",
