@@ -51,8 +51,9 @@ def test_output_comes_line_by_line_with_the_exit_code(shell, marker):
     assert (result.exit_code, result.stdout, result.timed_out) == (7, "out\nno end é\n", False)
 
 
-def test_the_request_reaches_the_container(shell, tmp_path):
-    folder = tmp_path / "a folder: odd, named"
+@pytest.mark.parametrize("name", ["with: a colon", "with, a comma"])
+def test_the_request_reaches_the_container(shell, tmp_path, name):
+    folder = tmp_path / name
     folder.mkdir(mode=0o755)
     (folder / "given").write_text("mounted\n")
     result = shell(

@@ -32,7 +32,8 @@ class Stack:
 
 @pytest.fixture(scope="module", params=MODULES)
 def stack(request, engine, rlbake, tmp_path_factory):
-    tag = rlbake("build", request.param, "--without", "flash-attn", "--json").succeeded().json["tag"]
+    built = rlbake("build", request.param, "--without", "flash-attn", "--no-check", "--json")
+    tag = built.succeeded().json["tag"]
     folder = tmp_path_factory.mktemp("driver")
     folder.chmod(0o755)
     copy = ["install", "--mode", "755", "/usr/local/cuda/lib64/stubs/libcuda.so", "/out/libcuda.so.1"]

@@ -47,6 +47,13 @@ def test_a_mount_is_absolute_and_read_only_unless_asked(tmp_path, monkeypatch):
     ]
 
 
+def test_a_path_that_podman_would_split_either_way_is_refused():
+    mounts = [Mount(Path("/a,b:c"), "/data")]
+    assert host(mounts=mounts)["Mounts"][0]["Source"] == "/a,b:c"
+    with pytest.raises(InputError, match="a comma and a colon"):
+        host(mounts=mounts, podman=True)
+
+
 def test_the_hosts_shared_memory_takes_no_size():
     assert "ShmSize" not in host(ipc_host=True, shm_bytes=1)
 

@@ -258,7 +258,7 @@ class Engine:
 
     @contextlib.contextmanager
     def network(self, *, internal: bool = True) -> Iterator[str]:
-        """A network on which containers reach each other by `hostname` and, if internal, nothing else."""
+        """A network on which containers reach each other by address and, if internal, nothing else."""
         name = f"rlbake-{uuid.uuid4().hex[:12]}"
         with trying_to("create a network"):
             self._api.create_network(name, driver="bridge", internal=internal, labels={OWNER_LABEL: "true"})

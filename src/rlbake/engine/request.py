@@ -64,6 +64,21 @@ def _podman_gpus(choice: int | list[str]) -> list[str]:
     return [f"nvidia.com/gpu={name}" for name in choice]
 
 
+def _mount(mount: Mount) -> dict[str, Any]:
+    source = str(mount.source.resolve())
+    return {"Type": "bind", "Source": source, "Target": mount.target, "ReadOnly": not mount.writable}
+
+
+def _bind(mount: Mount) -> str:
+    bind = f"{mount.source.resolve()}:{mount.target}:{'rw' if mount.writable else 'ro'}"
+    if bind.count(":") > 2:
+        raise InputError(
+            f"Podman cannot mount {mount.source}: the path has both a comma and a colon.",
+            "Rename the folder.",
+        )
+    return bind
+
+
 def container_spec(request: RunRequest, *, podman: bool = False) -> dict[str, Any]:
     """The body of the engine's "create container" call."""
     devices = [
@@ -74,19 +89,14 @@ def container_spec(request: RunRequest, *, podman: bool = False) -> dict[str, An
         devices += [{"PathOnHost": name} for name in _podman_gpus(_gpu_choice(request.gpus))]
     elif request.gpus:
         device_requests = [_docker_gpus(_gpu_choice(request.gpus))]
+    # Podman splits a mount at every comma, and the older form, a bind, at every colon.
+    binds = [mount for mount in request.mounts if podman and "," in f"{mount.source.resolve()}{mount.target}"]
     host = {
         # Servers fork workers; with no init, nothing would reap them or pass signals on.
         "Init": True,
         "NetworkMode": request.network,
-        "Mounts": [
-            {
-                "Type": "bind",
-                "Source": str(mount.source.resolve()),
-                "Target": mount.target,
-                "ReadOnly": not mount.writable,
-            }
-            for mount in request.mounts
-        ],
+        "Mounts": [_mount(mount) for mount in request.mounts if mount not in binds],
+        "Binds": [_bind(mount) for mount in binds],
         "GroupAdd": list(request.groups),
         "Devices": devices,
         "DeviceRequests": device_requests,
