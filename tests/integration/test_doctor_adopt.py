@@ -59,6 +59,12 @@ def test_with_no_python_stated_it_takes_one_that_the_pins_have_wheels_for(adopt,
     assert adopt("arrays==1.2\ntrainer==1.0\n").json["python"] == "3.10"
 
 
+def test_a_release_with_no_wheel_at_the_guessed_date_is_stepped_over(adopt, index):
+    index.wheel("codec", "14.3", tag="cp312-cp312-manylinux2014_x86_64")
+    index.sdist("codec", "14.4")
+    assert adopt("codec>=14\ntrainer==1.0\n").json["requirements"] == ["codec>=14,!=14.4", "trainer==1.0"]
+
+
 def test_a_pin_outside_a_declared_range_becomes_the_one_override(adopt, tmp_path):
     adopt("trainer==1.0\narrays==2.0\n").succeeded()
     assert [override.requirement for override in variant(tmp_path).overrides] == ["arrays==2.0"]

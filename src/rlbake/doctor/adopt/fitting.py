@@ -56,6 +56,7 @@ def fit(draft: Draft, as_of: datetime.date | None) -> None:
             f"they do not resolve as written, so `rlbake lock` will refuse: {why}"
         )
         return
+    _avoid_compiling(draft, resolved)
     _choose_cuda(draft, resolved)
 
 
@@ -151,6 +152,25 @@ def _attempt(draft: Draft, overridden: set[str], as_of: datetime.date) -> Mappin
         return _ask(draft, overridden, as_of)
     except (uv.Unsatisfiable, uv.UnreadableSdist):
         return None
+
+
+def _avoid_compiling(draft: Draft, resolved: Mapping[str, uv.Pin]) -> None:
+    """A guessed date can fall on a release of a compiled package that has no wheel. Step back from it."""
+    for name, pin in resolved.items():
+        if pin.filename.endswith(".whl") or name in draft.pins or name in draft.sources:
+            continue
+        listed = releases(name, draft.python)
+        earlier = [
+            version for version in listed if version < Version(pin.version) and not version.is_prerelease
+        ]
+        if not earlier or "x86_64" not in listed[max(earlier)].filename:
+            continue
+        before, line = dict(draft.requirements), draft.requirements.get(name, name)
+        draft.requirements[name] = f"{line}{',' if re.search('[<>=]', line) else ''}!={pin.version}"
+        if _attempt(draft, set(draft.overrides), draft.as_of) is None:
+            draft.requirements = before
+        else:
+            draft.changed[name] = f"{pin.version}, the newest at that date, has no wheel, so it is ruled out"
 
 
 def _choose_cuda(draft: Draft, resolved: Mapping[str, uv.Pin]) -> None:
