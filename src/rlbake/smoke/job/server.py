@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import random
 import socket
 import subprocess
 import time
@@ -17,9 +18,11 @@ _HOST = "127.0.0.1"
 
 
 def free_port() -> int:
-    with socket.socket() as listener:
-        listener.bind((_HOST, 0))
-        return int(listener.getsockname()[1])
+    """Not one that the kernel picks: SGLang adds 10,000 for another port, which must not overflow."""
+    while True:
+        with socket.socket() as listener, contextlib.suppress(OSError):
+            listener.bind((_HOST, port := random.randrange(20000, 30000)))
+            return port
 
 
 class Server:
