@@ -78,6 +78,16 @@ QUIET_APPS = {
     "    return importlib.import_module(BACKENDS[name])",
 }
 OPEN_LIBS = {
+    "a registry behind __getattr__": (
+        "import lib\nlib.S.Zero",
+        "class R:\n    def __getattr__(self, n):\n        return FOUND[n]\nS = R()",
+    ),
+    "methods that a function adds": ("import lib\nlib.C().id_to_piece", "class C: ...\nadd_snake_case(C)"),
+    "a decorator that only a compiler gets past": (
+        "import lib\nlib.load(1)",
+        "def builtin(f):\n    def inner(*a, **k):\n        if '_builder' not in k:\n"
+        "            raise ValueError('Use jit.')\n    return inner\n@builtin\ndef load(p): ...",
+    ),
     "module __getattr__": (
         "from lib import new",
         "import importlib\ndef __getattr__(name):\n    return importlib.import_module(name)",
@@ -142,6 +152,17 @@ def test_a_guarded_use_is_no_fault(bench, app):
 def test_what_a_provider_decides_at_run_time_is_no_fault(bench, app, lib):
     findings = bench.pair(app + "\nfrom lib.plain import gone", {"__init__.py": lib, "plain.py": ""})
     assert seen(findings) == [("missing-name", "lib.plain.gone")]
+
+
+def test_a_stub_vouches_for_what_an_extension_adds(bench):
+    lib = {"dtypes.py": "", "dtypes.pyi": "class UInt32: ...", "registry/__init__.pyi": ""}
+    app = "import lib.registry\nfrom lib.dtypes import UInt32, gone"
+    assert seen(bench.pair(app, lib)) == [("missing-name", "lib.dtypes.gone")]
+
+
+def test_a_script_is_checked(bench):
+    app = "import lib\ndef main():\n    lib.new()\nif __name__ == '__main__':\n    main()"
+    assert seen(bench.pair(app, LIB)) == [("missing-name", "lib.new")]
 
 
 def test_an_ordinary_condition_hides_nothing(bench):

@@ -78,6 +78,27 @@ def test_warnings_are_folded_into_a_line_a_package_unless_asked_for(bench):
     assert "in_another_backend" in output.terminal(report, everything=True)
 
 
+def test_a_backend_in_a_table_is_off_the_path(bench):
+    backends = "import lib\ndef old():\n    lib.gone()\nREADERS = {'old': old}"
+    bench.add("app", {"__init__.py": "from . import video", "video.py": backends})
+    bench.add("lib", "")
+    assert severities(bench.locked("app")) == {"lib.gone": "warning"}
+
+
+def test_a_large_package_is_trusted_with_its_calls_to_a_foundation_and_says_so(bench):
+    uses = "from torch import gone\nimport torch\ndef f():\n    torch.load(1, 2)"
+    bench.add("engine", {"__init__.py": uses, "bulk.py": "#" * 3_000_001})
+    bench.add("torch", "def load(path): ...")
+    report = bench.pins()
+    assert seen(report.findings) == [("missing-name", "torch.gone")]
+    assert [gap.path for gap in report.not_analysed] == ["*.py -> torch"]
+
+
+def test_type_aliases_and_parameters_are_read_by_any_python(bench):
+    lib = "type Pair[T] = tuple[T, T]\ndef first[T: (int, str)](pair: Pair[T]) -> T:\n    return pair[0]"
+    assert seen(bench.pair("import lib\nlib.first(1, 2)", lib)) == [("signature", "lib.first")]
+
+
 def test_the_path_runs_through_packages_that_were_not_asked_for(bench):
     bench.add("app", "import middle")
     bench.add("middle", {"__init__.py": "from . import inner", "inner.py": "from lib import gone"})

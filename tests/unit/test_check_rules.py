@@ -49,6 +49,7 @@ class _Lazy(types.ModuleType):
         return getattr(importlib.import_module("lib.models"), name)
 if TYPE_CHECKING:
     from .models import {0}
+    from a_typo import *
 else:
     _module = _Lazy(__name__)
     _module.__path__ = __path__
@@ -231,6 +232,7 @@ RULES = {
         def prepare(model: "str | lib.Model"):
             if isinstance(model, str):
                 model = eval(model)
+            # A comment on "issued" defines nothing.
             model.issued["x"] = True
         prepare(lib.Model())
         """,

@@ -104,18 +104,23 @@ def _sweep(survey: Survey, consumer: Distribution, stack: Stack, path: Path | No
     """Walk what `consumer` uses of the other packages."""
     small = _is_small(consumer)
     others = [other for other in stack.distributions.values() if other is not consumer]
-    # In a lock, an engine's functions are trusted with the releases that it pins, and with the foundations.
+    # An engine's functions are trusted with the foundations and, in a lock, with the releases that it pins.
     foundations = knowledge.entry_points().foundations
-    fewer = [other for other in others if not (consumer.pins(other) or other.name in foundations)]
+    trusted = [other for other in others if other.name in foundations or (path and consumer.pins(other))]
+    fewer = [other for other in others if other not in trusted]
     everyone, some = _import_names(consumer, others), _import_names(consumer, fewer)
     wanted: dict[Module, set[str]] = {}
     for module in filter(None, map(survey.program.module, survey.program.names(consumer))):
         if stack.focus and not any(fnmatch.fnmatch(module.path, pattern) for pattern in stack.focus):
             continue
-        if path is None or consumer.name == stack.checkout or (small and module.name in path.modules):
+        on_path = path is None or module.name in path.modules
+        if consumer.name == stack.checkout or stack.focus or (small and on_path):
             wanted[module] = everyone
-        elif module.name in path.modules or (small and not stack.errors_only):
+        elif on_path or (small and not stack.errors_only):
             wanted[module] = some
+    if path is None and not (small or stack.focus):
+        for provider in trusted:
+            _sweep_imports(survey, consumer, provider, wanted)
     users = {
         module: Relevance(module, names) for module, names in wanted.items() if imports_any(module, names)
     }
@@ -130,6 +135,20 @@ def _sweep(survey: Survey, consumer: Distribution, stack: Stack, path: Path | No
                 users[module] = Relevance(module, names, borrowed)
     for module, relevance in users.items():
         survey.walk_module(module.name, relevance.wanted)
+
+
+def _sweep_imports(
+    survey: Survey, consumer: Distribution, provider: Distribution, modules: Iterable[Module]
+) -> None:
+    """Walk only what runs on import, and the functions that import `provider`."""
+    names = _import_names(consumer, [provider])
+    leads = [f"{keyword} {name}" for name in names for keyword in ("from", "import")]
+    for module in modules:
+        if imports_any(module, names):
+            survey.walk_module(module.name, lambda function: any(lead in function.text for lead in leads))
+            consumer.damaged[f"*.py -> {provider.name}"] = (
+                "imports were checked, but not the calls in functions"
+            )
 
 
 def _import_names(consumer: Distribution, providers: list[Distribution]) -> set[str]:

@@ -177,6 +177,8 @@ class Module(Value):
         hook = self.scope.names.get("__getattr__")
         if hook is not None or self.is_lazy:
             declared = self.for_typing.get(name) or self._starred(name, self.typing_stars, set())
+            if isinstance(declared, Foreign) and name not in self.for_typing:
+                declared = None  # That code never runs, so an import in it that leads nowhere proves nothing.
             if isinstance(hook := hook and force(hook), Function) and not self.is_lazy:
                 outcome = self.program.walker(self.scope).interpret(hook, (Const(name),), {})
                 if outcome.fault is None or outcome.fault.exception != "AttributeError":

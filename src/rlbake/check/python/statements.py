@@ -42,8 +42,7 @@ class Walker(Imports):
         super().__init__(scope, observer, unit)
         self.returns: list[Value] = []
         self.returns_at_gate = False
-        self.assigned: list[tuple[str, Value]] = []
-        """What is assigned to attributes of `self`."""
+        self.assigned: list[tuple[str, Value]] = []  # to attributes of `self`
         self.inner: list[tuple[Function, bool]] = []
         """Nested functions, and whether each is behind a gate."""
 

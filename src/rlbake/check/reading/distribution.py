@@ -113,5 +113,7 @@ def _lines_with(text: bytes, needle: bytes) -> Iterator[bytes]:
     while at >= 0:
         end = text.find(b"\n", at)
         end = len(text) if end < 0 else end
-        yield text[text.rfind(b"\n", 0, at) + 1 : end]
+        line = text[text.rfind(b"\n", 0, at) + 1 : end]
+        if not line.lstrip().startswith(b"#"):
+            yield line
         at = text.find(needle, end)
