@@ -24,9 +24,10 @@ def _count(files: int) -> str:
 
 def _worth_keeping(invocation: Invocation) -> set[str]:
     from rlbake.cache import contents, pruning
+    from rlbake.lock.model import Lock
 
     workspace, store = invocation.workspace, invocation.store
-    locks = []
+    locks: list[Lock] = []
     for name in workspace.names():
         try:
             locks += filter(None, [workspace.stored_lock(name)])
