@@ -367,6 +367,20 @@ def test_a_version_check_on_import(bench):
     assert bench.pair(WINDOW, "__version__ = '2.1'", "2.1") == []
 
 
+def test_an_availability_helper_that_raises_instead_of_answering(bench):
+    app = """
+        import importlib.metadata
+        def is_lib_available():
+            if importlib.metadata.version("lib").startswith("1."):
+                raise ImportError("Found an incompatible version of lib.")
+            return True
+        def dispatch(layer):
+            return hasattr(layer, "weight") and is_lib_available()
+    """
+    assert seen(bench.pair(app, "", "1.0")) == [("behaviour", "app.is_lib_available")]
+    assert bench.pair(app, "", "2.0") == []
+
+
 def test_an_optional_feature_may_refuse_a_version(bench):
     assert bench.pair(WINDOW.removesuffix("_check()\n"), "__version__ = '2.2'", "2.2") == []
 

@@ -56,7 +56,10 @@ def analyse(stack: Stack) -> Analysis:
             judged.append(("error", sighting))
         elif path and stack.errors_only and unit.module not in path.modules:
             continue
-        elif callers.can_meet(unit, fault):
+        # Whoever asks if a package is available expects an answer, whatever guards the known askers have.
+        elif (fault.kind == "behaviour" and unit.name.endswith("_available")) or callers.can_meet(
+            unit, fault
+        ):
             # In an engine, a branch of a function is one of its many optional features.
             owner = sighting.place.module.owner
             optional = unit.name and not sighting.certain and unit.module not in entries
