@@ -59,9 +59,12 @@ def lead(options):
     # Without this file, Ray asks three clouds' metadata services where it is, even with statistics off.
     with contextlib.suppress(OSError), (Path.home() / "ray_bootstrap_config.yaml").open("x") as file:
         file.write("{}\n")
+    ready = Path(os.environ["RAY_TMPDIR"], "ray", "ray_current_cluster")
+    ready.unlink(missing_ok=True)
     deadline = time.monotonic() + options.timeout
     with ray_start(address, "--head", f"--port={options.port}", "--include-dashboard=false") as ray:
-        while isinstance(route_to(address, options.port), OSError):
+        # Ray writes this file once it is up. Its port opens sooner, and a driver that connects then can hang.
+        while not (ready.is_file() and ready.read_text().strip() == f"{address}:{options.port}"):
             if ray.poll() is not None or time.monotonic() > deadline:
                 sys.exit(f"{HERE}: Ray's head did not start on {address}:{options.port}.")
             time.sleep(0.5)

@@ -8,10 +8,10 @@ exits with 1. It runs inside the image, and needs nothing but Ray.
 
 import argparse
 import hashlib
+import multiprocessing
 import os
 import socket
 import sys
-import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -74,11 +74,17 @@ def lock_differences(locks, wanted):
 
 
 class Preflight:
-    def __init__(self, options):
+    """The checks. They run in a process of their own, and tell `pipe` how far they have come."""
+
+    def __init__(self, options, pipe):
         self.options = options
+        self.pipe = pipe
         self.started = time.monotonic()
         self.problems = []
-        self.doing = f"connecting to Ray at {options.address}"
+
+    def begin(self, doing):
+        self.doing = doing
+        self.pipe.send((doing, self.problems, None))
 
     def left(self, share):
         """Seconds until this share of the time limit is spent. Each stage leaves time for the next."""
@@ -101,7 +107,7 @@ class Preflight:
     def wait_for_nodes(self):
         import ray
 
-        self.doing = "waiting for the nodes to join"
+        self.begin("waiting for the nodes to join")
         while len(nodes := [node for node in ray.nodes() if node["Alive"]]) < self.options.nodes:
             if not self.left(0.7):
                 break
@@ -118,21 +124,13 @@ class Preflight:
         import ray
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-        # The head's port opens before its own node has registered, which on a busy machine takes a while.
-        while not ray.is_initialized():
-            try:
-                ray.init(address=self.options.address, logging_level="error", log_to_driver=False)
-            except ConnectionError:
-                if not self.left(0.7):
-                    raise
-                ray.shutdown()
-                time.sleep(1)
+        ray.init(address=self.options.address, logging_level="error", log_to_driver=False)
         nodes = self.wait_for_nodes()
         for name, node in nodes.items():
             if (gpus := int(node["Resources"].get("GPU", 0))) < self.options.gpus:
                 self.problems.append(f"{name} has {gpus} of the {self.options.gpus} GPUs that the job needs.")
 
-        self.doing = "reading each node's lock"
+        self.begin("reading each node's lock")
         actor = ray.remote(num_cpus=0)(Probe)
         probes = {
             name: actor.options(
@@ -144,20 +142,44 @@ class Preflight:
         locks = {name: description["lock"] for name, description in found.items()}
         self.problems += lock_differences(locks, self.options.lock)
 
-        self.doing = "connecting each node to the others"
+        self.begin("connecting each node to the others")
         peers = {name: (nodes[name]["NodeManagerAddress"], found[name]["port"]) for name in found}
         if peers:
             calls = {name: probes[name].reach.remote(peers) for name in peers}
             for name, errors in self.ask(calls, 0.97).items():
                 self.problems += [f"{name} cannot reach {peer}, {error}." for peer, error in errors.items()]
-        self.doing = "disconnecting from Ray"
-        ray.shutdown()
         return list(nodes)
 
-    def fail(self, *causes):
-        for problem in (*self.problems, *causes):
-            print(f"Pre-flight failed: {problem}", file=sys.stderr, flush=True)
-        os._exit(1)  # Ray's own threads may be stuck on the same fault.
+    def run(self):
+        nodes = []
+        try:
+            self.begin(f"connecting to Ray at {self.options.address}")
+            nodes = self.check()
+        except Exception as error:
+            self.problems.append(f"while {self.doing}: {type(error).__name__}: {error}")
+        self.pipe.send((self.doing, self.problems, nodes))
+
+
+def supervise(options):
+    """The problems and the nodes. Ray can hang while it holds the GIL, so no thread could keep the limit."""
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+    process = context.Process(target=Preflight(options, sender).run)
+    process.start()
+    sender.close()
+    deadline = time.monotonic() + options.timeout
+    doing, problems, nodes = f"connecting to Ray at {options.address}", [], None
+    try:
+        while nodes is None:
+            if not receiver.poll(max(0, deadline - time.monotonic())):
+                return [*problems, f"{options.timeout:g} s passed while {doing}."], []
+            doing, problems, nodes = receiver.recv()
+        return problems, nodes
+    except EOFError:
+        return [*problems, f"Ray crashed while {doing}."], []
+    finally:
+        process.kill()
+        process.join()
 
 
 def main():
@@ -171,20 +193,9 @@ def main():
     parser.add_argument("command", nargs="*")
     options = parser.parse_args()
 
-    preflight = Preflight(options)
-    # Ray retries some calls for many minutes, so the limit is kept from outside.
-    watchdog = threading.Timer(
-        options.timeout, lambda: preflight.fail(f"{options.timeout:g} s passed while {preflight.doing}.")
-    )
-    watchdog.daemon = True
-    watchdog.start()
-    try:
-        nodes = preflight.check()
-    except Exception as error:
-        preflight.fail(f"while {preflight.doing}: {type(error).__name__}: {error}")
-    watchdog.cancel()
-    if preflight.problems:
-        preflight.fail()
+    problems, nodes = supervise(options)
+    if problems:
+        sys.exit("\n".join(f"Pre-flight failed: {problem}" for problem in problems))
     print(f"Pre-flight passed: one lock and every route on {', '.join(sorted(nodes))}.", flush=True)
     if options.command:
         try:

@@ -132,7 +132,7 @@ def test_the_preflight_names_the_node_that_did_not_join():
 
 
 def test_the_preflight_gives_up_on_a_ray_that_never_answers(tmp_path):
-    (tmp_path / "ray.py").write_text("import threading\nthreading.Event().wait()\n")
+    (tmp_path / "ray.py").write_text("import ctypes\nctypes.PyDLL(None).pause()  # with the GIL held\n")
     done = subprocess.run(
         [
             sys.executable,
