@@ -24,7 +24,7 @@ def two_videos(engine, rlbake, tmp_path):
 
     def run(more):
         write_variant(tmp_path, "video", ["transformers==4.52.0", "torchvision", "pillow"], more)
-        rlbake("lock", "video", cwd=tmp_path).succeeded()
+        rlbake("lock", "video", "--no-check", cwd=tmp_path).succeeded()
         built.append(rlbake("build", "video", "--no-check", "--json", cwd=tmp_path).succeeded().json)
         return engine.run(RunRequest(built[-1]["tag"], ["python", "-c", TWO_VIDEOS], time_limit=600))
 

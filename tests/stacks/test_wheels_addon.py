@@ -52,8 +52,9 @@ def build(engine, rlbake, workspace):
 
     def run(name, addon, *options):
         write_variant(workspace, name, [], ADDON + addon)
-        rlbake("lock", name, cwd=workspace).succeeded()
-        done = rlbake("build", name, "--json", *options, cwd=workspace)
+        # The check would read the prebuilt wheel first, and leave the build nothing to fetch.
+        rlbake("lock", name, "--no-check", cwd=workspace).succeeded()
+        done = rlbake("build", name, "--no-check", "--json", *options, cwd=workspace)
         built.extend([done.json] if done.returncode == 0 else [])
         return done
 
