@@ -10,7 +10,7 @@ from rlbake import check
 from rlbake.check import known, output, running
 from rlbake.check.report import Report
 from rlbake.errors import InputError, VerdictError
-from rlbake.lock.model import Patch
+from rlbake.lock.model import Build, Package, Patch
 from rlbake.variant import Accept
 from rlbake.workspace import SHIPPED
 
@@ -231,6 +231,25 @@ def test_an_sdist_is_read_without_being_built(bench):
         make_sdist(bench.folder / "wheels", "lib", files=files, run="raise SystemExit"),
     )
     assert seen(bench.pins().findings) == [("return-arity", "lib.pad")]
+
+
+def test_an_sdist_has_the_other_packages_that_it_lists_and_no_more(bench):
+    bench.add("app", "import extras\nimport tools")
+    files = {f"{top}/__init__.py": "" for top in ("lib", "extras", "tools")}
+    files["lib.egg-info/top_level.txt"] = "extras\nlib\n"
+    sdist = make_sdist(bench.folder / "wheels", "lib", files=files)
+    lock = bench.lock("app")
+    source = Package(
+        name="lib", version="1.0", filename=sdist.name, sha256=bench.store.add(sdist), build=Build()
+    )
+    lock = lock.model_copy(update={"packages": (*lock.packages, source)})
+    assert seen(check.check_lock(lock, bench.store).findings) == [("missing-module", "tools")]
+
+
+def test_a_project_bundled_inside_a_package_can_be_imported_by_its_own_name(bench):
+    bundled = {"vendor/gql-0.2.0/app_gql/__init__.py": "", "vendor/nested/__init__.py": ""}
+    bench.add("app", {"__init__.py": "import app_gql\nimport nested", **bundled})
+    assert seen(bench.locked("app").findings) == [("missing-module", "nested")]
 
 
 def test_code_under_purelib_is_found(bench):

@@ -28,6 +28,8 @@ _BUILT_IN = (
     "attrs",
     "pkg_resources",
 )
+# Such as wandb/vendor/gql-0.2.0/wandb_gql. No dotted name reaches it, so its folder goes on `sys.path`.
+_BUNDLED_PROJECT = re.compile(r"/[^/]*[-.][^/]*/(\w+)/__init__\.py$")
 _WRITES_OWN_NAMES = re.compile(
     r"globals\(\)(?<!in globals\(\))(?:\[(?![\"']__)[^\n]*\] *= |\.update|\.setdefault|(?![\[.]))"
     r"|sys\.modules(?:\[__name__\](?! *=)|\.get\(__name__)|import_module\(__name__\)"
@@ -355,10 +357,11 @@ class Program:
     @functools.cached_property
     def _tucked_away(self) -> set[str]:
         """The names inside packages that put a folder of their own on `sys.path`."""
-        return {
-            part.partition(".")[0]
-            for distribution in self.stack.distributions.values()
-            if any(path.endswith(".pth") or "/thirdparty_files/" in path for path in distribution.sizes)
-            for path in (*distribution.python_files, *distribution.libraries)
-            for part in path.split("/")
-        }
+        names: set[str] = set()
+        for distribution in self.stack.distributions.values():
+            paths = (*distribution.python_files, *distribution.libraries)
+            if any(path.endswith(".pth") or "/thirdparty_files/" in path for path in distribution.sizes):
+                names.update(part.partition(".")[0] for path in paths for part in path.split("/"))
+            else:
+                names.update(found[1] for found in map(_BUNDLED_PROJECT.search, paths) if found)
+        return names

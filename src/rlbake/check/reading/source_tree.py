@@ -20,7 +20,8 @@ from rlbake.check.reading.wheel import LARGEST_SOURCE
 from rlbake.errors import InputError
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "PKG-INFO")
-_WANTED = (".py", *_PROJECT_FILES, "/version/version", "version.txt", "VERSION")
+_TOP_LEVEL = ".egg-info/top_level.txt"
+_WANTED = (".py", *_PROJECT_FILES, "/version/version", "version.txt", "VERSION", _TOP_LEVEL)
 _PACKAGE_ROOTS = ("", "src/", "python/", "lib/")
 _NOT_SHIPPED = {"test", "tests", "testing", "docs", "doc", "examples", "benchmarks", "build", "dist", "setup"}
 _MOST_FILES = 50_000
@@ -108,12 +109,14 @@ def _under(files: dict[str, bytes], prefix: str) -> dict[str, bytes]:
 
 
 def _installed(files: dict[str, bytes], name: str) -> dict[str, bytes]:
-    """The files of the package named like the project, or failing that of every top-level package."""
+    """The files of the packages that the project lists or is named after, or else of every top-level one."""
     own = canonicalize_name(name).replace("-", "_")
     trees = [_under(files, root) for root in _PACKAGE_ROOTS]
     for tree in trees:
         if f"{own}/__init__.py" in tree or f"{own}.py" in tree:
-            return {path: data for path, data in tree.items() if path.startswith((f"{own}/", f"{own}.py"))}
+            listed = b" ".join(data for path, data in tree.items() if path.lower() == own + _TOP_LEVEL)
+            tops = {own, *set(listed.decode(errors="replace").split()) - _NOT_SHIPPED}
+            return {path: data for path, data in tree.items() if re.split(r"/|\.py$", path)[0] in tops}
     for tree in trees:
         tops = {path.partition("/")[0] for path in tree if re.fullmatch(r"\w+/__init__\.py", path)}
         if tops := tops - _NOT_SHIPPED:
