@@ -120,6 +120,25 @@ def test_conflicting_versions_are_refused_until_one_is_chosen(adopt, tmp_path):
     assert adopt("arrays==1.5\narrays==2.0\n", "--pin", "arrays==2.0").json["requirements"] == ["arrays==2.0"]
 
 
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("arrays==2.0\narrays<2\n", "2.0, but <2 (requirements, line 2)"),
+        ("arrays==2.0\n-c limits.txt\n", "2.0, but ==1.5 (a constraint, line 1)"),
+        ("arrays @ git+file:///a@v1\narrays @ git+file:///a@v2\n", "on lines 1 and 2"),
+    ],
+)
+def test_a_pin_against_a_range_and_two_sources_are_conflicts_too(adopt, tmp_path, text, words):
+    (tmp_path / "limits.txt").write_text("arrays==1.5\n")
+    refused = adopt(text)
+    assert refused.returncode == 2
+    assert words in refused.stderr
+
+
+def test_a_pin_of_the_installer_is_listed_as_changed(adopt):
+    assert "pip" in reasons(adopt("pip==24.0\narrays==1.5\n").json["changed"])
+
+
 def test_an_existing_variant_is_replaced_only_by_force(adopt, tmp_path):
     write_tree(tmp_path, {"variants/adopted.toml": "# mine\n"})
     assert adopt("arrays==1.5").returncode == 2

@@ -72,11 +72,14 @@ def draft_variant(
     variants = workspace.root / "variants"
     for name, every in evidence.mentions.items():
         mentions = [m for m in every if applies(m, python) and not m.absent]
+        _refuse_contradictions(mentions, inventory.known.get(name))
         if limits := ",".join(_specifier(m) for m in mentions if m.constraint and _specifier(m)):
             draft.constraints[name] = name + limits
         asked = [m for m in mentions if not m.constraint and (m.weight > Weight.HINT or m.version)]
         if asked and name not in _INSTALLERS and name not in inventory.absent:
             _carry(draft, asked, inventory.known.get(name), request.base, variants, store)
+        elif name in _INSTALLERS and name in inventory.known:
+            draft.changed[name] = "every image has it, in the newest version at the as-of date"
         elif every and not mentions and name not in inventory.absent:
             draft.not_carried[name] = f"its marker excludes Linux with Python {python}"
     if not draft.requirements and not draft.not_carried:
@@ -131,6 +134,29 @@ def _refuse_conflicts(inventory: Inventory) -> None:
         raise InputError(
             "The input disagrees with itself:\n" + "\n".join(rows),
             f"Choose for each, as in --pin {name}=={example}.",
+        )
+
+
+def _refuse_contradictions(mentions: Sequence[Mention], version: str | None) -> None:
+    """A pin that a range or a constraint rules out, or two places to take one package from."""
+    for mention in mentions:
+        limit = _specifier(mention) if mention.constraint else mention.specifier
+        if version and limit and not SpecifierSet(limit).contains(version, prereleases=True):
+            raise InputError(
+                f"The input disagrees with itself:\n  {mention.name}: {version}, but {limit} "
+                f"({'a constraint' if mention.constraint else mention.shape}, line {mention.line})",
+                f"Choose, as in --pin {mention.name}=={version}.",
+            )
+    places = {
+        (m.source.location, m.source.revision): m
+        for m in mentions
+        if m.source and m.source.kind != "path" and not m.constraint
+    }
+    if len(places) > 1:
+        lines = " and ".join(str(mention.line) for mention in places.values())
+        raise InputError(
+            f"The input takes {mentions[0].name} from different places, on lines {lines}.",
+            "Keep one of them.",
         )
 
 
