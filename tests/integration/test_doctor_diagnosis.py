@@ -116,6 +116,7 @@ Directory : /home/quentin/env
         FAILURE,
         "ConnectionError: tycho (203.0.113.9) refused quentin with token s3cr3t",
         "ModuleNotFoundError: No module named 'quentin_job'",
+        'File "/home/quentin/verl/quentin_job.py", line 3, in main\nOSError: 5',
         "ImportError: cannot import name 'gone' from 'sglang.launch' (/home/quentin/sglang/launch.py)",
         "ImportError: /home/quentin/tycho.so: undefined symbol: _ZN3c105ErrorC2Ev",
     ],

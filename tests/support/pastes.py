@@ -83,6 +83,7 @@ PREFIXES = (
     "Mar  4 05:06:07 node17 python[88]: ",
     "> ",
 )
+SPEAKERS = ("(WorkerDict pid=1{}) ", "[rank{}]: ", "(Server pid=9) (VllmWorker rank=0 pid=2{}) ")
 
 
 def prefixed(text: str, prefix: str) -> str:

@@ -33,6 +33,20 @@ def test_a_version_that_rules_a_fault_out_leaves_the_cause_unknown(rlbake):
     assert (done.returncode, done.json["status"], done.json["cause"]) == (1, "unknown", None)
 
 
+@pytest.mark.parametrize("crash", ["Segmentation fault (core dumped)", "Killed"])
+def test_a_crash_with_no_exception_is_a_failure_and_not_worth_a_search(crash):
+    (failure,) = read_text(f"verl==0.6.1\n{crash}").failures
+    assert not readings.may_be_a_mismatch(failure)
+
+
+def test_a_module_is_traced_to_its_package_under_the_name_that_is_listed():
+    error = "ImportError: /e/site-packages/sgl_kernel/ops.so: undefined symbol: _ZN3c105Err"
+    evidence = read_text(f"sglang-kernel==0.4.0\n{error}")
+    inventory = settle(evidence)
+    assert suspects.pointed_at(evidence.failures, inventory.known)[0] == "sglang-kernel"
+    assert readings.read(evidence.failures, inventory)[1].message.startswith("sglang-kernel 0.4.0 was built")
+
+
 @pytest.mark.parametrize("text", ["", "verl crashed, please help"])
 def test_text_with_nothing_to_recognise_says_what_to_paste(rlbake, text):
     done = rlbake("doctor", "-", input=text)

@@ -132,3 +132,16 @@ def test_what_is_buried_in_repeated_chatter_is_still_found():
     assert found.known == {"xa": "1.0", "xb": "2.0"}
     assert found.host_conflicts == {"driver": ("550", "570")}
     assert [failure.line for failure in evidence.failures] == [1008]
+
+
+@seeded
+@given(st.permutations([rank for rank in range(3) for _ in range(6)]), st.sampled_from(pastes.SPEAKERS))
+def test_ranks_that_print_at_once_keep_their_own_frames(turns, speaker):
+    rows = [
+        iter(pastes.traceback(f"KeyError: {n}", (f"verl/m{n}.py", 5, f"f{n}()")).splitlines(keepends=True))
+        for n in range(3)
+    ]
+    evidence = read_text("".join(speaker.format(rank) + next(rows[rank]) for rank in turns))
+    assert {f.text: [(frame.path, frame.text) for frame in f.frames] for f in evidence.failures} == {
+        f"KeyError: {n}": [("", "main()"), (f"verl/m{n}.py", f"f{n}()")] for n in range(3)
+    }

@@ -204,6 +204,16 @@ def test_transformers_env_uses_display_names(bullet):
         ("ann@node17:~/rl$ pip list | grep verl\nverl 0.5.0", {"verl": "0.5.0"}),
         ("# vllm==0.8.5\nvllm==0.9.2  # was 0.8.5", {"vllm": "0.9.2"}),
         ("transformers 4.57, to be exact:\ntransformers==4.57.1", {"transformers": "4.57.1"}),
+        ("transformers==4.57.1\nx.py:3: FutureWarning: `y` goes away with Transformers v4.46.", {"transformers": "4.57.1"}),
+        ("`y` will be removed in transformers 4.46. In PyTorch 2.6, we changed the default", {}),
+        ("torch==2.6.0\nxFormers was built for:\n PyTorch 2.5.1+cu121 with CUDA 1201 (you have 2.6.0)", {"torch": "2.6.0"}),
+        ("ImportError: too old. Run pip install trl==0.9.6\n\nPlease use `pip install vllm==0.8.5`", {}),
+        ("I ran pip install https://h.example/v2/flash_attn-2.8.1%2Bcu12torch2.7-cp311-cp311-linux_x86_64.whl", {"flash-attn": "2.8.1+cu12torch2.7"}),
+        ("six @ file:///croot/six_16/work verl==0.5.0 vllm==0.9.2", {"verl": "0.5.0", "vllm": "0.9.2"}),
+        ("pytorch==2.6.0\npython==3.10", {"torch": "2.6.0"}),
+        ("torch 2.6.0/12.4", {"torch": "2.6.0"}),
+        ("I set master_addr==203.0.113.9, with opencv-python==4.11.0.86", {"opencv-python": "4.11.0.86"}),
+        ("Package  Version\ncmake    3.31.0.1\nnvidia-curand-cu12  10.3.9.90\nnode17   10.1.2.3", {"cmake": "3.31.0.1", "nvidia-curand-cu12": "10.3.9.90"}),
     ],
 )  # fmt: skip
 def test_versions_in_prose_and_logs(text, expected):
@@ -225,6 +235,14 @@ def test_conflicting_versions_are_shown_and_not_guessed():
         ("2.2.6", 2),
     ]
     assert [claim.absent for claim in found.conflicts["vllm"]] == [True, False]
+
+
+@pytest.mark.parametrize("words", ["0.8.5 -> 0.9.2", "from 0.8.5 to 0.9.2", "0.8.5/0.9.2", "0.8.5 or v0.9.2"])
+def test_two_versions_in_one_sentence_are_a_conflict(words):
+    assert [claim.version for claim in inventory(f"I tried vllm {words}").conflicts["vllm"]] == [
+        "0.8.5",
+        "0.9.2",
+    ]
 
 
 def test_a_version_in_an_error_message_yields_to_a_stated_one():
@@ -252,6 +270,7 @@ def test_hydras_overrides_give_the_engine_and_the_model():
         "verl/utils/model.py:36: in load\n    a = b()\nE   ImportError: no b",
         'File "[/e/site-packages/verl/utils/model.py](https://nb.example/x.py#line=35)", line 36, in load\n a = b()\nImportError: no b',
         '(A pid=1) File "/e/site-packages/verl/utils/model.py", line 36, in load(A pid=1)  a = b()\n(A pid=1) ImportError: no b [repeated 3x across cluster]',
+        '{"log": "failed:\\n  File \\"/e/site-packages/verl/utils/model.py\\", line 36, in load\\n    a = b()\\nImportError: no b\\n"}',
     ],
 )  # fmt: skip
 def test_every_layout_of_a_traceback_gives_the_same_frame(text):
@@ -259,6 +278,32 @@ def test_every_layout_of_a_traceback_gives_the_same_frame(text):
     frame = failure.frames[-1]
     assert (failure.type, failure.message) == ("ImportError", "no b")
     assert (frame.path, frame.line, frame.text) == ("verl/utils/model.py", 36, "a = b()")
+
+
+@pytest.mark.parametrize(
+    ("ending", "kind"),
+    [("AssertionError", "AssertionError"), ("omegaconf.errors.MissingMandatoryValue: lr", "MissingMandatoryValue")],
+)  # fmt: skip
+def test_an_exception_needs_no_message_and_no_error_in_its_name(ending, kind):
+    frame = 'File "/e/site-packages/verl/a.py", line 3, in f\n    g()\n'
+    failures = read_text(f"{frame}{ending}\n\n{frame}OSError: later").failures
+    assert [(failure.type, len(failure.frames)) for failure in failures] == [(kind, 1), ("OSError", 1)]
+
+
+@pytest.mark.parametrize(
+    ("under", "is_code"),
+    [
+        ("verl==0.6.0", False),
+        ("My environment follows", False),
+        ("Loading checkpoint shards", False),
+        ("from vllm import LLM", True),
+        ("return await self.run()", True),
+        ("engine: Engine = start()", True),
+    ],
+)
+def test_only_code_under_a_frame_is_taken_for_its_line(under, is_code):
+    (failure,) = read_text(f'File "/e/site-packages/verl/a.py", line 3, in f\n{under}\nOSError: 5').failures
+    assert failure.frames[0].text == (under if is_code else "")
 
 
 def test_the_whole_chain_is_kept_and_repeats_are_folded():

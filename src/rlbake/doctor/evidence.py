@@ -4,6 +4,7 @@ Every collection here has a ceiling, so that a log of any length is read in boun
 """
 
 import enum
+import re
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -125,6 +126,9 @@ class Evidence:
 
     def fact(self, key: HostFact, value: str, weight: Weight = Weight.LISTED) -> None:
         self.statements += 1
+        # conda's `python=3` chooses nothing.
+        if key == "python" and not re.match(r"3\.\d", value):
+            return
         values = self.host.setdefault(key, {})
         if value in values or sum(other == weight for other in values.values()) < MAX_PER_NAME:
             values[value] = max(weight, values.get(value, weight))

@@ -62,7 +62,7 @@ def settle(evidence: Evidence) -> Inventory:
 
 
 def applies(mention: Mention, python: str) -> bool:
-    """Whether a requirement's environment marker holds on Linux x86-64 with this Python."""
+    """Whether a requirement's marker holds on Linux x86-64 with this Python, in any letter case."""
     if not mention.marker:
         return True
     parts = [*python.split("."), "0", "0"]
@@ -70,12 +70,13 @@ def applies(mention: Mention, python: str) -> bool:
         "python_version": ".".join(parts[:2]),
         "python_full_version": ".".join(parts[:3]),
         "sys_platform": "linux",
-        "platform_system": "Linux",
+        "platform_system": "linux",
+        "platform_python_implementation": "cpython",
         "platform_machine": "x86_64",
         "os_name": "posix",
     }
     try:
-        return Marker(mention.marker).evaluate(environment)
+        return Marker(mention.marker.lower()).evaluate(environment)
     except (InvalidMarker, UndefinedComparison, UndefinedEnvironmentName, KeyError):
         return True
 

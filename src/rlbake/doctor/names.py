@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Collection
 
 from packaging.version import InvalidVersion, Version
 
@@ -48,8 +49,16 @@ _IMPORTED_AS = {
     "megatron": "megatron-core",
 }
 
-# One project under two names on the index. A listing keeps the name that it printed.
-RENAMED = {"sgl-kernel": "sglang-kernel", "flashinfer": "flashinfer-python"}
+# One module under two names on the index. A listing keeps the name that it printed.
+_OTHER_NAME = {
+    "sgl-kernel": "sglang-kernel",
+    "flashinfer-python": "flashinfer",
+    "opencv-python": "opencv-python-headless",
+}
+
+_ADDRESS = re.compile(r"[1-9]\d{0,2}(?:\.\d{1,3}){3}")
+_PRIVATE_NETWORKS = ("10.", "100.", "127.", "172.", "192.", "198.")
+_FOUR_PARTS = ("nvidia-", "cuda-", "tensorrt", "opencv", "types-", "ninja")
 
 NAME = r"[a-z0-9](?:[a-z0-9._-]{0,78}[a-z0-9])?"
 VERSION = (
@@ -77,6 +86,18 @@ def imported(module: str) -> str:
         return "protobuf"
     name = canonical(module.partition(".")[0])
     return _IMPORTED_AS.get(name, name)
+
+
+def as_listed(name: str, listed: Collection[str]) -> str:
+    """`name`, or the other name of that package if the input has only that."""
+    other = _OTHER_NAME.get(name, name)
+    return other if other in listed and name not in listed else name
+
+
+def is_address(name: str, version: str, in_a_listing: bool) -> bool:
+    """Whether this is more likely a host and its address than a package and its version."""
+    doubtful = _ADDRESS.fullmatch(version) and not name.startswith(_FOUR_PARTS)
+    return bool(doubtful) and (not in_a_listing or version.startswith(_PRIVATE_NETWORKS))
 
 
 def clean_version(text: str) -> str | None:

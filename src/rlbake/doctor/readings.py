@@ -9,7 +9,10 @@ from collections.abc import Sequence
 from rlbake.check import Finding
 from rlbake.doctor.evidence import Failure
 from rlbake.doctor.inventory import Inventory
-from rlbake.doctor.names import FAMILIAR, imported
+from rlbake.doctor.names import FAMILIAR, as_listed, imported
+
+# A process that dies in native code leaves no exception, only a line from the shell or the launcher.
+CRASH = r"segmentation fault|illegal instruction|\(core dumped\)|\bsigsegv\b|^killed$"
 
 _NO_MODULE = re.compile(r"no module named '?([a-z_][\w.]{0,200})", re.I)
 _NO_NAME = re.compile(r"cannot import name '(\w{1,100})' from '([a-z_][\w.]{0,200})'", re.I)
@@ -62,11 +65,12 @@ def described(failure: Failure) -> str:
     """The failure by its type and place, and not by its message."""
     kind = failure.type if _TYPE.fullmatch(failure.type) else "error"
     frame = next((frame for frame in reversed(failure.frames) if frame.path), None)
-    place = (
-        f", raised in {imported(frame.top_level)} ({frame.path.rpartition('/')[2]}:{frame.line})"
-        if frame
-        else ""
-    )
+    place = ""
+    if frame and frame.checkout:
+        # People keep their own scripts in a checkout, and name them after themselves.
+        place = f", raised in a checkout of {imported(frame.top_level)}"
+    elif frame:
+        place = f", raised in {imported(frame.top_level)} ({frame.path.rpartition('/')[2]}:{frame.line})"
     return f"the {kind} on line {failure.line} of the input{place}"
 
 
@@ -84,7 +88,7 @@ def packages_in(failure: Failure) -> list[str]:
 
 def may_be_a_mismatch(failure: Failure) -> bool:
     """Whether packages that do not fit fail in this way. A timeout or a full GPU is not worth a search."""
-    return failure.type.lower() in _OF_A_MISMATCH
+    return failure.type.lower() in _OF_A_MISMATCH and not re.search(CRASH, failure.message, re.I)
 
 
 def symbols_in(failure: Failure) -> list[str]:
@@ -111,13 +115,17 @@ def _of_a_run(failure: Failure) -> Finding | None:
 def _of_an_import(failure: Failure, inventory: Inventory) -> Finding | None:
     text = failure.text
     frame = failure.frames[-1] if failure.frames else None
-    consumer = imported(frame.top_level) if frame and frame.path else ""
+
+    def package_of(module: str) -> str:
+        return as_listed(imported(module), inventory.known)
+
+    consumer = package_of(frame.top_level) if frame and frame.path else ""
 
     def named(package: str) -> str:
         return f"{package} {inventory.known.get(package, '')}".strip()
 
     if _NO_SYMBOL.search(text):
-        owner = imported(library[1]) if (library := _LIBRARY_OF.search(text)) else consumer
+        owner = package_of(library[1]) if (library := _LIBRARY_OF.search(text)) else consumer
         owner = owner if owner in FAMILIAR or inventory.has(owner) else ""
         summary = (
             f"{named(owner) or 'A compiled extension'} was built for another torch than {named('torch')}."
@@ -134,7 +142,7 @@ def _of_an_import(failure: Failure, inventory: Inventory) -> Finding | None:
         kind, module, symbol = "missing-module", match[1], match[1]
     else:
         return None
-    provider = imported(module)
+    provider = package_of(module)
     if not (provider in FAMILIAR or inventory.has(provider) or consumer):
         return None
     user = named(consumer) if consumer else "Your code"

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from rlbake.check import Finding
 from rlbake.doctor.evidence import Failure
-from rlbake.doctor.names import FAMILIAR, canonical
+from rlbake.doctor.names import FAMILIAR, as_listed, canonical
 from rlbake.doctor.readings import packages_in
 
 MAX_PAIRS = 16
@@ -52,7 +52,7 @@ _USES_ON_SUSPICION = (
 
 def pointed_at(failures: Sequence[Failure], present: Collection[str]) -> list[str]:
     """The packages that the failures' frames and messages name, the most likely first."""
-    names = [name for failure in failures for name in packages_in(failure)]
+    names = [as_listed(name, present) for failure in failures for name in packages_in(failure)]
     words = (canonical(word) for failure in failures for word in _WORD.findall(failure.message))
     return list(dict.fromkeys([*names, *(word for word in words if word in FAMILIAR and word in present)]))
 

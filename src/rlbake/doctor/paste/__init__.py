@@ -4,6 +4,7 @@ import io
 import os
 import re
 import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -21,11 +22,14 @@ MAX_INCLUDE_DEPTH = 20
 _MAX_CHATTER = 100_000
 _NO_DIGITS = str.maketrans("", "", "0123456789")
 _BULLET = re.compile(r"(?:[-*+]|\d{1,2}[.)]|\[(?:pip3?|conda|uv)\])\s+", re.I)
+_QUOTED = re.compile(r"(['\"])(.+)\1,?(?:\s+#.*)?")
 
 
 def read(path: Path, *, as_requirements: bool = False) -> Evidence:
     """Read a file, or standard input if `path` is -."""
     if str(path) == "-":
+        if sys.stdin is None:
+            raise InputError("Standard input is closed.", text.WHAT_TO_PASTE)
         if os.fstat(sys.stdin.fileno()).st_size > text.MAX_BYTES:
             raise text.too_large("The input")
         return read_stream(sys.stdin.buffer, as_requirements=as_requirements)
@@ -83,12 +87,15 @@ class _Reader:
         # provided that the line before it meant nothing too: no table or traceback is then open.
         chatter: set[int] = set()
         idle = False
-        for number, raw in text.lines(stream, label):
+        lines = text.lines(stream, label)
+        for number, raw in _joined(lines) if self._as_requirements else lines:
             form = hash(raw.translate(_NO_DIGITS))
             if idle and form in chatter:
                 continue
             statements, idle = self._evidence.statements, True
-            for line in noise.clean(raw):
+            speaker, printed = noise.clean(raw)
+            self._tracebacks.turn_to(speaker)
+            for line in printed:
                 self._evidence.line = number
                 idle &= not self._line(line)
             idle &= statements == self._evidence.statements and self._tracebacks.idle
@@ -117,9 +124,12 @@ class _Reader:
             return False
         weight = Weight.HINT if line.startswith("#") else Weight.STATED
         understood = prose.read_versions(self._evidence, line.lower(), weight)
-        if self._as_requirements and not understood:
+        if self._as_requirements and line != "---":
             where = f" of {self._open_files[-1].name}" if len(self._open_files) > 1 else ""
-            self._evidence.leftover(f"line {self._evidence.line}{where}", "not understood")
+            why = (
+                "not a requirement, so only its exact versions were taken" if understood else "not understood"
+            )
+            self._evidence.leftover(f"line {self._evidence.line}{where}", why)
         return understood or line.lower().startswith("name:")
 
     def _structured(self, line: str) -> bool:
@@ -128,6 +138,8 @@ class _Reader:
         if bullet := _BULLET.match(line):
             line = line[bullet.end() :]
         line = line.strip("`")
+        if self._as_requirements and (quoted := _QUOTED.fullmatch(line)):
+            line = quoted[2]
         if line.startswith("-") and (included := include(line)):
             self._include(*included)
             return True
@@ -151,6 +163,23 @@ class _Reader:
         if (path.resolve(), self._requirements.constraining) not in self._read_files:
             self.file(path)
         self._requirements.constraining = before
+
+
+def _joined(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    """A line that ends in a backslash goes on in the next. Hashes stay apart: there may be hundreds."""
+    start, held = 0, ""
+    for number, line in lines:
+        if held and (line.lstrip().startswith("--") or len(held) > text.MAX_LINE):
+            yield start, held
+            held = ""
+        start, line = start if held else number, held + line.rstrip()
+        if line.endswith("\\") and not line.lstrip().startswith(("#", "--")):
+            held = line.removesuffix("\\")
+        else:
+            held = ""
+            yield start, line
+    if held:
+        yield start, held
 
 
 def _is_file(path: Path) -> bool:

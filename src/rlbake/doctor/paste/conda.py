@@ -2,6 +2,8 @@
 
 import re
 
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
 from rlbake.doctor.evidence import Evidence, Mention
 from rlbake.doctor.names import FAMILIAR, NAME, canonical, clean_version, spoken
 
@@ -11,13 +13,13 @@ _PYTHON_BUILD = re.compile(r"(?:^|_)(?:py|cp\d)|py\d{2}|<pip>", re.I)
 _NATIVE = re.compile(
     r"-.*|lib(?!rosa|cst|clang).*|(?:cuda|xorg|gcc|gxx|mkl|intel|aws|font|binutils|sysroot|ld-impl)(?:-.*)?"
     r"|cudatoolkit.*|cudnn|nccl|pytorch-(?:cuda|mutex)|python-abi|openssl|ca-certificates|ncurses|readline"
-    r"|sqlite|tk|tzdata|xz|zlib|zstd|bzip2|ffmpeg|git|blas|make|expat|nodejs|cpuonly"
+    r"|sqlite|tk|tzdata|xz|zlib|zstd|bzip2|ffmpeg|git|blas|make|expat|nodejs|cpuonly|.*-linux-64"
 )
 _CUDA_BUILD = re.compile(r"cuda(\d\d)\.?(\d)")
-_KEY = re.compile(r"(name|channels|dependencies|prefix|variables):\s*(?:\S+|\[.*\])?", re.I)
-_SPEC = re.compile(
-    r"(?:[\w./-]{1,80}::)?([\w.-]{1,80})(?:\s?(==?|[<>]=?)\s?([^\s=]{1,60})(?:=(\S{1,120}))?)?", re.I
-)
+_KEY = re.compile(r"(name|channels|dependencies|prefix|variables):\s*(?:\S+|\[.*\]|(['\"]).*\2)?", re.I)
+_SPEC = re.compile(r"(?:[\w./-]{1,80}::)?([\w.-]{1,80})(?:\s?(==?)\s?([^\s=]{1,60})(?:=(\S{1,120}))?)?", re.I)
+_RANGE = re.compile(r"(?:[\w./-]{1,80}::)?([\w.-]{1,80})\s?((?:[<>]=?|[!~]=)\s?\d[\w.,*<>=! ]{0,80})")
+_SPACED = re.compile(r"^([\w.-]{1,80}) (?=\d)")
 
 
 def is_python_package(name: str, build: str) -> bool:
@@ -56,22 +58,28 @@ class CondaExport:
         self._section = ""
 
     def read(self, line: str) -> bool:
+        line = line.partition(" #")[0].rstrip()
         if ":" in line and (key := _KEY.fullmatch(line)):
             self._section = key[1].lower()
             return True
-        item = line.partition(" #")[0].removeprefix("-").strip()
+        item = line.removeprefix("-").strip().strip("'\"")
         if line.startswith("-") and self._section in ("channels", "variables"):
             if "=" not in item and " " not in item:
                 return True
         elif item.lower() == "pip:":
             self._section = "pip"
             return True
-        spec = _SPEC.fullmatch(item) if "=" in item or self._section == "dependencies" else None
+        listed = self._section == "dependencies" and line.startswith("-")
+        if listed and (ranged := _RANGE.fullmatch(item)):
+            return self._range(spoken(ranged[1]), ranged[2])
+        item = _SPACED.sub(r"\1=", item) if listed else item
+        spec = _SPEC.fullmatch(item) if "=" in item or listed else None
         if not spec:
             return False
         name, operator, version, build = spec.groups("")
-        listed = self._section == "dependencies" and line.startswith("-")
-        if operator == "=" and version[0].isdigit() and (listed or build):
+        # Conda's entries may go on after pip's, where the single = tells them apart.
+        resumed = self._section == "pip" and line.startswith("-")
+        if operator == "=" and version[0].isdigit() and (listed or resumed or build):
             record(self._evidence, name, version, build)
         elif listed and operator == "==":
             record(self._evidence, name, version, build or ("py" if spoken(name) in FAMILIAR else ""))
@@ -81,4 +89,17 @@ class CondaExport:
             record(self._evidence, name, "")
         else:
             return False
+        return True
+
+    def _range(self, name: str, clauses: str) -> bool:
+        if name == "python":
+            return True
+        if not is_python_package(name, ""):
+            record(self._evidence, name, "")
+            return True
+        try:
+            specifier = str(SpecifierSet(clauses))
+        except InvalidSpecifier:
+            return False
+        self._evidence.mention(Mention(name, SHAPE, specifier=specifier, line=self._evidence.line))
         return True

@@ -4,7 +4,7 @@ import re
 from collections import deque
 
 from rlbake.doctor.evidence import Evidence, Mention, Source
-from rlbake.doctor.names import FAMILIAR, NAME, VERSION, canonical, clean_version, spoken
+from rlbake.doctor.names import FAMILIAR, NAME, VERSION, canonical, clean_version, is_address, spoken
 from rlbake.doctor.paste import conda
 
 TABLE = "pip list"
@@ -18,8 +18,6 @@ _ROW = re.compile(r"([\w.-]{1,80})(\s+)v?(\d[\w.+!]{0,80})(?:\s+(\S.{0,400}))?")
 _CONDA_COLUMNS = re.compile(r"(<pip>|(?=\S*[a-z_])[\w.+]{1,120})(?:\s+([\w./:@-]{1,200}))?", re.I)
 _CONDA_BUILD = re.compile(r"<pip>|.*_\d+(?:_\w+)?|py\w*", re.I)
 _PIP_COLUMNS = re.compile(r"(?:(\d\w{0,9})(?:\s+|$))?((?:/|~/|[a-z]:\\).*)?", re.I)
-_ADDRESS_LIKE = re.compile(r"\d{1,3}(?:\.\d{1,3}){3}")
-_FOUR_PARTS = ("nvidia-", "opencv", "types-", "ninja")
 _NOT_PACKAGES = frozenset(
     {"python", "cuda", "driver", "version", "ubuntu", "debian", "centos", "linux", "glibc", "gcc", "nvcc"}
 )
@@ -66,9 +64,7 @@ class Tables:
         version, name = clean_version(written), spoken(name) if not self._inside else canonical(name)
         if not (pip and version and re.fullmatch(NAME, name)) or name in _NOT_PACKAGES or name[0].isdigit():
             return False
-        if _ADDRESS_LIKE.fullmatch(version) and not (
-            (self._inside and padded) or name.startswith(_FOUR_PARTS)
-        ):
+        if is_address(name, version, in_a_listing=self._inside and padded):
             return False
         source = Source("path", pip[2], editable=True) if pip[2] else None
         mention = Mention(name, TABLE, version, build=pip[1] or "", source=source, line=self._evidence.line)

@@ -45,6 +45,7 @@ _PREFIX = re.compile(
     re.I | re.X,
 )
 _INTERLEAVED = re.compile(_PROCESS, re.I)
+_SPEAKER = re.compile(r"(?:pid=|\[rank|\[default)\d+", re.I)
 _REPEATED = re.compile(r"\[repeated \d+x across cluster\].*", re.I)
 
 # Where a line began before its newline was lost.
@@ -53,10 +54,15 @@ _LOST_NEWLINE = re.compile(
       | (?<!-)(?=-{5,30}[a-z]{3,12}(?:\ info)?-{5}) | (?<=[a-z]-----)-{0,30}\ (?=[a-z])""",
     re.I | re.X,
 )
+# A traceback inside a JSON string or a repr().
+_ESCAPED = re.compile(r'\\n\s{0,8}File \\?"', re.I)
 
 
-def clean(line: str) -> list[str]:
-    """The lines that were printed, with no wrapping. There are several where newlines were lost."""
+def clean(line: str) -> tuple[str, list[str]]:
+    """The process that printed a line, if a prefix says so, and what it printed, with no wrapping.
+
+    That is several lines where newlines were lost.
+    """
     if not line.isascii():
         line = unicodedata.normalize("NFKC", _COLOUR.sub("", line).translate(_TYPOGRAPHY))
     if "[" in line:
@@ -71,15 +77,18 @@ def clean(line: str) -> list[str]:
         line = _TAG.sub(" ", line)
     if "&" in line and ";" in line:
         line = re.sub(r"&(?:gt|lt|quot|amp|nbsp|#39);", lambda entity: html.unescape(entity[0]), line)
+    speaker = ""
     if prefix := _PREFIX.match(line):
-        line = line[prefix.end() :]
+        speaker, line = " ".join(_SPEAKER.findall(prefix[0])), line[prefix.end() :]
     lower = line.lower()
     parts = [line]
+    if "\\n" in lower and _ESCAPED.search(line):
+        parts = re.split(r"(?i)\\n", line.replace('\\"', '"'))
     if "pid=" in lower or "[rank" in lower:
-        parts = [_strip_prefix(part) for part in _INTERLEAVED.split(line)]
+        parts = [_strip_prefix(piece) for part in parts for piece in _INTERLEAVED.split(part)]
     if 'file "' in lower or "traceback (" in lower or "-----" in lower or "[pip" in lower:
         parts = [piece for part in parts for piece in _LOST_NEWLINE.split(part)]
-    return [text for part in parts if (text := _unbox(part.strip()))] or [""]
+    return speaker, [text for part in parts if (text := _unbox(part.strip()))] or [""]
 
 
 def _strip_prefix(line: str) -> str:

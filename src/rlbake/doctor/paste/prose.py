@@ -1,9 +1,10 @@
 """Free text: versions in sentences, and the models, engine, GPU and host facts named anywhere."""
 
 import re
+from collections.abc import Iterator
 
 from rlbake.doctor.evidence import Evidence, HostFact, Mention, Weight
-from rlbake.doctor.names import CORE, FAMILIAR, VERSION, canonical, clean_version, spoken
+from rlbake.doctor.names import CORE, FAMILIAR, VERSION, canonical, clean_version, is_address, spoken
 
 SHAPE = "prose"
 
@@ -13,7 +14,7 @@ _END = r"(?![\w%]|\.[\dx*])"
 # The escapes spell "version" in Chinese.
 _SAID = re.compile(
     rf"(?<![\w/.-])({_FAMILIAR})(?:\[[\w,]{{1,60}}\])?[`*'\"]{{0,3}}"
-    r"(?:\s{1,3}(?:version|ver\.?|is|at|to)\b|\s?\u7248\u672c[\u662f\u4e3a]?){0,2}"
+    r"(?:\s{1,3}(?:version|ver\.?|is|at|from|to)\b|\s?\u7248\u672c[\u662f\u4e3a]?){0,2}"
     r"\s{0,40}(?:[:=@(-]|={2,3})?\s{0,3}[`*'\"]{0,3}"
     rf"v?(?=\d+\.\d)((?>{VERSION})){_END}",
     re.ASCII,
@@ -22,10 +23,20 @@ _PINNED = re.compile(
     rf"(?<![\w/.=-])([a-z][\w.-]{{0,79}})(?:\[[\w,]{{1,60}}\])?===?(?=\d+\.\d)((?>{VERSION})){_END}",
     re.ASCII,
 )
-_BOUND_BEFORE = re.compile(r"(?:requires?|needs?|at least|at most|depends on|supports?|before|since)\s\W?$")
+_BOUND_BEFORE = re.compile(
+    r"(?:requires?|needs?|at least|at most|depends on|supports?|before|since|until|as of|starting \w{2,4}"
+    r"|(?:removed|deprecated|added|introduced|fixed|dropped) in"
+    r"|(?:built|compiled) (?:for|with|against))\s\W?$"
+)
 _BOUND_AFTER = re.compile(
     r"\+(?![a-z])|\s(?:or|and) (?:later|newer|above|higher|up|less|lower|older|earlier)"
+    r"|, we changed| is available|(?: with cuda \d+)? \(you have"
 )
+# From here on a library is speaking, of releases past and future and of what to install.
+_ADVICE = re.compile(r"[a-z]warning:|\bplease (?:install|run|use|try|up\w+)\b.{0,60}\bpip3? install")
+_ADVICE_LENGTH = 600
+_ANOTHER = re.compile(rf"\s?(?:-+>|=>|\u2192|/|to|or|and)\s?v?(?=\d+\.\d)((?>{VERSION})){_END}", re.ASCII)
+_WHEEL = re.compile(rf"/({_FAMILIAR})-(\d[\w.+]{{0,80}})-(?:\d\w*-)?(?:cp|py)\d[\w.-]{{0,200}}\.whl")
 _NOT_THERE = re.compile(
     rf"(?:\bno|\bwithout|\buninstalled) ({_FAMILIAR})(?= installed|[,;.)](?!\w)|$)"
     rf"|(?<![\w/.-])({_FAMILIAR}) (?:is not|isn't|not) installed"
@@ -49,7 +60,7 @@ _GPU = re.compile(
     r"|rtx ?(?:pro |a)?\d{4}|(?<=nvidia )[lt]4|(?<=tesla )t4)(?![\w.]|-(?!sxm|pcie|nvl|\d\dg))"
 )
 _DRIVER = r"driver(?: version| is)?[:= ]{1,3}(\d{3}(?:\.\d{1,3}){0,2})\b"
-_PYTHON = r"(?<![\w/])python[ =:]{1,3}(3\.\d{1,2}(?:\.\d{1,2})?)\b"
+_PYTHON = r"(?<![\w/])python[ =:]{1,3}(3\.\d{1,2}+(?:\.\d{1,2})?+)\b(?! \(you have)"
 _HOST: tuple[tuple[str, HostFact, Weight, re.Pattern[str]], ...] = (
     ("glibc", "glibc", Weight.LISTED, re.compile(r"glibc[- ]?(2\.\d{1,2})(?!\d|'| not found)")),
     ("driver", "driver", Weight.STATED, re.compile(_DRIVER)),
@@ -87,6 +98,10 @@ def read_versions(evidence: Evidence, line: str, weight: Weight = Weight.STATED)
     """Versions in a sentence. A bound ("needs X 2.1", "X 4.57 or later") is not a version."""
     if not _WORTH_READING.search(line):
         return False
+    if advice := _ADVICE.search(line):
+        line = line[: advice.start()] + " " + line[advice.end() + _ADVICE_LENGTH :]
+    if weight == Weight.HINT:
+        line = line.partition("pip install")[0]
     found: dict[int, tuple[str, re.Match[str]]] = {}
     for match in _SAID.finditer(line):
         name = spoken(match[1].replace(" ", "-"))
@@ -94,15 +109,16 @@ def read_versions(evidence: Evidence, line: str, weight: Weight = Weight.STATED)
     if "==" in line:
         found |= {m.end(): (spoken(m[1]), m) for m in _PINNED.finditer(line) if m.end() not in found}
     for name, match in found.values():
-        bound = _BOUND_BEFORE.search(line[max(0, match.start() - 16) : match.start()])
-        version = clean_version(match[2])
+        before = line[max(0, match.start() - 20) : match.start()]
         if (
-            version
-            and name not in ("python", "cuda")
-            and not bound
-            and not _BOUND_AFTER.match(line, match.end())
+            name in ("python", "cuda")
+            or _BOUND_BEFORE.search(before)
+            or _BOUND_AFTER.match(line, match.end())
         ):
-            evidence.mention(Mention(name, SHAPE, version, weight=weight, line=evidence.line))
+            continue
+        for version in map(clean_version, _alternatives(match)):
+            if version and not is_address(name, version, in_a_listing=False):
+                evidence.mention(Mention(name, SHAPE, version, weight=weight, line=evidence.line))
     if weight == Weight.HINT:
         return bool(found)
     if "no" in line or "without" in line or "installed" in line:
@@ -111,8 +127,22 @@ def read_versions(evidence: Evidence, line: str, weight: Weight = Weight.STATED)
             evidence.mention(Mention(name, SHAPE, absent=True, weight=Weight.HINT, line=evidence.line))
     for name in _NAMED.findall(line):
         evidence.mention(Mention(canonical(name), SHAPE, weight=Weight.HINT, line=evidence.line))
+    if ".whl" in line:
+        for name, version in _WHEEL.findall(line.replace("%2b", "+")):
+            version = clean_version(version)
+            evidence.mention(Mention(spoken(name), SHAPE, version, weight=Weight.HINT, line=evidence.line))
     if "/" in line and ":" in line:
         for tag in _IMAGE_TAG.findall(line[:400]):
             for name, version in _IN_TAG.findall(tag):
                 evidence.mention(Mention(name, "image tag", version, weight=Weight.HINT, line=evidence.line))
     return bool(found)
+
+
+def _alternatives(said: re.Match[str]) -> Iterator[str]:
+    """Both sides of "0.8.5 -> 0.9.2" or "0.8.5 or 0.9.2": the words do not tell which one is installed."""
+    yield said[2]
+    major, end = int(said[2].partition(".")[0]), said.end()
+    # In "torch 2.6/12.4" the second number is CUDA's.
+    while (other := _ANOTHER.match(said.string, end)) and abs(int(other[1].partition(".")[0]) - major) <= 1:
+        yield other[1]
+        end = other.end()

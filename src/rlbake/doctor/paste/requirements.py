@@ -21,17 +21,21 @@ _COMMENT = re.compile(r"(?:^|\s)#.*")
 _PER_LINE_OPTION = re.compile(r"(?:^|\s)--(?:hash|config-settings|global-option)[= ]\S+", re.I)
 _RANGE = re.compile(rf"{NAME}\s?(?:\[[\w ,.-]{{0,200}}\])?\s{{0,40}}(?:\(?[=<>~!]=|[<>;]|$)", re.I)
 _NAMED_ADDRESS = re.compile(
-    rf"({NAME})\s?(?:\[([\w ,.-]{{0,200}})\])?\s{{0,9}}@\s{{0,9}}((?:[\w+]+://|file:)\S+)(.*)", re.I
+    rf"({NAME})\s?(?:\[([\w ,.-]{{0,200}})\])?\s{{0,9}}@\s{{0,9}}((?:[\w+]+://|file:)\S+)"
+    r"(\s+;.*|(?<=;)\s.*|)",
+    re.I,
 )
 _EDITABLE = re.compile(r"(?:-e\s|--editable[\s=])\s*(.+)", re.I)
 _EDITABLE_COMMENT = re.compile(rf"#\s*editable .{{0,80}}\(({NAME})==(\S{{1,80}})\)", re.I)
 _ADDRESS = re.compile(
-    r"git\+\w+://\S+|(?:\w+://|\.{0,2}/)?[^\s:]+\.whl(?:[#?]\S*)?|https?://\S+\.whl\S*", re.I
+    r"git\+\w+://\S+|(?:\w+://|\.{0,2}/)?[^\s:]+\.whl(?:[#?]\S*)?|https?://\S+\.whl\S*"
+    r"|https?://\S+/[\w.-]+-\d[\w.]*\.tar\.gz(?:#\S*)?",
+    re.I,
 )
 _LOCAL_PROJECT = re.compile(r"\.(?:\[\S*\])?|\.{0,2}/\S+")
 _INCLUDE = re.compile(r"(?:-([rc])\s*|--(r)equirement[\s=]+|--(c)onstraint[\s=]+)(\S.*)", re.I)
 _OPTION = re.compile(
-    r"(-[if](?=\s)|--(?:(?:extra-)?index-url|find-links|trusted-host|no-index|pre|(?:no|only|prefer)-binary"
+    r"(?<!\S)(-[if](?=\s)|--(?:(?:extra-)?index-url|find-links|trusted-host|no-index|pre|(?:no|only|prefer)-binary"
     r"|require-hashes|no-build-isolation|no-deps|use-feature))\b.*",
     re.I,
 )
@@ -64,14 +68,19 @@ class Requirements:
             line = _PER_LINE_OPTION.sub("", line).strip()
             if not line:
                 return True
-        if line.startswith("-") and (option := _OPTION.fullmatch(line)):
-            if option[1].lower() != "--require-hashes":
-                why = "installer options and index addresses belong in your uv settings"
-                self._evidence.leftover(option[1].lower(), why)
-            return True
-        if (mention := self._parse(line)) and mention.name:
+        if option := _OPTION.search(line) if "-" in line else None:
+            line = line[: option.start()].strip()
+        mention = self._parse(line)
+        if mention is None and (line or not option):
+            return False
+        if option and option[1].lower() != "--require-hashes":
+            why = "installer options and index addresses belong in your uv settings"
+            self._evidence.leftover(option[1].lower(), why)
+        if mention and mention.name == "python":
+            self._evidence.fact("python", mention.version or mention.specifier.strip("=~.*"))
+        elif mention and mention.name:
             self._evidence.mention(replace(mention, line=self._evidence.line, constraint=self.constraining))
-        return mention is not None
+        return True
 
     def _parse(self, line: str) -> Mention | None:
         if editable := _EDITABLE.fullmatch(line):
@@ -80,9 +89,10 @@ class Requirements:
         if "@" in line and (named := _NAMED_ADDRESS.fullmatch(line)):
             located = from_address(named[3].rstrip(";"), canonical(named[1]))
             return replace(located, extras=_extras(named[2]), marker=named[4].strip(" ;"))
-        if _RANGE.match(line) and (mention := self._range(line)):
+        wheel = line.lower().endswith(".whl")
+        if not wheel and _RANGE.match(line) and (mention := self._range(line)):
             return mention
-        local = self._bare_names and _LOCAL_PROJECT.fullmatch(line)
+        local = self._bare_names and (_LOCAL_PROJECT.fullmatch(line) or (wheel and " " not in line))
         return self._address(line) if local or ("/" in line and _ADDRESS.fullmatch(line)) else None
 
     def _address(
@@ -95,7 +105,7 @@ class Requirements:
 
     def _range(self, line: str) -> Mention | None:
         try:
-            requirement = Requirement(line.lower() if line.isupper() else line)
+            requirement = Requirement(line.lower())
         except InvalidRequirement:
             return None
         if not (requirement.specifier or self._bare_names) or not re.search("[a-zA-Z]", requirement.name):
@@ -105,7 +115,8 @@ class Requirements:
         if exact and not version and not exact[0].endswith(".*"):
             return None
         return Mention(
-            canonical(requirement.name),
+            # The index's "pytorch" is a placeholder that refuses to install.
+            "torch" if requirement.name == "pytorch" else canonical(requirement.name),
             SHAPE,
             version,
             specifier="" if version else str(requirement.specifier),

@@ -1,14 +1,17 @@
 """Frames and exceptions, in the layouts of Python, Ray, IPython, rich and pytest."""
 
+import keyword
 import re
 from collections import deque
 from dataclasses import replace
 
 from rlbake.doctor.evidence import Evidence, Failure, Frame
+from rlbake.doctor.readings import CRASH
 
 MAX_FRAMES = 40
 MAX_MESSAGE = 2000
 MAX_DETAIL_LINES = 24
+MAX_SPEAKERS = 256
 
 _FRAMES = (
     re.compile(
@@ -21,13 +24,21 @@ _RAISED = re.compile(
     r"(?<![\w.])(?:[a-z_]\w{0,40}\.){0,8}(\w{0,60}(?:error|exception|importwarning))(?:\((\w{1,60})\))?:(?!:)",
     re.I,
 )
+# These are exceptions only under a frame: one with no message, and one that is not called an error.
+_UNDER_A_FRAME = re.compile(
+    r"(?:[a-z_]\w{0,40}\.){0,8}(\w{0,60}(?i:error|exception)|StopIteration|KeyboardInterrupt)"
+    r"|(?:[a-z_]\w{0,40}\.){1,8}([A-Z]\w{0,60}):\s(.*)"
+)
+# Two words, or a pin.
+_NOT_CODE = re.compile(r"([a-z]\w*):? +([a-z]\w*)\b(?![('\"\[.]| =)|[\w.-]+==\d+\.\d", re.I)
 _LOG_LEVELS = frozenset({"error", "exception"})
 # Messages that people quote with no type in front.
 _BARE = re.compile(
     r"no module named|cannot import name|undefined symbol|(?:too many|not enough) values to unpack"
     r"|has no attribute|unexpected keyword argument|positional arguments? but|required positional argument"
     r"|cannot open shared object|version `?glibc|no kernel image|driver on your system is too old"
-    r"|stack expects each tensor|is already used by|no current event loop|out of memory",
+    r"|stack expects each tensor|is already used by|no current event loop|out of memory"
+    rf"|{CRASH}",
 )
 
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/")
@@ -51,26 +62,62 @@ def locate(path: str) -> tuple[str, bool]:
     return "", False
 
 
+def _is_code(line: str) -> bool:
+    match = _NOT_CODE.match(line)
+    return not match or any(keyword.iskeyword(word.lower()) for word in match.groups(""))
+
+
 class Tracebacks:
+    """Ranks print at the same time, so each process's lines are followed apart from the others'."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence = evidence
+        self._current = _Traceback(evidence)
+        self._by_speaker = {"": self._current}
+        self._interrupted: set[_Traceback] = set()
+
+    @property
+    def idle(self) -> bool:
+        """Whether the next line belongs to nothing that came before it."""
+        return self._current.idle and not self._interrupted
+
+    def turn_to(self, speaker: str) -> None:
+        """A line with no prefix goes on from the one before it."""
+        if not speaker or self._by_speaker.get(speaker) is self._current:
+            return
+        if self._current.awaiting_source:
+            self._interrupted.add(self._current)
+        self._current = self._by_speaker.get(speaker) or _Traceback(self._evidence)
+        self._by_speaker[speaker] = self._current
+        self._interrupted.discard(self._current)
+        if len(self._by_speaker) > MAX_SPEAKERS:
+            self._interrupted.discard(self._by_speaker.pop(next(iter(self._by_speaker))))
+
+    def read(self, line: str, lower: str) -> tuple[str, str]:
+        """Returns what is left for other readers: the text outside any traceback, and an error's message."""
+        return self._current.read(line, lower)
+
+    def close(self) -> None:
+        for traceback in self._by_speaker.values():
+            traceback.close()
+
+
+class _Traceback:
     """Keeps every exception of a chain: the last one is often only a wrapper."""
 
     def __init__(self, evidence: Evidence) -> None:
         self._evidence = evidence
         self._frames: deque[Frame] = deque(maxlen=MAX_FRAMES)
-        self._awaiting_source = False
+        self.awaiting_source = False
         self._open: Failure | None = None
 
     @property
     def idle(self) -> bool:
-        """Whether the next line belongs to nothing that came before it."""
-        return not self._awaiting_source and (
-            self._open is None or len(self._open.detail) >= MAX_DETAIL_LINES
-        )
+        return not self.awaiting_source and (self._open is None or len(self._open.detail) >= MAX_DETAIL_LINES)
 
     def read(self, line: str, lower: str) -> tuple[str, str]:
-        """Returns what is left for other readers: the text outside any traceback, and an error's message."""
         if lower.startswith("traceback (most recent"):
-            self._open, self._awaiting_source = None, False
+            self._open, self.awaiting_source = None, False
             line = line.partition(":")[2].strip()
             lower = line.lower()
         if (".py" in lower or lower.startswith("file ")) and (rest := self._frame(line)) is not None:
@@ -80,7 +127,10 @@ class Tracebacks:
             return "", ""
         if ("error" in lower or "exception" in lower) and (raised := self._raised(line)):
             return raised
-        if self._awaiting_source and self._source(line):
+        if self._frames and (ending := _UNDER_A_FRAME.fullmatch(line)):
+            self._fail(ending[1] or ending[2], ending[3] or "")
+            return "", ending[3] or ""
+        if self.awaiting_source and self._source(line):
             return "", ""
         if self._open and len(self._open.detail) < MAX_DETAIL_LINES:
             self._open.detail.append(line[:400])
@@ -99,7 +149,7 @@ class Tracebacks:
             return None
         path, checkout = locate(match["path"])
         self._frames.append(Frame(path, int(match["line"]), match["function"] or "", checkout=checkout))
-        self._open, self._awaiting_source = None, True
+        self._open, self.awaiting_source = None, True
         return line[match.end() :].strip()
 
     def _source(self, line: str) -> bool:
@@ -107,11 +157,11 @@ class Tracebacks:
         pointed = _POINTED_AT.fullmatch(line)
         if not pointed and (line[0].isdigit() or not line.strip("^~ .()")):
             return True
-        self._awaiting_source = False
-        self._frames[-1] = replace(
-            self._frames[-1], text=(pointed[1] if pointed else line).rstrip("^~ ")[:400]
-        )
+        self.awaiting_source = False
         # A frame may be quoted alone, with a listing or a sentence right under it.
+        if pointed or _is_code(line):
+            code = pointed[1] if pointed else line
+            self._frames[-1] = replace(self._frames[-1], text=code.rstrip("^~ ")[:400])
         return bool(pointed)
 
     def _raised(self, line: str) -> tuple[str, str] | None:
@@ -121,7 +171,7 @@ class Tracebacks:
         if not found:
             return None
         before = line[: found[0].start()].strip()
-        if before and self._awaiting_source:
+        if before and self.awaiting_source:
             self._source(before)
         for match, after in zip(found, [*found[1:], None], strict=True):
             self._fail(match[2] or match[1], line[match.end() : after and after.start()].strip())
@@ -130,7 +180,7 @@ class Tracebacks:
     def _fail(self, kind: str, message: str) -> None:
         self._evidence.saw("traceback")
         failure = Failure(kind, message[:MAX_MESSAGE], self._evidence.line, tuple(self._frames))
-        self._open, self._awaiting_source = failure, False
+        self._open, self.awaiting_source = failure, False
         self._frames.clear()
         # Every rank prints the same failure. Keep one, with the fullest frames.
         for earlier in self._evidence.failures:
