@@ -78,6 +78,18 @@ def test_the_runtime_of_another_cuda_major(bench, build):
     assert bench.locked("engine", debian={}, cuda="12.6").findings == ()
 
 
+def test_another_cuda_major_s_compiler_library_with_the_runtime_linked_in(bench, build):
+    build("libnvrtc.so.12", "")
+    files = {"_C.so": build("_C.so", INIT, "libnvrtc.so.12")}
+    bench.add("kernels", files)
+    bench.add("torch", {"version.py": "cuda = '12.8'"})
+    assert bench.pins().findings == ()
+    bench.add("torch", {"version.py": "cuda = '13.0'"})
+    assert seen(bench.pins().errors) == [("native-abi", "libnvrtc.so.12")]
+    bench.add("kernels", files, requires=["nvidia-cuda-nvrtc-cu12"])
+    assert bench.pins().findings == ()
+
+
 def test_a_system_library_is_an_error_only_for_an_extension_that_is_imported(bench, build):
     build("libnuma.so.1", "")
     extension = build("_C.so", INIT, "libnuma.so.1")

@@ -17,6 +17,13 @@ _TORCH_SYMBOL = re.compile(
 _CXX_RUNTIME = re.compile(
     r"_Z(?:T[a-zA-Z]|G[A-Za-z]+|Z|Th?v?n?[\d_n]+)*(?:N?K?(?:S[a-z]|9__gnu_cxx|10__cxxabiv1|11__gnu_debug)|[nd][wal]|P?K?[a-zD])"
 )
+# The libraries whose major is that of CUDA itself, and how the names of their wheels start.
+_CUDA_WHEELS = {
+    "libcudart": "nvidia-cuda-runtime",
+    "libnvrtc": "nvidia-cuda-nvrtc",
+    "libcublas": "nvidia-cublas",
+    "libcublasLt": "nvidia-cublas",
+}
 _C_RUNTIME = re.compile(r"lib(c|m|dl|rt|pthread|util|gcc_s|stdc\+\+|cuda)\.so|ld-linux")
 
 
@@ -53,8 +60,9 @@ def _absent(binaries: Binaries, binary: Binary, name: str, host: Host) -> Findin
             return None
         provider, lack = "torch" if torch else "cuda", "no package in the lock has"
         advice = f"Use a build of {binary.owner.name} for CUDA {cuda or host.cuda}, or add NVIDIA's wheel."
-    elif stem == "libcudart" and torch and cuda is not None and not stack.closed:
-        brings = any(re.match("nvidia-cuda-runtime|cuda-toolkit", r.name) for r in binary.owner.requirements)
+    elif stem in _CUDA_WHEELS and torch and cuda is not None and not stack.closed:
+        wheels = (_CUDA_WHEELS[stem], "cuda-toolkit")
+        brings = any(requirement.name.startswith(wheels) for requirement in binary.owner.requirements)
         if brings or major.partition(".")[0] == cuda.partition(".")[0]:
             return None
         provider, lack = (
