@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from rlbake import progress
-from rlbake.check import known, memory, metadata
+from rlbake.check import knowledge, known, memory, metadata
 from rlbake.check.native import analysis as native
 from rlbake.check.native import gpus
 from rlbake.check.native.host import Host, capability, dotted_number
@@ -143,6 +143,7 @@ def _examine(
 ) -> Report:
     findings, imported = _python(stack, store)
     findings += [*metadata.unmet(stack), *gpus.driver_faults(stack, host)]
+    gaps = [*gaps, *_unanswered(stack, host, options)]
     if options.native:
         found, skipped = native.analyse(stack, host, store, imported)
         findings, gaps = findings + found, gaps + skipped
@@ -164,6 +165,16 @@ def _examine(
         known_faults=options.known_faults,
         host=host.facts(),
     )
+
+
+def _unanswered(stack: Stack, host: Host, options: Options) -> Iterator[Gap]:
+    """What was asked and can't be told, which must not read as a pass."""
+    families = knowledge.table("entry-points")["families"]
+    for model in options.models:
+        if knowledge.family(model).name not in families:
+            yield Gap("--model", model, f"the families that rlbake knows are {', '.join(families)}")
+    if host.driver and gpus.cuda_of(stack) is None and not host.cuda:
+        yield Gap("--driver", host.driver, "the CUDA version is read from torch, so name a torch as well")
 
 
 def _python(stack: Stack, store: Store) -> tuple[list[Finding], set[str] | None]:

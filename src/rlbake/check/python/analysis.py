@@ -136,6 +136,12 @@ def _sweep(survey: Survey, consumer: Distribution, stack: Stack, path: Path | No
             borrowed = imported_names(module) & exports
             if borrowed - known or (stack.focus and module not in users):
                 users[module] = Relevance(module, names, borrowed)
+        # A subclass of a subclass, and so on, still inherits from the other package.
+        while further := {name for relevance in users.values() for name in relevance.subclasses} - exports:
+            exports |= further
+            for module, names in wanted.items():
+                if (imported := imported_names(module)) & further:
+                    users[module] = Relevance(module, names, imported & exports)
     for module, relevance in users.items():
         survey.walk_module(module.name, relevance.wanted)
 

@@ -1,6 +1,7 @@
 """What `value.name` is, or why it is certainly missing."""
 
 import ast
+import dataclasses
 import re
 
 from rlbake.check import knowledge
@@ -34,6 +35,7 @@ from rlbake.check.python.values import (
 from rlbake.check.reading.distribution import Distribution
 
 _INTROSPECTION = {"__code__", "__annotations__", "__dataclass_fields__", "__struct_fields__", "_fields"}
+_ENUM_BODY = (ast.Assign, ast.AnnAssign, ast.Expr, ast.FunctionDef, ast.Pass)
 _QUOTED = r"[\"']{}[\"']"
 _ASSIGNED_FROM_OUTSIDE = r"(?<!\bself)\.{}\b(?: *=[^=]|,.* = )"
 _DEFINED = r"\.{}\b(?: *=[^=]|,.* = | *:)|(?:def|class) {}\b|^\s*{} *[:=]"
@@ -42,7 +44,7 @@ _DEFINED = r"\.{}\b(?: *=[^=]|,.* = | *:)|(?:def|class) {}\b|^\s*{} *[:=]"
 def attribute(user: Module, value: Value, name: str, certain: bool = False) -> Value | Fault:
     """`user` is the module that asks. `certain` says that it asks whatever the value turns out to be."""
     value = without_none(value)
-    if name in _INTROSPECTION:
+    if name in _INTROSPECTION or (name in ("__dict__", "__all__") and isinstance(value, Module | Class)):
         return GATE
     if isinstance(value, Module):
         return _of_module(user, value, name)
@@ -73,11 +75,30 @@ def _of_module(user: Module, module: Module, name: str) -> Value | Fault:
         return settled(module, name, found)
     if module.owner is None or module.owner is user.owner or is_injected(user, module, name):
         return UNKNOWN
+    return _missing_from_module(module, name)
+
+
+def _missing_from_module(module: Module, name: str) -> Fault:
     text = f"module '{module.name}' has no attribute '{name}'"
     return missing_name(module, name, "AttributeError", text, rf"has no attribute '?{name}\b")
 
 
-def is_injected(user: Module, module: Module, name: str) -> bool:
+def unpatched(user: Module, value: Module | Class, name: str) -> Value | Fault:
+    """As `attribute`, before the user has assigned anything to the other package's module or class."""
+    home = value if isinstance(value, Module) else value.module
+    if home.owner is None or home.owner is user.owner:
+        return UNKNOWN
+    if isinstance(value, Module):
+        absent = value.lookup(name) is None and not is_injected(None, value, name)
+        return _missing_from_module(value, name) if absent else UNKNOWN
+    if value.member(name) or name.startswith("__") or hasattr(type, name) or not _is_closed(value, name):
+        return UNKNOWN
+    theirs = _used_by(*(entry.module for entry in value.classes))
+    written = _written(theirs, name, f"{_QUOTED}|{_ASSIGNED_FROM_OUTSIDE}")
+    return UNKNOWN if written else _missing_attribute(value, value, name, on_class=True)
+
+
+def is_injected(user: Module | None, module: Module, name: str) -> bool:
     """Whether code on either side, or in an extension, puts the name into the module from outside."""
     pattern = rf"{_ASSIGNED_FROM_OUTSIDE}|setattr\(.*{_QUOTED}"
     leaf = re.escape(module.name.rpartition(".")[2])
@@ -85,7 +106,9 @@ def is_injected(user: Module, module: Module, name: str) -> bool:
     stub = f"{module.path}i"
     if stub in module.owner.sizes and re.search(rf"\b{name}\b".encode(), module.owner.source(stub)):
         return True
-    return _written(_used_by(user), name, pattern) or module.owner.writes(name, rf"{leaf}\.{{}} *=[^=]")
+    if user and _written(_used_by(user), name, pattern):
+        return True
+    return module.owner.writes(name, rf"{leaf}\.{{}} *=[^=]|setattr\([\w.]*{leaf}, *{_QUOTED}")
 
 
 def missing_name(module: Module, name: str, exception: str, text: str, symptom: str = "") -> Fault:
@@ -118,9 +141,7 @@ def _of_class(user: Module, value: Instance | Class | Super, name: str, certain:
         if member.style == "classmethod":
             return Bound(member, cls)
         if member.style == "property":
-            return (
-                Lazy(lambda: declared(member.scope, member.node.returns)) if cls is not receiver else UNKNOWN
-            )
+            return Lazy(lambda: _of_property(member)) if cls is not receiver else UNKNOWN
         return member if member.style == "staticmethod" or cls is receiver else Bound(member, receiver)
     if isinstance(value, Instance):
         fields = [field for entry in cls.classes if (field := entry.field(name))]
@@ -128,9 +149,55 @@ def _of_class(user: Module, value: Instance | Class | Super, name: str, certain:
             fields.append(_declared_in_body(found[0], name, found[1]))
         if fields:
             return either(fields)
+    if found and isinstance(found[0], Class):
+        return _declared_in_body(found[0], name, found[1])
     if found:
-        return _declared_in_body(found[0], name, found[1]) if isinstance(found[0], Class) else UNKNOWN
-    return UNKNOWN if isinstance(value, Super) else _absent(user, value, cls, name, certain)
+        return _absent_from_enum(user, cls, name) if isinstance(value, Class) else UNKNOWN
+    if isinstance(value, Super):
+        return _absent_from_bases(user, value.after, cls, name)
+    return _absent(user, value, cls, name, certain)
+
+
+def _absent_from_enum(user: Module, cls: Class, name: str) -> Value | Fault:
+    """An enumeration's members are those that its body assigns, and are written in capitals."""
+    bases = {entry.name for entry in cls.order if isinstance(entry, Foreign)} - {
+        "builtins.str",
+        "builtins.int",
+    }
+    if not (name.isupper() and bases and all(base.startswith("enum.") for base in bases)):
+        return UNKNOWN
+    plain = all(
+        entry.is_plain and all(isinstance(node, _ENUM_BODY) for node in entry.node.body)
+        for entry in cls.classes
+    )
+    if not plain or cls.module.owner is user.owner or re.search(r"\b(?:vars|locals)\(\)", cls.module.text):
+        return UNKNOWN
+    added = rf"{cls.node.name}\.{{}} *=[^=]|(?:setattr|extend_enum)\(.*{_QUOTED}"
+    if _written(_used_by(user, cls.module), name, added):
+        return UNKNOWN
+    fault = _missing_attribute(cls, cls, name, on_class=True)
+    return dataclasses.replace(fault, symptom=rf"{fault.symptom}|AttributeError: {name}\b")  # as 3.11 says it
+
+
+def _absent_from_bases(user: Module, after: Class, cls: Class, name: str) -> Value | Fault:
+    """`super().name`. A class that is mixed with others may find it in one that is not its own base."""
+    providers = [entry for entry in after.classes if entry.module.owner is not user.owner]
+    special = name.startswith("__") and name != "__post_init__"
+    if special or not providers or after.module is not user or not all(e.is_plain for e in cls.classes):
+        return UNKNOWN
+    everyone = _used_by(user, *(entry.module for entry in cls.classes))
+    mixed = r"class \w+\((?=.*,).*\b{}\b|^\s+{},|, *{}\)?:?$|type\(.*\b{}\b"
+    if "Mixin" in after.node.name or _written(_used_by(user), after.node.name, mixed):
+        return UNKNOWN
+    if _written(everyone, name, rf"setattr\(.*{_QUOTED}|{_ASSIGNED_FROM_OUTSIDE}"):
+        return UNKNOWN
+    fault = _missing_attribute(providers[0], cls, name)
+    return dataclasses.replace(fault, text=f"'super' object has no attribute '{name}'")
+
+
+def _of_property(getter: Function) -> Value:
+    value = force(declared(getter.scope, getter.node.returns))
+    return GATE if value is UNKNOWN and intrinsics.looks_at_code(getter.text) else value
 
 
 def _declared_in_body(cls: Class, name: str, value: Value) -> Value:
@@ -138,6 +205,8 @@ def _declared_in_body(cls: Class, name: str, value: Value) -> Value:
     value = force(value)
     if isinstance(value, Class | Instance) or (isinstance(value, Const) and value.origin):
         return value
+    if isinstance(value, Const) and isinstance(value.value, bool):
+        return intrinsics.as_assigned(name, cls.module.text)
     for node in cls.node.body:
         if isinstance(node, ast.AnnAssign) and dotted(node.target) == name:
             return declared(cls.scope, node.annotation)
@@ -146,7 +215,7 @@ def _declared_in_body(cls: Class, name: str, value: Value) -> Value:
 
 def _absent(user: Module, value: Instance | Class, cls: Class, name: str, certain: bool) -> Value | Fault:
     providers = [entry for entry in cls.classes if entry.module.owner is not user.owner]
-    if not providers or name.startswith("__") or hasattr(type, name) or not _is_closed(cls, name):
+    if not providers or re.match(r"__|_[A-Z]\w*__", name) or hasattr(type, name) or not _is_closed(cls, name):
         return UNKNOWN
     everyone = _used_by(user, *(entry.module for entry in cls.classes))
     # A subclass may add it. For `self`, the subclasses are the user's.

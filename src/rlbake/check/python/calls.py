@@ -5,7 +5,7 @@ import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 
-from rlbake.check.python import intrinsics, registries, tuples
+from rlbake.check.python import indirect_calls, instances, intrinsics, registries, tuples
 from rlbake.check.python.attributes import attribute
 from rlbake.check.python.classes import Class
 from rlbake.check.python.expressions import Expressions
@@ -13,6 +13,7 @@ from rlbake.check.python.faults import Fault
 from rlbake.check.python.frame import Outcome
 from rlbake.check.python.modules import Module
 from rlbake.check.python.passing import changed, outcome_key, parameters, plain_value, typed, unless_mutable
+from rlbake.check.python.replacing import is_replaced
 from rlbake.check.python.signatures import Arguments, Signature
 from rlbake.check.python.values import (
     GATE,
@@ -30,6 +31,7 @@ from rlbake.check.python.values import (
     Table,
     Unknown,
     Value,
+    dotted,
     force,
     unknown_from,
     without_none,
@@ -43,6 +45,7 @@ _READING_METHODS = ("get", "keys", "items", "values", "copy", "index", "count")
 _READING_FUNCTIONS = {
     Foreign(f"builtins.{name}") for name in ("len", "print", "list", "tuple", "sorted", "str")
 }
+_LOGS = re.compile(r"log(?:ger|ging)?\.(?:debug|info|warning|error)$", re.I)
 _CHECKS_VERSIONS = re.compile(r"version|require|check|ensure|_available$", re.I)
 
 
@@ -99,7 +102,8 @@ class Calls(Expressions):
                 self.scope.bind(subject.id, changed(held, node.func.attr, arguments))
             elif node.func.attr not in _READING_METHODS:
                 self.forget(subject.id)
-        if not (isinstance(callee, Foreign) and callee in _READING_FUNCTIONS):
+        logs = _LOGS.search(dotted(node.func))
+        if not (logs or (isinstance(callee, Foreign) and callee in _READING_FUNCTIONS)):
             for argument in (*node.args, *(keyword.value for keyword in node.keywords if keyword.arg)):
                 if isinstance(argument, ast.Name):
                     self.forget(argument.id)
@@ -123,7 +127,20 @@ class Calls(Expressions):
             )
         if isinstance(callee, Function):
             return self._call_function(callee, arguments, node)
+        if self.observer and (method := instances.special(callee, "__call__")):
+            self._call_function(method, arguments.after(callee), node, callee)
         return unknown_from(callee, *arguments.positional)
+
+    def entered(self, manager: Value) -> Value:
+        """What `with manager as name` binds."""
+
+        def bound() -> Value:
+            method = instances.special(force(manager), "__enter__")
+            return (
+                manager if method and re.findall(r"\breturn\b.*", method.text) == ["return self"] else UNKNOWN
+            )
+
+        return Lazy(bound)
 
     def _call_foreign(self, name: str, arguments: Arguments, node: ast.Call) -> Value:
         given = arguments.positional
@@ -131,10 +148,10 @@ class Calls(Expressions):
             return self._super(given)
         if name in ("builtins.getattr", "builtins.hasattr") and len(given) >= 2:
             return self._probe(name.endswith("hasattr"), given, node)
-        if name == "importlib.import_module" and len(given) == 1 and not arguments.keywords:
-            wanted = force(given[0])
-            named = isinstance(wanted, Const) and isinstance(wanted.value, str) and wanted.value[:1].isalpha()
-            return self.import_module(wanted.value, node) if named and isinstance(wanted, Const) else UNKNOWN
+        if name == "builtins.vars" and given:
+            return self.attribute(given[0], "__dict__", node)
+        if (indirect := indirect_calls.follow(self, name, arguments, node)) is not None:
+            return indirect
         module = self.module
         if self.attempts:
             result = intrinsics.call_foreign(module, name, arguments)
@@ -181,9 +198,10 @@ class Calls(Expressions):
                 instance = Instance(cls, exact=True)
                 self._call_function(constructor, arguments.after(instance), node)
             elif constructor and (fault := constructor.misfit(arguments)):
-                self.fail(fault, node)
+                own = cls.module.owner is self.module.owner
+                self.fail(instances.of_base(cls, fault) if own else fault, node)
             if self.observer and (abstract := next(cls.unimplemented(), None)):
-                self.fail(_abstract_fault(cls, abstract), node)
+                self.fail(instances.abstract_fault(cls, abstract), node)
         if cls.is_named_tuple and isinstance(fields := cls.constructor(), Signature):
             return Items((UNKNOWN,) * len(fields.parameters), tuple, self.place(node))
         remade = any("__new__" in entry.scope.names or not entry.is_plain for entry in cls.classes)
@@ -195,7 +213,9 @@ class Calls(Expressions):
         crosses = function.module.owner is not self.module.owner
         if self.eager or node.keywords or arguments.positional:
             fault = self._fault_of_call(function, arguments, crosses)
-            if fault and not self._may_be_overridden(function, receiver):
+            if fault and not (
+                self.may_be_overridden(function, receiver) or is_replaced(self.module, function, node)
+            ):
                 self.fail(fault, node)
                 return UNKNOWN
         place = self.place(node)
@@ -206,7 +226,7 @@ class Calls(Expressions):
             if not (_is_short(function) or (crosses and (unpacked or _RETURNS_TUPLE.search(function.text)))):
                 return typed(function, UNKNOWN)
             value = self.interpret(function, arguments.positional, arguments.keywords, arguments).value
-            if force(value) is not UNKNOWN and self._may_be_overridden(function, receiver):
+            if force(value) is not UNKNOWN and self.may_be_overridden(function, receiver):
                 value = unknown_from(force(value))
             elif crosses:
                 value = tuples.received(value, function, place)
@@ -218,7 +238,7 @@ class Calls(Expressions):
         if self.attempts and not (self.observer and crosses) and _is_short(function):
             fault = self.interpret(function, arguments.positional, arguments.keywords, arguments).fault
             return fault if fault and (self.observer is None or fault.kind in ("raise", "version")) else None
-        if self.observer and not crosses:
+        if self.observer and not (crosses or instances.forwards_to_base(function, arguments)):
             at_import = self.scope.function is None and _CHECKS_VERSIONS.search(function.node.name)
             if not at_import:
                 return None
@@ -255,7 +275,7 @@ class Calls(Expressions):
             )
         return fault if fault.kind == "version" and self.scope.function is None else None
 
-    def _may_be_overridden(self, function: Function, receiver: Value | None) -> bool:
+    def may_be_overridden(self, function: Function, receiver: Value | None) -> bool:
         """Whether a call of this method may land in a subclass's, or in one assigned over it."""
         if not isinstance(receiver, Instance) or function.node.name == "__init__":
             return False
@@ -334,18 +354,3 @@ def _may_refuse(function: Function, crosses: bool) -> bool:
 
 def _or_gate(result: Value | Fault) -> Value:
     return GATE if isinstance(result, Fault) else result
-
-
-def _abstract_fault(cls: Class, method: Function) -> Fault:
-    name = method.node.name
-    return Fault(
-        kind="override",
-        exception="TypeError",
-        text=f"Can't instantiate abstract class {cls.node.name} without an implementation "
-        f"for abstract method '{name}'",
-        provider=method.module.package,
-        symbol=method.symbol,
-        message=f"{method.qualname} of {method.module.owner} is abstract, and {cls.node.name} lacks it",
-        there=method.place,
-        symptom=rf"Can't instantiate abstract class {cls.node.name}\b",
-    )

@@ -6,10 +6,12 @@ import re
 from collections.abc import Iterator
 
 from rlbake.check import knowledge
+from rlbake.check.python import intrinsics
 from rlbake.check.python.modules import Module
 from rlbake.check.python.outline import Definition
 from rlbake.check.python.signatures import Parameter, Signature
 from rlbake.check.python.values import (
+    GATE,
     UNKNOWN,
     Const,
     Foreign,
@@ -33,6 +35,7 @@ _SETS_ANY_ATTRIBUTE = re.compile(r"setattr\(\s*self, *[^\"' ]|self\.__dict__(?:\
 ASSIGNED_FIELD = re.compile(
     r"self\.(\w+)(?=(?: *:[^=\n]+)? *[-+|*/]?=(?!=)|: *\w[^\n]*(?:\[|\w)\n|(?:,\s*\*?[\w.]+)*,?\s*\)? *= )"
 )
+_BOUND_FIELD = re.compile(r" (?:as|for) self\.(\w+)")
 
 
 class Class(Value):
@@ -104,7 +107,8 @@ class Class(Value):
     def _setters(self) -> dict[str, list[Function]]:
         setters: dict[str, list[Function]] = {}
         for method in self.methods:
-            for name in dict.fromkeys(ASSIGNED_FIELD.findall(method.text)):
+            names = [*ASSIGNED_FIELD.findall(method.text), *_BOUND_FIELD.findall(method.text)]
+            for name in dict.fromkeys(names):
                 setters.setdefault(name, []).append(method)
         return setters
 
@@ -123,6 +127,9 @@ class Class(Value):
         if all(isinstance(value, Const) and value.origin for value in values):
             return either(values, gate=True)
         gate = any(map(is_gate, values))
+        flag = all(isinstance(value, Const) and isinstance(value.value, bool | None) for value in values)
+        if flag and any(_sets_by_probe(method, name) for method in setters):
+            return GATE
         lasting = [value for value in values if not (isinstance(value, Const) and value.value is None)]
         kept = either([_lasting(value) for value in lasting], gate)
         return either([kept, Const(None)], gate) if len(lasting) < len(values) else kept
@@ -243,6 +250,10 @@ class Class(Value):
                     found = self.member(method.node.name)
                     if found and found[0] is entry and all(base.is_plain for base in self.classes):
                         yield method
+
+
+def _sets_by_probe(method: Function, name: str) -> bool:
+    return "ImportError" in method.text or is_gate(intrinsics.as_assigned(name, method.text))
 
 
 def _lasting(value: Value) -> Value:

@@ -55,6 +55,8 @@ def define(walker: "Walker", node: Definition | ast.ClassDef) -> None:
         walker.inner.append((value, walker.muted))
     else:
         walker.inner += [(method, walker.muted) for method in value.methods]
+        if not (walker.muted or walker.attempts):
+            walker.observer.subclass(walker.unit, value)
 
 
 def _name_of(decorator: ast.expr) -> str:

@@ -6,12 +6,13 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rlbake.check.python import intrinsics, tuples
-from rlbake.check.python.attributes import Alias, attribute, settled
+from rlbake.check.python import intrinsics, operators, tuples
+from rlbake.check.python.attributes import Alias, attribute, settled, unpatched
 from rlbake.check.python.classes import Class
 from rlbake.check.python.faults import Fault
 from rlbake.check.python.frame import Frame
-from rlbake.check.python.modules import Module, Program
+from rlbake.check.python.modules import Module
+from rlbake.check.python.replacing import is_read_first
 from rlbake.check.python.values import (
     UNKNOWN,
     Awaitable,
@@ -20,7 +21,6 @@ from rlbake.check.python.values import (
     Either,
     Foreign,
     Function,
-    Instance,
     Items,
     Lazy,
     Scope,
@@ -77,8 +77,9 @@ class Expressions(Frame):
             if name in scope.names and (scope is self.scope or scope.owner is None):
                 value = scope.names[name]
                 if scope.parent is None:
-                    value = UNKNOWN if name in self.module.rebound else settled(self.module, name, value)
-                    return self.noted(value)
+                    if name in self.module.rebound:
+                        return intrinsics.as_assigned(name, self.module.text)
+                    return self.noted(settled(self.module, name, value))
                 outer = scope is not self.scope and isinstance(value, Table | Items)
                 return settled(self.module, name, value) if outer else value
             scope = scope.parent
@@ -110,6 +111,10 @@ class Expressions(Frame):
         if not self.eager:
             return Lazy(lambda: _or_unknown(attribute(module, base, name)))
         found = attribute(module, base, name, self.certain)
+        if found is UNKNOWN and self.observer and isinstance(holder := force(base), Module | Class):
+            original = unpatched(module, holder, name)
+            if isinstance(original, Fault) and is_read_first(self.scope, name, node.lineno):
+                found = original
         if isinstance(found, Fault):
             self.fail(found, node)
             return UNKNOWN
@@ -157,7 +162,7 @@ class Expressions(Frame):
         base, index = self.evaluate(node.value), self.evaluate(node.slice)
         if self.observer and (fault := tuples.index_fault(self.module, base, force(index))):
             self.fail(fault, node)
-        return self.derived(lambda: _item(force(base), force(index)), base, index)
+        return self.derived(lambda: operators.item_of(force(base), force(index)), base, index)
 
     def _slice(self, node: ast.Slice) -> Value:
         parts = [self.evaluate(part) if part else Const(None) for part in (node.lower, node.upper, node.step)]
@@ -171,6 +176,8 @@ class Expressions(Frame):
         may_be_union = isinstance(node.op, ast.BitOr) and self.scope.parent is None
         if may_be_union and isinstance(force(parts[0]), Class | Alias):
             return Alias(self.scope.snapshot(), node)
+        if isinstance(node.op, ast.BitOr) and any(isinstance(part, Table) for part in parts):
+            return operators.merged(*parts)
         if function := _OPERATORS.get(type(node.op)):
             return self.derived(lambda: intrinsics.compute(function, parts), *parts)
         return unknown_from(*parts)
@@ -186,7 +193,7 @@ class Expressions(Frame):
         sides = [self.evaluate(side) for side in (node.left, *node.comparators)]
         pairs = list(zip(node.ops, sides, sides[1:], strict=False))
         program = self.program
-        return Lazy(lambda: _all([_compared(program, *pair) for pair in pairs]))
+        return Lazy(lambda: operators.all_of([operators.compared(program, *pair) for pair in pairs]))
 
     def _boolean(self, node: ast.BoolOp) -> Value:
         return self._short_circuit(node.values, isinstance(node.op, ast.And))[0]
@@ -232,7 +239,7 @@ class Expressions(Frame):
         if self.observer and (fault := tuples.truth_fault(self.module, value, node)):
             self.fail(fault, node)
             return unknown_from(Const(None, frozenset([fault.provider])))
-        verdict = _truth(value)
+        verdict = operators.truth_of(value)
         if isinstance(verdict, Const):
             return verdict
         if isinstance(node, ast.Compare):
@@ -305,67 +312,6 @@ class Expressions(Frame):
 
 def _or_unknown(found: Value | Fault) -> Value:
     return UNKNOWN if isinstance(found, Fault) else found
-
-
-def _truth(value: Value) -> Value:
-    if isinstance(value, Const):
-        return Const(bool(value.value), value.origin)
-    if isinstance(value, Items):
-        return Const(bool(value.items))
-    if isinstance(value, Table) and (value.entries or value.complete):
-        return Const(bool(value.entries))
-    if isinstance(value, Module | Class | Function | Bound):
-        return Const(True)
-    if isinstance(value, Either):
-        return _agreed([_truth(option) for option in value.options], value)
-    return unknown_from(value)
-
-
-def _agreed(verdicts: list[Value], value: Value) -> Value:
-    known = [verdict for verdict in verdicts if isinstance(verdict, Const)]
-    if len(known) == len(verdicts) and len({verdict.value for verdict in known}) == 1:
-        return Const(known[0].value, origins(known))
-    return unknown_from(value, *verdicts)
-
-
-def _compared(program: Program, op: ast.cmpop, left: Value, right: Value) -> Value:
-    left, right = force(left), force(right)
-    if isinstance(left, Either):
-        return _agreed([_compared(program, op, option, right) for option in left.options], left)
-    if isinstance(right, Const) and not isinstance(left, Const):
-        an_object = isinstance(left, Module | Class | Function | Items | Table) or (
-            isinstance(left, Instance) and left.exact
-        )
-        differs = an_object if right.value is None else intrinsics.names_other_hardware(right.value)
-        if differs and isinstance(op, ast.Is | ast.IsNot | ast.Eq | ast.NotEq):
-            return Const(isinstance(op, ast.IsNot | ast.NotEq))
-    return intrinsics.compare(program, op, left, right)
-
-
-def _all(verdicts: list[Value]) -> Value:
-    known = [verdict for verdict in verdicts if isinstance(verdict, Const)]
-    if len(known) == len(verdicts) or not all(verdict.value for verdict in known):
-        return Const(all(verdict.value for verdict in known), origins(known))
-    return unknown_from(*verdicts)
-
-
-def _item(base: Value, index: Value) -> Value:
-    if isinstance(base, Class):
-        return base
-    if isinstance(base, Either):
-        return either([_item(option, index) for option in base.options], base.gate)
-    if isinstance(index, Const):
-        if isinstance(base, Table):
-            return next((value for key, value in base.entries.items() if key == index.value), UNKNOWN)
-        if isinstance(base, Items) and isinstance(index.value, slice):
-            bounds = (index.value.start, index.value.stop, index.value.step)
-            if all(bound is None or isinstance(bound, int) for bound in bounds) and bounds[2] != 0:
-                return Items(base.items[index.value], base.kind)
-        if isinstance(base, Items) and isinstance(index.value, int):
-            return base.items[index.value] if -len(base.items) <= index.value < len(base.items) else UNKNOWN
-    return (
-        intrinsics.compute(operator.getitem, [base, index]) if isinstance(base, Const) else unknown_from(base)
-    )
 
 
 _RULES: dict[type[ast.expr], Callable[[Expressions, Any], Value]] = {

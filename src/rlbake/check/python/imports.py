@@ -7,7 +7,8 @@ from rlbake.check.python.attributes import is_injected, missing_name, settled
 from rlbake.check.python.calls import Calls
 from rlbake.check.python.faults import Fault
 from rlbake.check.python.modules import Module, Program
-from rlbake.check.python.values import UNKNOWN, Foreign, Lazy, Unit, Value
+from rlbake.check.python.replacing import is_aliased, is_read_first
+from rlbake.check.python.values import UNKNOWN, Foreign, Lazy, Place, Unit, Value, dotted
 
 # How far into a package a guarded import is followed, to see if it needs something that is not there.
 _PROBE_DEPTH = 2
@@ -37,6 +38,10 @@ class Imports(Calls):
             self.module.imports.append(name)
         if self.eager:
             if fault := self.program.missing(name):
+                if not (fault.provider and is_aliased(self.module, fault.symbol)):
+                    self.fail(fault, node)
+                return UNKNOWN
+            if (shell := self.program.module(name)) and (fault := _refusal(shell)):
                 self.fail(fault, node)
                 return UNKNOWN
             if self.shields_imports:
@@ -91,7 +96,8 @@ class Imports(Calls):
             return settled(source, name, found)
         if source.owner is None:
             return self.import_module(f"{source.name}.{name}", alias)
-        if not (is_injected(self.module, source, name) or self._has_no_file(source, name)):
+        user = None if self.observer and is_read_first(self.scope, name, alias.lineno) else self.module
+        if not (is_injected(user, source, name) or self._has_no_file(source, name)):
             text = f"cannot import name '{name}' from '{source.name}'"
             self.fail(missing_name(source, name, "ImportError", text), alias)
         return UNKNOWN
@@ -105,6 +111,19 @@ class Imports(Calls):
     def _has_no_file(self, source: Module, name: str) -> bool:
         """Whether it may be a submodule that a build generates, or that the package makes up."""
         return source.is_package and self.program.present(f"{source.name}.{name}") is None
+
+
+def _refusal(module: Module) -> Fault | None:
+    """A module that was removed may leave a file that only raises, to say where it went."""
+    last = module.outline.statements[-1:] if "\nraise " in f"\n{module.text[-2000:]}" else []
+    if not (last and isinstance(last[0], ast.Raise) and isinstance(error := last[0].exc, ast.Call)):
+        return None
+    first = error.args[0] if error.args else None
+    text = str(first.value).strip().partition("\n")[0] if isinstance(first, ast.Constant) else ""
+    message = f"{module.name} of {module.owner} only raises when it is imported"
+    there = Place(module, error.lineno)
+    exception = dotted(error.func).split(".")[-1]
+    return Fault("missing-module", exception, text, module.package, module.name, message, there)
 
 
 def _module(program: Program, name: str) -> Value:

@@ -58,7 +58,7 @@ _COMPARISONS: dict[type[ast.cmpop], Callable[[Any, Any], Any]] = {
 _VERSION_PARSERS = ("packaging.version.parse", "packaging.version.Version", "pkg_resources.parse_version")
 _PURE: dict[str, Callable[..., Any]] = {
     **{f"builtins.{kind.__name__}": kind for kind in (int, float, str, bool, tuple, list)},
-    **{f"builtins.{function.__name__}": function for function in (len, min, max, any, all)},
+    **{f"builtins.{function.__name__}": function for function in (len, min, max, any, all, callable)},
     **{f"operator.{name}": getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
     **dict.fromkeys(_VERSION_PARSERS, Version),
     "packaging.specifiers.SpecifierSet": SpecifierSet,
@@ -173,9 +173,9 @@ def call_foreign(module: Module, name: str, arguments: Arguments) -> Value | Fau
         function, items = map(force, given)
         if isinstance(function, Foreign) and function.name in _PURE and isinstance(items, Items):
             return Items(tuple(compute(_PURE[function.name], [item]) for item in items.items))
-    if name == "builtins.dict" and not given:
-        return Table(dict(arguments.keywords), not arguments.more_keywords)
-    if name == "functools.wraps":
+    if name == "builtins.dict" and (arguments.keywords or not given):
+        return Table(dict(arguments.keywords), not (given or arguments.more_keywords))
+    if name in ("functools.wraps", "typing_extensions.deprecated", "warnings.deprecated"):
         return Foreign("builtins.identity")
     if name == "builtins.identity" and given:
         return given[0]
@@ -250,6 +250,9 @@ _SOUNDS_LIKE_GATE = re.compile(
     r"version|(?:^|[._])(?:ver|available|installed|ge|gt|le|lt|legacy|signature)(?:$|[._])|(?:^|\.)_?HA(?:S|VE)_",
     re.I,
 )
+_LOOKS_AT_CODE = re.compile(
+    r"__version__|\bversion\(|\bVersion\(|version\.parse\(|find_spec\(|signature\(|hasattr\((?!self\b)"
+)
 
 
 @functools.cache
@@ -269,6 +272,18 @@ def by_name(program: Program, name: str) -> Value:
     if reading and (asked := _ASKS_FOR_PACKAGE.search(name)) and program.module(asked[1].lower()):
         return Const(True)
     return GATE if reading else UNKNOWN
+
+
+def looks_at_code(text: str) -> bool:
+    """Whether source text asks for a version, or for what a module has."""
+    return bool(_LOOKS_AT_CODE.search(text))
+
+
+@functools.lru_cache(maxsize=1000)
+def as_assigned(name: str, text: str) -> Value:
+    """A variable that may change, of which it is only known whether `text` keeps a gate in it."""
+    assigned = re.findall(rf"(?m)\b{name}(?:: *[\w |]+)? = (.*)$", text)
+    return GATE if any(map(looks_at_code, assigned)) else UNKNOWN
 
 
 def names_other_hardware(value: object) -> bool:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from rlbake.check import knowledge
 from rlbake.check.python.faults import Fault
 from rlbake.check.python.outline import Outline, decode, outline, parse
-from rlbake.check.python.values import UNKNOWN, Const, Foreign, Function, Place, Scope, Value, force
+from rlbake.check.python.values import UNKNOWN, Const, Foreign, Function, Place, Scope, Value, constant, force
 from rlbake.check.reading.distribution import Distribution
 from rlbake.check.stack import Stack
 
@@ -231,7 +231,7 @@ class Module(Value):
         if self._listed is not None:
             return self.lookup(name) if name in self._listed else None
         if name in self.text and name in self.scope.names:
-            return self.lookup(name)
+            return None if self._withholds(name) else self.lookup(name)
         if "import *" in self.text:
             _ = self.scope
             stars = self.stars + (self.typing_stars if self.is_lazy else [])
@@ -240,6 +240,18 @@ class Module(Value):
         if name in self.text or (self.is_package and self.program.module(f"{self.name}.{name}")):
             return self.lookup(name)
         return Foreign(f"{self.name}.{name}") if self.is_open or self.binding else None
+
+    def _withholds(self, name: str) -> bool:
+        """Whether `import *` certainly leaves out this name, which the module has."""
+        assert self.owner
+        if "__all__" in self.text:
+            listed = self.text.count("__all__") == 1 and constant(self.scope.names.get("__all__", UNKNOWN))
+            hidden = bool(listed and isinstance(listed.value, list | tuple) and name not in listed.value)
+        else:
+            hidden = name.startswith("_")
+        if not hidden or self.binding or self.is_lazy or self.is_open:
+            return False
+        return not self.owner.writes("__all__", r"\.{}(?:\.append|\.extend| *\+?=[^=])|[\"']{}[\"']")
 
     def may_provide(self, child: str) -> bool:
         """Whether it may put a submodule that has no file within reach of `import`."""

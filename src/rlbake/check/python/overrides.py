@@ -9,13 +9,14 @@ from collections.abc import Iterator
 from rlbake.check.python import definitions
 from rlbake.check.python.classes import Class
 from rlbake.check.python.faults import Fault
+from rlbake.check.python.modules import Module
 from rlbake.check.python.outline import Definition
 from rlbake.check.python.signatures import Arguments, Signature
-from rlbake.check.python.values import UNKNOWN, Function, Items, Place, dotted, force, options
+from rlbake.check.python.values import UNKNOWN, Awaitable, Function, Items, Place, dotted, force, options
 
 # A call of such a name on some object says nothing about the class in question.
 _EVERYDAY = {name for kind in (dict, list, set, str, io.FileIO) for name in dir(kind)}
-_ADAPTS = re.compile(r"signature|argspec|except (?:\(.*)?TypeError")
+_ADAPTS = re.compile(r"signature\(|argspec|except (?:\(.*)?TypeError")
 
 
 def override_faults(cls: Class, name: str, method: Function) -> Iterator[Fault]:
@@ -28,15 +29,47 @@ def override_faults(cls: Class, name: str, method: Function) -> Iterator[Fault]:
         if not isinstance(wrapper := force(method.decorated), Function):
             return
         method = wrapper
-    own, original = Signature.of(method), Signature.of(base)
-    callers = list(_calls_on_self(cls, providers, name))
-    if _shape(own) != _shape(original):
+    subjects = ("self",) if "function" in (base.style, method.style) else ("self", "cls")
+    callers = list(_calls_on_self(cls, providers, name, subjects))
+    if _shape(Signature.of(method)) != _shape(Signature.of(base)):
         callers += _calls_elsewhere(base, providers, name)
+    yield from _misfits(method, base, callers, bound=True)
+
+
+def replacement_faults(module: Module, name: str, function: Function) -> Iterator[Fault]:
+    """`function` is assigned over one of `module`, whose own code then calls it."""
+    base = force(module.scope.names.get(name, UNKNOWN))
+    if not isinstance(base, Function) or function.decorated is not None or base.decorated is not None:
+        return
+    for node in (node for statement in module.outline.statements for node in ast.walk(statement)):
+        if isinstance(node, Definition) and node is not base.node:
+            caller = Function(node, module.scope)
+            arguments = {part.arg for part in ast.walk(node.args) if isinstance(part, ast.arg)}
+            if name not in arguments and not re.search(rf"\b{name}\b(?!\()", caller.text):
+                calls = [found for subject, found in _calls_in(caller, name) if subject is None]
+                user = function.module.owner
+                if calls and not (user and user.writes(node.name, r"\.{} *=[^=]")):  # or it is replaced too
+                    yield from _misfits(function, base, calls, bound=False)
+
+
+def subclass_faults(cls: Class) -> Iterator[Fault]:
+    """Of the methods that a class, or a mixin of its own package, puts before another package's."""
+    own = [entry for entry in cls.classes if entry.module.owner is cls.module.owner]
+    if len(own) == len(cls.classes):
+        return
+    mixins = [entry for entry in own if all(base in own for base in entry.classes)]
+    for entry in (cls, *mixins):
+        for name, method in entry.scope.names.items():
+            if isinstance(method, Function) and (found := cls.member(name)) and found[0] is entry:
+                yield from override_faults(cls, name, method)
+
+
+def _misfits(method: Function, base: Function, callers: "list[_Caller]", bound: bool) -> Iterator[Fault]:
+    own, original = Signature.of(method), Signature.of(base)
     for place, call, targets in callers:
         arguments = _arguments(call)
-        if original.misfit(_bound(arguments, base)) is None and (
-            fault := own.misfit(_bound(arguments, method))
-        ):
+        theirs, ours = (_bound(arguments, f) if bound else arguments for f in (base, method))
+        if original.misfit(theirs) is None and (fault := own.misfit(ours)):
             yield dataclasses.replace(
                 fault,
                 kind="override",
@@ -70,9 +103,9 @@ def _arguments(call: ast.Call) -> Arguments:
 _Caller = tuple[Place, ast.Call, list[ast.expr] | None]
 
 
-def _calls_in(function: Function, name: str) -> Iterator[tuple[str, _Caller]]:
-    """Each call of a method `name`: what it is called on, and the names that its result is unpacked into."""
-    if f".{name}(" not in function.text or _ADAPTS.search(function.text):
+def _calls_in(function: Function, name: str) -> Iterator[tuple[str | None, _Caller]]:
+    """Each call of `name`: what it is called on, if anything, and what its result is unpacked into."""
+    if f"{name}(" not in function.text or _ADAPTS.search(function.text):
         return
     with function.module.parsing():
         unpacked: dict[ast.expr, list[ast.expr]] = {}
@@ -80,18 +113,20 @@ def _calls_in(function: Function, name: str) -> Iterator[tuple[str, _Caller]]:
             n for statement in function.module.outline.body(function.node) for n in ast.walk(statement)
         ):
             if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Tuple):
-                unpacked[node.value] = node.targets[0].elts
-            elif (
-                isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == name
-            ):
-                yield dotted(node.func.value), (Place(function.module, node.lineno), node, unpacked.get(node))
+                source = node.value.value if isinstance(node.value, ast.Await) else node.value
+                unpacked[source] = node.targets[0].elts
+            elif isinstance(node, ast.Call) and dotted(node.func).rpartition(".")[2] == name:
+                subject = dotted(node.func.value) if isinstance(node.func, ast.Attribute) else None
+                yield subject, (Place(function.module, node.lineno), node, unpacked.get(node))
 
 
-def _calls_on_self(cls: Class, providers: list[Class], name: str) -> Iterator[_Caller]:
+def _calls_on_self(
+    cls: Class, providers: list[Class], name: str, subjects: tuple[str, ...]
+) -> Iterator[_Caller]:
     for entry in providers:
         for caller in entry.methods:
-            if f"self.{name}(" in caller.text and caller.node.name != name and _runs(cls, entry, caller):
-                yield from (found for subject, found in _calls_in(caller, name) if subject == "self")
+            if f".{name}(" in caller.text and caller.node.name != name and _runs(cls, entry, caller):
+                yield from (found for subject, found in _calls_in(caller, name) if subject in subjects)
 
 
 def _runs(cls: Class, owner: Class, caller: Function) -> bool:
@@ -114,8 +149,8 @@ def _calls_elsewhere(base: Function, providers: list[Class], name: str) -> Itera
         for node in (node for statement in module.outline.statements for node in ast.walk(statement)):
             if isinstance(node, Definition):
                 for subject, found in _calls_in(Function(node, module.scope), name):
-                    head = subject.partition(".")[0]
-                    if subject not in ("self", "cls", "") and head not in module.scope.names:
+                    head = (subject or "").partition(".")[0]
+                    if subject not in ("self", "cls", "", None) and head not in module.scope.names:
                         yield found
 
 
@@ -124,7 +159,8 @@ def _result_fault(method: Function, base: Function, place: Place, targets: list[
         return None
     given = definitions.arguments_of(method)
     outcome = method.module.program.walker(method.scope).interpret(method, given.positional, {}, given)
-    possible = options(outcome.value)
+    value = force(outcome.value)
+    possible = options(value.result if isinstance(value, Awaitable) else value)
     lengths = {len(option.items) if isinstance(option, Items) else len(targets) for option in possible}
     if len(targets) in lengths:
         return None

@@ -98,8 +98,10 @@ def changed(table: Table, method: str, arguments: Arguments) -> Value:
         complete = table.complete and first.complete and not arguments.more_keywords
         kept = table.entries if complete else dict.fromkeys(table.entries, UNKNOWN)
         return Table({**kept, **first.entries, **arguments.keywords}, complete)
+    if method == "setdefault" and isinstance(first, Const):
+        return Table({first.value: UNKNOWN} | table.entries, table.complete)
     if method in ("update", "setdefault"):
-        return Table(dict.fromkeys(table.entries, UNKNOWN), False)
+        return Table(dict.fromkeys([*table.entries, *arguments.keywords], UNKNOWN), False)
     return UNKNOWN
 
 

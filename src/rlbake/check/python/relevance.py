@@ -13,7 +13,7 @@ _WORD = re.compile(r"[A-Za-z_]\w*")
 _BOUND = re.compile(r"\b(\w+)(?: = |: )")
 _IMPORTED = [
     re.compile(rf"{lead}(\w+)")
-    for lead in ("import ", "from ", "_module\\([\"']", "_spec\\([\"']", "version\\([\"']")
+    for lead in ("import ", "from ", "_module\\([\"']", "_spec\\([\"']", "version\\([\"']", "package=[\"']")
 ]
 _LISTED_IMPORTS = re.compile(r"\n *import \w[\w. ]*,(.*)")
 _FROM_IMPORT = re.compile(r"from [\w.]+ import (\([^)]*\)|.*)")
@@ -42,6 +42,7 @@ class Relevance:
         self.words = {*borrowed, *(name for name in _imported_packages(module) if name in top_levels)}
         self.exports: set[str] = set()
         """Those of them that other modules of the package may import."""
+        self.subclasses: set[str] = set()
         self._read: set[Definition] = set()
         nodes = [found for statement in module.outline.statements for found in _flattened(statement)]
         for node in nodes:
@@ -65,6 +66,7 @@ class Relevance:
         elif isinstance(node, ast.ClassDef):
             if any(self.words.intersection(_WORD.findall(ast.unparse(base))) for base in node.bases):
                 found = [node.name]
+                self.subclasses.add(node.name)
         elif isinstance(node, Definition) and node not in self._read and self._mentions(node):
             self._read.add(node)
             found = [node.name] * self._passes_on(node)

@@ -91,6 +91,8 @@ class Signature:
         filled = [parameter.name for parameter in leading[:count]]
         if not self.extra and (surplus := tuple(self.surplus(arguments))):
             text = f"nexpected keyword argument '{surplus[0]}'"
+            if surplus[0] in (parameter.name for parameter in leading):
+                return self._by_position_only(surplus[0])
             return self._fault(
                 f"U{text}" if self.struct else f"{self.name}() got an u{text}",
                 f"has no parameter {' or '.join(surplus)}",
@@ -112,6 +114,11 @@ class Signature:
             and not (arguments.more_keywords and parameter.keyword)
         ]
         return self._too_few(absent) if absent else None
+
+    def _by_position_only(self, name: str) -> Fault:
+        text = f"{self.name}() got some positional-only arguments passed as keyword arguments: '{name}'"
+        symptom = rf"positional-only arguments passed as keyword arguments: '.*\b{name}\b"
+        return self._fault(text, f"takes {name} only by position", name, symptom, (name,))
 
     def _too_many(self, given: int) -> Fault:
         most = len(self.leading) + self.implicit

@@ -4,10 +4,11 @@ import ast
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rlbake.check.python import definitions, tuples
+from rlbake.check.python import definitions, tuples, unpacking
 from rlbake.check.python.classes import Class
 from rlbake.check.python.frame import Attempt, Caught, Observer, Outcome, Raised, raises_again
 from rlbake.check.python.imports import Imports
+from rlbake.check.python.modules import Module
 from rlbake.check.python.outline import Definition
 from rlbake.check.python.passing import parameters, vague
 from rlbake.check.python.raising import raised_by
@@ -227,9 +228,10 @@ class Walker(Imports):
     def _with(self, node: ast.With | ast.AsyncWith) -> bool:
         caught: list[ast.expr] = []
         for item in node.items:
-            self._consider(item.context_expr)
+            manager = self._consider(item.context_expr)
             if item.optional_vars:
-                self.assign(item.optional_vars, UNKNOWN)
+                unpacking.check_yielded(self, item.optional_vars, item.context_expr, entered=True)
+                self.assign(item.optional_vars, self.entered(manager) if type(node) is ast.With else UNKNOWN)
             if isinstance(call := item.context_expr, ast.Call) and dotted(call.func).endswith(
                 ("suppress", "raises")
             ):
@@ -248,6 +250,7 @@ class Walker(Imports):
             source = unknown_from(self.truth(node.test))
         else:
             source = unknown_from(self._consider(node.iter))
+            unpacking.check_yielded(self, node.target, node.iter)
             self.assign(node.target, source)
         before, flags, returned = self.scope.names, (self.may_have_left, self.left_at_gate), len(self.returns)
         with self.assuming(None, UNKNOWN):
@@ -289,17 +292,8 @@ class Walker(Imports):
             value = self.scope.names.get(node.value.id, value)
         for target in targets:
             if self.observer and isinstance(target, ast.Tuple | ast.List):
-                self._check_unpacking(target, node.value, value)
+                unpacking.check(self, target, node.value, value)
             self.assign(target, value)
-
-    def _check_unpacking(self, target: ast.Tuple | ast.List, source: ast.expr, value: Value) -> None:
-        fault = tuples.unpack_fault(self.module, value, target.elts)
-        if fault is None and isinstance(source, ast.Call) and isinstance(force(value), Const | Either):
-            callee = force(self.program.walker(self.scope).evaluate(source.func))
-            if isinstance(callee, Function) and callee.module.owner is not self.module.owner:
-                fault = tuples.scalar_fault(callee, value, len(target.elts))
-        if fault:
-            self.fail(fault, target)
 
     def assign(self, target: ast.expr, value: Value) -> None:
         if isinstance(target, ast.Name):
@@ -326,12 +320,9 @@ class Walker(Imports):
         base = self._consider(target.value)
         if isinstance(base, Instance) and base.is_self:
             self.assigned.append((target.attr, either([value, GATE]) if self.muted else value))
-        if (
-            self.observer
-            and isinstance(base := force(base), Class)
-            and isinstance(given := force(value), Function)
-        ):
-            self.observer.graft(self, base, target.attr, given)
+        onto = force(base) if self.observer else None
+        if self.observer and isinstance(onto, Class | Module) and isinstance(given := force(value), Function):
+            self.observer.graft(self, onto, target.attr, given)
 
     def _augment(self, node: ast.AugAssign) -> None:
         parts = [self._consider(node.value), self._consider(node.target)]
@@ -360,7 +351,7 @@ class Walker(Imports):
             self.fail(raised_by(self, node.exc, self.decided), node)
         return self.scope.function is None and not self.doubt
 
-    def _assert(self, node: ast.Assert) -> None:
+    def _assert(self, node: ast.Assert) -> bool:
         if self.eager or self.scope.function:
             verdict = self.truth(node.test)
             if isinstance(verdict, Const) and not verdict.value and verdict.origin:
@@ -368,8 +359,10 @@ class Walker(Imports):
                     ast.Name("AssertionError"), [node.msg] if node.msg else [], [], lineno=node.lineno
                 )
                 self.fail(raised_by(self, error, [(node.test, verdict)]), node)
+                return self.scope.function is None
             for name in self._narrowed(node.test):
                 self.scope.bind(name, UNKNOWN)
+        return True
 
     def _define(self, node: Definition | ast.ClassDef) -> None:
         definitions.define(self, node)

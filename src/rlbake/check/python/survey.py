@@ -13,7 +13,7 @@ from rlbake.check.python.classes import Class
 from rlbake.check.python.faults import Fault
 from rlbake.check.python.frame import Attempt, Frame, raises_again
 from rlbake.check.python.modules import Module, Program
-from rlbake.check.python.overrides import override_faults
+from rlbake.check.python.overrides import override_faults, replacement_faults, subclass_faults
 from rlbake.check.python.passing import parameters
 from rlbake.check.python.statements import Walker
 from rlbake.check.python.values import Function, Place, Scope, Unit
@@ -73,11 +73,12 @@ class Survey:
             Walker(Scope(module), self, unit).block(module.outline.statements)
         for function in self.functions.get(unit, ()):
             self._walk_function(function, unit)
-        cls = self.classes.get(unit)
-        if cls and any(entry.module.owner is not module.owner for entry in cls.classes):
-            for name, method in cls.scope.names.items():
-                for fault in override_faults(cls, name, method) if isinstance(method, Function) else ():
-                    self.sightings.append(Sighting(unit, fault, fault.here or cls.place, False))
+        if cls := self.classes.get(unit):
+            self.subclass(unit, cls)
+
+    def subclass(self, unit: Unit, cls: Class) -> None:
+        for fault in subclass_faults(cls):
+            self.sightings.append(Sighting(unit, fault, fault.here or cls.place, False))
 
     def _walk_function(self, function: Function, unit: Unit, of: Class | None = None) -> None:
         names = parameters(function, definitions.arguments_of(function, of))
@@ -153,16 +154,20 @@ class Survey:
         walker.doubt, walker.attempts = frame.doubt, frame.attempts
         walker.block(definition.node.body)
 
-    def graft(self, frame: Frame, onto: Class, name: str, function: Function) -> None:
-        """A function is assigned to another package's class, whose instances are then its `self`."""
-        if (
-            frame.muted
-            or onto.module.owner is frame.module.owner
-            or function.module.owner is not frame.module.owner
-        ):
+    def graft(self, frame: Frame, onto: Class | Module, name: str, function: Function) -> None:
+        """A function is assigned to another package's module or class. In a class, it gets a `self`."""
+        home, own = onto if isinstance(onto, Module) else onto.module, frame.module.owner
+        if frame.muted or home.owner is own or function.module.owner is not own:
             return
-        for fault in override_faults(onto, name, function):
+        faults = (
+            override_faults(onto, name, function)
+            if isinstance(onto, Class)
+            else replacement_faults(onto, name, function)
+        )
+        for fault in faults:
             self.sightings.append(Sighting(frame.unit, fault, fault.here or function.place, False))
+        if isinstance(onto, Module):
+            return
         first = function.node.args.args[:1]
         key = (function.node, onto)
         if first and first[0].arg == "self" and key not in function.module.definitions:

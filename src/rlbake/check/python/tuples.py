@@ -77,18 +77,6 @@ def unpack_fault(user: Module, value: Value, targets: list[ast.expr]) -> Fault |
     )
 
 
-def scalar_fault(function: Function, value: Value, count: int) -> Fault | None:
-    """For a function that once returned a tuple, and now returns a plain constant or nothing."""
-    possible = options(value)
-    if not all(isinstance(option, Const) and type(option.value) in (bool, int, float) for option in possible):
-        return None
-    assert isinstance(possible[0], Const)
-    text = f"cannot unpack non-iterable {type(possible[0].value).__name__} object"
-    message = f"{function.qualname} of {function.module.owner} returns one value, and {count} are unpacked"
-    package = function.module.package
-    return Fault("return-arity", "TypeError", text, package, function.symbol, message, function.place)
-
-
 def index_fault(user: Module, value: Value, index: Value) -> Fault | None:
     if not (isinstance(index, Const) and type(index.value) is int and index.value > 0):
         return None

@@ -1,0 +1,52 @@
+"""What making or using an object asks of its class and of that class's bases."""
+
+import dataclasses
+
+from rlbake.check.python.classes import Class
+from rlbake.check.python.faults import Fault
+from rlbake.check.python.signatures import Arguments, Signature
+from rlbake.check.python.values import Function, Instance, Value, force
+
+
+def special(value: Value, name: str) -> Function | None:
+    """A method that Python itself calls, of an object whose class is certain."""
+    found = value.of.member(name) if isinstance(value, Instance) and value.exact else None
+    return method if found and isinstance(method := force(found[1]), Function) else None
+
+
+def forwards_to_base(function: Function, arguments: Arguments) -> bool:
+    """Whether it is a constructor that hands some of these keywords on to another package's."""
+    cls, signature = function.scope.owner, Signature.of(function)
+    if not (cls and function.node.name == "__init__" and signature.extra and signature.surplus(arguments)):
+        return False
+    return any(entry.module.owner is not function.module.owner for entry in cls.classes)
+
+
+def of_base(cls: Class, fault: Fault) -> Fault:
+    """A keyword that a dataclass refuses is one that its base, in another package, does not bring."""
+    bases = [entry for entry in cls.classes if entry.module.owner is not cls.module.owner]
+    if not (bases and fault.keywords):
+        return fault
+    base = bases[0]
+    return dataclasses.replace(
+        fault,
+        provider=base.module.package,
+        symbol=f"{base.symbol}.{fault.keywords[0]}",
+        message=f"{fault.message}, nor has its base {base.node.name} of {base.module.owner}",
+        there=base.place,
+    )
+
+
+def abstract_fault(cls: Class, method: Function) -> Fault:
+    name = method.node.name
+    return Fault(
+        kind="override",
+        exception="TypeError",
+        text=f"Can't instantiate abstract class {cls.node.name} without an implementation "
+        f"for abstract method '{name}'",
+        provider=method.module.package,
+        symbol=method.symbol,
+        message=f"{method.qualname} of {method.module.owner} is abstract, and {cls.node.name} lacks it",
+        there=method.place,
+        symptom=rf"Can't instantiate abstract class {cls.node.name}\b",
+    )

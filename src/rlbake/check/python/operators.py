@@ -1,0 +1,91 @@
+"""Truth, comparison and indexing of values that are partly known."""
+
+import ast
+import operator
+
+from rlbake.check.python import intrinsics
+from rlbake.check.python.classes import Class
+from rlbake.check.python.modules import Module, Program
+from rlbake.check.python.values import (
+    UNKNOWN,
+    Bound,
+    Const,
+    Either,
+    Function,
+    Instance,
+    Items,
+    Table,
+    Value,
+    either,
+    force,
+    origins,
+    unknown_from,
+)
+
+
+def truth_of(value: Value) -> Value:
+    if isinstance(value, Const):
+        return Const(bool(value.value), value.origin)
+    if isinstance(value, Items):
+        return Const(bool(value.items))
+    if isinstance(value, Table) and (value.entries or value.complete):
+        return Const(bool(value.entries))
+    if isinstance(value, Module | Class | Function | Bound):
+        return Const(True)
+    if isinstance(value, Either):
+        return _agreed([truth_of(option) for option in value.options], value)
+    return unknown_from(value)
+
+
+def _agreed(verdicts: list[Value], value: Value) -> Value:
+    known = [verdict for verdict in verdicts if isinstance(verdict, Const)]
+    if len(known) == len(verdicts) and len({verdict.value for verdict in known}) == 1:
+        return Const(known[0].value, origins(known))
+    return unknown_from(value, *verdicts)
+
+
+def compared(program: Program, op: ast.cmpop, left: Value, right: Value) -> Value:
+    left, right = force(left), force(right)
+    if isinstance(left, Either):
+        return _agreed([compared(program, op, option, right) for option in left.options], left)
+    if isinstance(right, Const) and not isinstance(left, Const):
+        an_object = isinstance(left, Module | Class | Function | Items | Table) or (
+            isinstance(left, Instance) and left.exact
+        )
+        differs = an_object if right.value is None else intrinsics.names_other_hardware(right.value)
+        if differs and isinstance(op, ast.Is | ast.IsNot | ast.Eq | ast.NotEq):
+            return Const(isinstance(op, ast.IsNot | ast.NotEq))
+    return intrinsics.compare(program, op, left, right)
+
+
+def all_of(verdicts: list[Value]) -> Value:
+    known = [verdict for verdict in verdicts if isinstance(verdict, Const)]
+    if len(known) == len(verdicts) or not all(verdict.value for verdict in known):
+        return Const(all(verdict.value for verdict in known), origins(known))
+    return unknown_from(*verdicts)
+
+
+def item_of(base: Value, index: Value) -> Value:
+    if isinstance(base, Class):
+        return base
+    if isinstance(base, Either):
+        return either([item_of(option, index) for option in base.options], base.gate)
+    if isinstance(index, Const):
+        if isinstance(base, Table):
+            return next((value for key, value in base.entries.items() if key == index.value), UNKNOWN)
+        if isinstance(base, Items) and isinstance(index.value, slice):
+            bounds = (index.value.start, index.value.stop, index.value.step)
+            if all(bound is None or isinstance(bound, int) for bound in bounds) and bounds[2] != 0:
+                return Items(base.items[index.value], base.kind)
+        if isinstance(base, Items) and isinstance(index.value, int):
+            return base.items[index.value] if -len(base.items) <= index.value < len(base.items) else UNKNOWN
+    return (
+        intrinsics.compute(operator.getitem, [base, index]) if isinstance(base, Const) else unknown_from(base)
+    )
+
+
+def merged(left: Value, right: Value) -> Value:
+    """`left | right`, where one of them is a dict. The other may hold any key."""
+    first, second = (side if isinstance(side, Table) else Table({}, False) for side in (left, right))
+    kept = first.entries if second.complete else dict.fromkeys(first.entries, UNKNOWN)
+    return Table(kept | second.entries, first.complete and second.complete)

@@ -1,0 +1,48 @@
+"""What a package assigns over, or into, another's modules and classes."""
+
+import ast
+import re
+
+from rlbake.check.python.modules import Module
+from rlbake.check.python.values import Function, Scope
+
+
+def is_replaced(user: Module, function: Function, call: ast.Call) -> bool:
+    """Whether a call of `function` may land in one that either side has assigned in its place."""
+    name, cls = function.node.name, function.scope.owner
+    # A call by another name is that of the original, which a replacement keeps so as to wrap it.
+    if name != "__init__" and not (isinstance(call.func, ast.Attribute) and call.func.attr == name):
+        return False
+    holder = cls.node.name if cls else ast.unparse(getattr(call.func, "value", call.func)).rpartition(".")[2]
+    pattern = rf"\b{re.escape(holder)}\.{{}} *=[^=]"
+    return any(owner.writes(name, pattern) for owner in (user.owner, function.module.owner) if owner)
+
+
+def is_read_first(scope: Scope, name: str, line: int) -> bool:
+    """Whether the package assigns to `something.name` only after it has read it on `line`.
+
+    That is how an original is saved before it is patched, so the assignment does not make the read succeed.
+    """
+    module, function = scope.module, scope.function
+    assigns = re.compile(rf"\.{name}\b(?: *=[^=]|,.* = )|setattr\(.*[\"']{name}[\"']")
+    if module.owner is None or not assigns.search(module.text):
+        return False
+    lines = [number for number, text in enumerate(module.outline.lines, 1) if assigns.search(f"{text} ")]
+    # A function can run twice, so there the assignment must be in the very block that reads.
+    end = _end_of_block(module.outline.lines, line) if function else len(module.outline.lines)
+    if not all(line < number <= end for number in lines):
+        return False
+    others = (path for path in module.owner.mentioning(name) if path != module.path)
+    return not any(assigns.search(module.owner.source(path).decode(errors="replace")) for path in others)
+
+
+def _end_of_block(lines: list[str], line: int) -> int:
+    depth = len(lines[line - 1]) - len(lines[line - 1].lstrip())
+    ends = (n for n in range(line, len(lines)) if lines[n][:depth].strip() and lines[n].strip()[0] != "#")
+    return next(ends, len(lines))
+
+
+def is_aliased(user: Module, name: str) -> bool:
+    """Whether the package puts a module of this name into `sys.modules`."""
+    pattern = r"modules(?:\[[\"']{}[\"']\] *=|\.setdefault\([\"']{}[\"'])"
+    return user.owner is not None and user.owner.writes(name, pattern)

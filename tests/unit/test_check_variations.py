@@ -1,0 +1,378 @@
+"""Other ways to write each kind of fault, and to guard against it. Python confirms each verdict."""
+
+import subprocess
+import sys
+
+import pytest
+from support.checking import Bench, seen
+
+ENGINE = """
+class Engine:
+    def __init__(self, model=None): ...
+    def __enter__(self):
+        return self
+    def __exit__(self, *error): ...
+"""
+ARGS = "import dataclasses\n@dataclasses.dataclass\nclass Args:\n    model: str = ''\n"
+TRAINER = "class Trainer:\n    def step(self, batch, scale=1): ...\n    def train(self):\n        {}\n"
+CALLS_STEP = TRAINER.format("self.step(1, 2)"), TRAINER.format("self.step(1)")
+TAKES_B = "def f(a): ...", "def f(a, b): ..."
+TAKES_SEED = ENGINE, ENGINE.replace("model=None", "model=None, seed=0")
+HAS_SEED = ARGS, ARGS + "    seed: int = 0"
+RETURNS = "def f():\n    return 1, 2"
+
+
+def variants(text, bad, good):
+    return text.format(bad), text.format(good)
+
+
+def starred(text):
+    return {"__init__.py": "from .common import *", "common.py": text}
+
+
+# The kind, the symbol, the consumer, a provider that breaks it, and one that does not.
+FAULTS = {
+    "a module that only says where it went": (
+        "missing-module",
+        "lib.old",
+        "import lib.old",
+        {"old.py": "raise ImportError('lib.old has moved to lib.new')"},
+        {"old.py": "if __name__ == 'x':\n    raise ImportError('no')"},
+    ),
+    "a relative import by name": (
+        "missing-module",
+        "lib.old",
+        "import importlib\nimportlib.import_module('.old', package='lib')",
+        "",
+        {"old.py": ""},
+    ),
+    "a name that __all__ leaves out": (
+        "missing-name",
+        "lib.g",
+        "from lib import g",
+        *map(starred, variants("__all__ = {}\ndef f(): ...\ndef g(): ...", "['f']", "['f', 'g']")),
+    ),
+    "a private name behind a star": (
+        "missing-name",
+        "lib._g",
+        "from lib import _g",
+        starred("def _g(): ..."),
+        starred("__all__ = ['_g']\ndef _g(): ..."),
+    ),
+    "a function that is saved and then patched": (
+        "missing-name",
+        "lib.f",
+        "def patch():\n    import lib\n    original = lib.f\n    def mine(*a):\n        return original(*a)\n"
+        "    lib.f = mine\npatch()",
+        "",
+        RETURNS,
+    ),
+    "a function that is imported and then patched": (
+        "missing-name",
+        "lib.f",
+        "import lib\nfrom lib import f\nlib.f = print",
+        "",
+        RETURNS,
+    ),
+    "a method that is saved and then patched": (
+        "attribute",
+        "lib.Engine.sleep",
+        "import lib\noriginal = lib.Engine.sleep\ndef sleep(self): ...\nlib.Engine.sleep = sleep",
+        ENGINE,
+        ENGINE + "    def sleep(self): ...",
+    ),
+    "a base's method": (
+        "attribute",
+        "lib.Args.__post_init__",
+        "import lib, dataclasses\n@dataclasses.dataclass\nclass Mine(lib.Args):\n"
+        "    def __post_init__(self):\n"
+        "        super().__post_init__()\nMine()",
+        ARGS,
+        ARGS + "    def __post_init__(self): ...",
+    ),
+    "a member of an enumeration": (
+        "attribute",
+        "lib.Backend.FLASH",
+        "import lib\nlib.Backend.FLASH, lib.Backend.__members__",
+        *variants("import enum\nclass Backend(str, enum.Enum):\n    {} = 'f'", "FLASH_ATTN", "FLASH"),
+    ),
+    "partial": ("signature", "lib.f.b", "import functools, lib\nfunctools.partial(lib.f, b=1)(1)", *TAKES_B),
+    "to_thread": (
+        "signature",
+        "lib.f.b",
+        "import asyncio, lib\nasyncio.run(asyncio.to_thread(lib.f, 1, b=2))",
+        *TAKES_B,
+    ),
+    "a parameter that became positional": (
+        "signature",
+        "lib.f.a",
+        "import lib\nlib.f(a=1)",
+        "def f(a, /): ...",
+        "def f(a): ...",
+    ),
+    "an object that is called": (
+        "signature",
+        "lib.Engine.__call__",
+        "import lib\nlib.Engine()(1)",
+        *variants(ENGINE + "    def __call__(self{}): ...", "", ", a"),
+    ),
+    "an object that is entered": (
+        "signature",
+        "lib.Engine.sleep",
+        "import lib\nwith lib.Engine() as engine:\n    engine.sleep(1)",
+        *variants(ENGINE + "    def sleep(self{}): ...", "", ", level"),
+    ),
+    "keywords that a subclass hands on": (
+        "signature",
+        "lib.Engine.seed",
+        "import lib\nclass Mine(lib.Engine):\n    def __init__(self, size, **rest):\n"
+        "        super().__init__(**rest)\nMine(size=1, seed=1)",
+        *TAKES_SEED,
+    ),
+    "keywords that are merged, and logged": (
+        "signature",
+        "lib.Engine.seed",
+        "import lib, logging\ndef go(more):\n    given = {'seed': 1} | more\n    logging.debug('%s', given)\n"
+        "    lib.Engine(**given)\ngo({})",
+        *TAKES_SEED,
+    ),
+    "keywords that are added to others": (
+        "signature",
+        "lib.Engine.seed",
+        "import lib\ndef go(base):\n    given = dict(base, model=1)\n    given.setdefault('seed', 1)\n"
+        "    lib.Engine(**given)\ngo({})",
+        *TAKES_SEED,
+    ),
+    "an inherited dataclass field": (
+        "signature",
+        "lib.Args.seed",
+        "import lib, dataclasses\n@dataclasses.dataclass\nclass Mine(lib.Args):\n    rate: int = 0\n"
+        "Mine(seed=1)",
+        *HAS_SEED,
+    ),
+    "a field that is replaced": (
+        "signature",
+        "lib.Args.seed",
+        "import lib, dataclasses\ndataclasses.replace(lib.Args(), seed=1)",
+        *HAS_SEED,
+    ),
+    "a subclass from another module": (
+        "signature",
+        "lib.Engine.seed",
+        {
+            "__init__.py": "from . import use",
+            "compat.py": "from lib import Engine",
+            "mine.py": "from .compat import Engine\nclass Mine(Engine): ...",
+            "use.py": "from .mine import Mine\nMine(seed=1)",
+        },
+        *TAKES_SEED,
+    ),
+    "a tuple that became an object": (
+        "return-arity",
+        "lib.f",
+        "import lib\na, b = lib.f()",
+        *variants(
+            ARGS + "{}\ndef f():\n    return Args()",
+            "",
+            "    def __iter__(self):\n        return iter((1, 2))",
+        ),
+    ),
+    "a tuple that became nothing": (
+        "return-arity",
+        "lib.f",
+        "import lib\na, b = lib.f()",
+        "def f():\n    print(1, 2)",
+        RETURNS,
+    ),
+    "a function that became a coroutine": (
+        "return-arity",
+        "lib.f",
+        "import lib\na, b = lib.f()",
+        "async " + RETURNS,
+        RETURNS,
+    ),
+    "a coroutine that is run": (
+        "return-arity",
+        "lib.f",
+        "import asyncio, lib\na, b = asyncio.run(lib.f())",
+        f"async {RETURNS}, 3",
+        f"async {RETURNS}",
+    ),
+    "what a generator yields": (
+        "return-arity",
+        "lib.f",
+        "import lib\nfor a, b in lib.f():\n    pass",
+        *variants("def f():\n    for i in range(2):\n        yield {}", "i, i, i", "i, i"),
+    ),
+    "what a context manager yields": (
+        "return-arity",
+        "lib.f",
+        "import lib\nwith lib.f() as (a, b):\n    pass",
+        *variants("import contextlib\n@contextlib.contextmanager\ndef f():\n    yield {}", "1, 2, 3", "1, 2"),
+    ),
+    "an override in a mixin": (
+        "override",
+        "lib.Trainer.step",
+        "import lib\nclass Steps:\n    def step(self, batch): ...\nclass Mine(Steps, lib.Trainer): ...\n"
+        "Mine().train()",
+        *CALLS_STEP,
+    ),
+    "an override inside a function": (
+        "override",
+        "lib.Trainer.step",
+        "def go():\n    import lib\n    class Mine(lib.Trainer):\n        def step(self, batch): ...\n"
+        "    Mine().train()\ngo()",
+        *CALLS_STEP,
+    ),
+    "an override by setattr": (
+        "override",
+        "lib.Trainer.step",
+        "import lib\ndef step(self, batch): ...\nsetattr(lib.Trainer, 'step', step)\nlib.Trainer().train()",
+        *CALLS_STEP,
+    ),
+    "an override of a class method": (
+        "override",
+        "lib.Base.make",
+        "import lib\nclass Mine(lib.Base):\n    @classmethod\n    def make(cls): ...\nMine.load()",
+        *variants(
+            "class Base:\n    @classmethod\n    def make(cls, a=0): ...\n    @classmethod\n"
+            "    def load(cls):\n        cls.make({})",
+            "1",
+            "",
+        ),
+    ),
+    "an override that is awaited": (
+        "override",
+        "lib.Base.step",
+        "import asyncio, lib\nclass Mine(lib.Base):\n    async def step(self):\n        return 1, 2\n"
+        "asyncio.run(Mine().go())",
+        *variants(
+            "class Base:\n    async def step(self): ...\n    async def go(self):\n"
+            "        {} = await self.step()",
+            "a, b, c",
+            "a, b",
+        ),
+    ),
+    "a module's function that is replaced": (
+        "override",
+        "lib.f",
+        "import lib\ndef mine(a): ...\nlib.f = mine\nlib.run()",
+        *variants("def f(a, b=0): ...\ndef run():\n    f({})", "1, 2", "1"),
+    ),
+}
+
+LIB = f"__version__ = '1.0'\n__all__ = sorted(['f'])\ndef f(a): ...\n{ENGINE}"
+USES_FLAG = "    def go(self):\n        if self.modern:\n            lib.new()\nRollout().go()"
+GUARDED = {
+    "the module's dict": "if 'new' in lib.__dict__:\n    lib.new()",
+    "vars": "if 'new' in vars(lib):\n    lib.new()",
+    "__all__": "if 'new' in lib.__all__:\n    lib.new()",
+    "callable": "if callable(getattr(lib, 'new', None)):\n    lib.new()",
+    "an assertion": "def go():\n    assert lib.__version__ >= '2', 'Upgrade lib.'\n    lib.new()",
+    "a property": "class Rollout:\n    @property\n    def modern(self) -> bool:\n"
+    "        return lib.__version__ >= '2'\n" + USES_FLAG,
+    "a class attribute": "class Rollout:\n    modern = hasattr(lib, 'new')\n" + USES_FLAG,
+    "a field": "class Rollout:\n    def __init__(self):\n        self.modern = hasattr(lib, 'new')\n"
+    + USES_FLAG,
+    "a field that a handler sets": "class Rollout:\n    def __init__(self):\n        try:\n"
+    "            from lib import new\n"
+    "            self.modern = True\n        except ImportError:\n            self.modern = False\n"
+    + USES_FLAG,
+    "a global that a function sets": "NEW = None\ndef init():\n    global NEW\n"
+    "    NEW = lib.__version__ >= '2'\n"
+    "def go():\n    if NEW:\n        lib.new()\ninit()\ngo()",
+    "a module that the app stands in for": "import sys\nsys.modules['lib.old'] = lib\nfrom lib.old import f",
+    "a function that the app has replaced": "def mine(a, b): ...\nlib.f = mine\nlib.f(1, 2)",
+    "a constructor that the app has replaced": "def init(self, seed): ...\nlib.Engine.__init__ = init\n"
+    "lib.Engine(seed=1)",
+    "what an earlier call has saved": "def patch(again):\n    if again:\n        return lib.saved\n"
+    "    lib.saved = lib.f\npatch(0)\npatch(1)",
+    "super in a class that is mixed with another": "class Logs(lib.Engine):\n    def go(self):\n"
+    "        super().go()\n"
+    "class Goes(lib.Engine):\n    def go(self): ...\nclass Both(Logs, Goes): ...\nBoth().go()",
+    "a mixin that comes after the base": "class Late:\n    def __exit__(self): ...\n"
+    "class Mine(lib.Engine, Late): ...",
+}
+PROVIDED = {
+    "a caller that is replaced along with what it calls": (
+        "def f(a): ...\ndef run():\n    f(1)\nlib.f = f\nlib.run = run\nlib.run()",
+        "def f(a, b): ...\ndef run():\n    f(1, 2)",
+    ),
+    "a method that is assigned over another": (
+        "lib.C().m(1)",
+        "class C:\n    def m(self): ...\ndef m(self, a): ...\nC.m = m",
+    ),
+    "a field that `with` binds": (
+        "lib.C().log",
+        "import io\nclass C:\n    def __init__(self):\n        with io.StringIO() as self.log:\n"
+        "            pass",
+    ),
+    "a mangled field": ("lib.C()._C__size", "class C:\n    def __init__(self):\n        self.__size = 1"),
+    "a name that its package sets": (
+        "from lib.a import x",
+        {"__init__.py": "from . import a\nsetattr(a, 'x', 1)", "a.py": ""},
+    ),
+    "an __all__ that a decorator fills": (
+        "from lib import g",
+        starred("from .marks import export\n__all__ = ['f']\nf = 1\n@export\ndef g(): ...")
+        | {
+            "marks.py": "import sys\ndef export(f):\n"
+            "    sys.modules[f.__module__].__all__.append(f.__name__)\n    return f"
+        },
+    ),
+    "members that a loop makes": (
+        "lib.E.B",
+        "import enum\nclass E(enum.Enum):\n    _ignore_ = 'n'\n    for n in 'AB':\n        vars()[n] = n",
+    ),
+    "a generator that hands on": (
+        "for a, b in lib.f():\n    pass",
+        "def f(n=0):\n    if n:\n        yield 1, 2, 3\n    yield from [(1, 2)]",
+    ),
+}
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    return Bench(tmp_path, monkeypatch)
+
+
+def last_error(bench) -> str:
+    paths = [str(path) for _, path in bench.wheels.values()]
+    code = f"import sys; sys.path[:0] = {paths!r}; import app"
+    done = subprocess.run([sys.executable, "-IS", "-Wignore", "-c", code], capture_output=True, text=True)
+    return done.stderr.strip().rpartition("\n")[2]
+
+
+@pytest.mark.parametrize(("kind", "symbol", "app", "bad", "good"), FAULTS.values(), ids=FAULTS.keys())
+def test_the_fault_is_found_and_its_twin_is_not(bench, kind, symbol, app, bad, good):
+    findings = bench.pair(app, bad)
+    assert seen(findings) == [(kind, symbol)]
+    assert findings[0].provider == "lib" and findings[0].explains(last_error(bench))
+    assert (bench.pair(app, good), last_error(bench)) == ([], "")
+
+
+@pytest.mark.parametrize("app", GUARDED.values(), ids=GUARDED.keys())
+def test_a_guarded_use_is_no_fault(bench, app):
+    assert (bench.pair(f"import lib\n{app}", LIB), last_error(bench)) == ([], "")
+
+
+@pytest.mark.parametrize(("app", "lib"), PROVIDED.values(), ids=PROVIDED.keys())
+def test_what_the_provider_has_in_a_roundabout_way_is_no_fault(bench, app, lib):
+    assert (bench.pair(f"import lib\n{app}", lib), last_error(bench)) == ([], "")
+
+
+def test_a_deprecated_function_keeps_its_signature(bench):
+    lib = "from typing_extensions import deprecated\n@deprecated('Use g.')\ndef f({}): ..."
+    assert seen(bench.pair("import lib\nlib.f(b=1)", lib.format(""))) == [("signature", "lib.f.b")]
+    assert bench.pair("import lib\nlib.f(b=1)", lib.format("b")) == []
+
+
+def test_a_question_that_has_no_answer_is_listed(bench):
+    bench.add("app", "")
+    report = bench.pins(models=("llava", "Qwen/Qwen3-VL-8B-Instruct"), driver="470")
+    assert [(gap.package, gap.path) for gap in report.not_analysed] == [
+        ("--model", "llava"),
+        ("--driver", "470"),
+    ]
+    bench.add("torch", {"version.py": "cuda = None"})
+    assert bench.pins(driver="470").not_analysed == ()
