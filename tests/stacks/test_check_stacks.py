@@ -22,7 +22,9 @@ def about_the_fault(case, side, known_faults):
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES.keys())
 def test_the_fault_is_found_in_the_bad_releases_and_not_in_the_good(case):
-    assert [finding.severity for finding in about_the_fault(case, "bad", True)] == ["error"]
+    found = sorted((finding.kind, finding.severity) for finding in about_the_fault(case, "bad", True))
+    # A limit that is both declared and enforced on import is two findings.
+    assert [severity for _, severity in found] == ["error"] * case.get("findings", 1), found
     assert about_the_fault(case, "good", True) == []
     if case["analysis"]:
         assert about_the_fault(case, "bad", False)
