@@ -50,6 +50,13 @@ def test_each_variant_passes(smoke, variant, model):
     assert list(having("passed", steps)) == [*ON_ANY_CPU, *trainer]
 
 
+def test_rllm_passes_with_qwen3_vl_and_says_that_no_checkout_was_tried(smoke):
+    steps = smoke("rllm", "--model", "tiny-qwen3-vl")
+    assert not having("failed", steps)
+    assert list(having("passed", steps)) == list(ON_ANY_CPU)
+    assert "--editable" in having("not-run", steps)["editable"]
+
+
 def test_a_real_model_from_the_hub_is_served_trained_and_synced(smoke):
     steps = smoke("vllm-cu130", "--model", "HuggingFaceTB/SmolVLM-256M-Instruct", only=["sync"])
     assert list(having("passed", steps)) == ["serve", "agree", "ppo-step", "sync"], having("failed", steps)
