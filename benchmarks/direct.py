@@ -36,7 +36,9 @@ def _link_downloads(subject: Subject, warm: Store, fresh: Store) -> None:
 def _build(subject: Subject, store: Store, *options: str) -> tuple[Measured, dict[str, Any]]:
     command = subject.command("build", "--no-load", *options)
     measured = measure(command, {"RLBAKE_CACHE": str(store.root)}, store.root)
-    return measured, json.loads(measured.stdout)
+    built = json.loads(measured.stdout)
+    assert store.has(built["layers"][0]["digest"].removeprefix("sha256:")), "it used another cache"
+    return measured, built
 
 
 def _new_bytes(built: dict[str, Any], before: dict[str, Any]) -> int:
@@ -51,9 +53,12 @@ def builds(
     # First the work that the baseline does too, then the command as users run it, with its static check.
     for key, each in (("first", subject), ("changed", changed)):
         _link_downloads(each, warm, store)
-        yield f"{key}_unchecked_seconds", _build(each, store, "--no-check")[0].seconds
+        measured, _ = _build(each, store, "--no-check")
+        yield f"{key}_unchecked_seconds", measured.seconds
+        yield f"{key}_unchecked_memory_bytes", measured.memory
     shutil.rmtree(folder)
 
+    store = Store(folder)  # Marks the folder again, or the command would start a cache of its own inside.
     _link_downloads(subject, warm, store)
     measured, first = _build(subject, store)
     assert all(layer["new"] for layer in first["layers"]), "the first build reused a layer"

@@ -56,7 +56,8 @@ def with_huge_wheel(small: Subject, size: int, store: Store, folder: Path) -> Su
         name="huge", version="1.0", filename=filename, size=size, sha256=store.add(folder / filename)
     )
     workspace = Workspace.open(folder)
-    changes = {"variant": "huge", "inputs": workspace.inputs(workspace.variant("huge"))}
+    variant = workspace.variant("huge")
+    changes = {"variant": "huge", "description": variant.description, "inputs": workspace.inputs(variant)}
     lock = small.lock.model_copy(update=changes | {"packages": (*small.lock.packages, huge)})
     write_text(folder / "lockfiles/huge/lock.json", lock.dumps())
     return Subject(folder, lock)

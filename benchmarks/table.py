@@ -48,6 +48,7 @@ def markdown(result: Result) -> str:
     row(f"{after}: time with `--no-check`", "sibling_seconds")
     row("peak disk before loading, downloads included", "peak_disk_bytes", "13 GB", lambda size: size <= 13e9)
     row("peak memory", "peak_memory_bytes", "1 GB", lambda size: size <= 1e9)
+    row("the same with `--no-check`", "first_unchecked_memory_bytes", "1 GB", lambda size: size <= 1e9)
     huge = f"peak memory with a wheel of {human_size(subject['huge_wheel_bytes'])}"
     row(huge, "huge_wheel_memory_bytes", "1 GB", lambda size: size <= 1e9)
     row("loading into the engine", "load_seconds")
