@@ -6,7 +6,7 @@ from rlbake.lock import digest
 from rlbake.plan import LAYER_FORMAT
 from rlbake.release import catalogue, catalogue_pages
 from rlbake.release.catalogue import Catalogue
-from rlbake.workspace import Workspace
+from rlbake.workspace import SHIPPED, Workspace
 
 LOCK = shipped_lock("vllm")
 
@@ -92,3 +92,9 @@ def test_a_damaged_catalogue_is_not_written_over(tmp_path):
     (tmp_path / "catalogue.json").write_text("<<<<<<< HEAD")
     with pytest.raises(InputError, match="is not a catalogue"):
         Catalogue.read(tmp_path / "catalogue.json")
+
+
+@pytest.mark.parametrize("name", Workspace(SHIPPED).names())
+def test_each_shipped_lock_has_its_digest_recorded_beside_it(name):
+    expected = digest.expected(SHIPPED / "lockfiles" / name, shipped_lock(name))
+    assert expected and expected.layer_format == LAYER_FORMAT, f"run `rlbake build {name} --record`"
