@@ -67,6 +67,12 @@ def test_the_same_words_from_another_place_are_not_blamed_on_the_finding(doctor)
     assert "Cause not known" in output.as_text(found).splitlines()[0]
 
 
+@pytest.mark.parametrize(("code", "blamed"), [("result = fit(a, b=2)", True), ("key, value = row()", False)])
+def test_a_traceback_that_ends_in_the_users_code_was_cut_unless_that_line_unpacks(doctor, code, blamed):
+    found = doctor(f'verl==3.0\nsglang==2.1\nFile "train.py", line 3, in main\n    {code}\n{UNPACK}')
+    assert bool(found.cause) is blamed
+
+
 def test_a_development_version_is_identified_by_its_lines_and_not_by_its_name(doctor):
     found = doctor(f"verl==3.2.dev0\nsglang==2.1\n{FAILURE}")
     assert found.cause.finding.kind == "return-arity"

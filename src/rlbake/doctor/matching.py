@@ -5,11 +5,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from rlbake.check.report import Finding
-from rlbake.doctor.evidence import Failure
+from rlbake.doctor.evidence import Failure, Frame
 from rlbake.doctor.names import imported
 
 # An issue's title cuts a mangled symbol short. This much of one is still its own.
 _CUT_SYMBOL = re.compile(r"undefined symbol:\s*(_z\w{22,})", re.I)
+_PLAIN_CALL = re.compile(r"(?:[\w.]+ ?= ?|return |await )*[\w.]+\((?!.*\bfor\b).*\)", re.I)
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,11 @@ def _squeezed(text: str) -> str:
     return "".join(text.lower().split())
 
 
+def _is_cut_after(frame: Frame) -> bool:
+    """A plain call in the user's own code unpacks nothing, so the frames below it were left out."""
+    return not frame.path and bool(_PLAIN_CALL.fullmatch(frame.text))
+
+
 def _closeness(finding: Finding, failure: Failure) -> int | None:
     """None if the frames show that this is another fault with the same words."""
     frames = failure.frames
@@ -65,7 +71,7 @@ def _closeness(finding: Finding, failure: Failure) -> int | None:
     in_file = any(frame.path == path for frame in frames for path, _, _ in places)
     # "too many values to unpack" names nothing, so only the innermost frame tells one from another.
     named = finding.symbol.rpartition(".")[2].lower() in failure.text.lower()
-    if frames and not named and "to unpack" in failure.text.lower():
+    if frames and not named and "to unpack" in failure.text.lower() and not _is_cut_after(frames[-1]):
         innermost = frames[-1]
         if innermost.text and finding.code:
             same = _squeezed(innermost.text)[:24] in _squeezed(finding.code)
