@@ -25,11 +25,13 @@ ON_ANY_CPU = (
 
 @pytest.fixture
 def smoke(rlbake, engine):
-    def run(variant, *arguments, only=(), cwd=None):
+    def run(variant, *arguments, only=(), cwd=None, keep=True):
         chosen = [word for step in only for word in ("--only", step)]
         common = ("--device", "cpu", "--without", "flash-attn", "--json")
         finished = rlbake("smoke", variant, *common, *arguments, *chosen, cwd=cwd)
         assert "steps" in finished.json, finished.stderr
+        if not keep:
+            shutil.rmtree(finished.json["folder"])
         steps = {step["name"]: step for step in finished.json["steps"]}
         assert finished.returncode == any(step["status"] == "failed" for step in steps.values())
         return steps
@@ -70,7 +72,8 @@ def test_rounds_in_bfloat16_pass_against_the_control_and_report_memory(smoke):
 
 
 def test_a_server_without_enough_memory_fails_its_step_and_says_so(smoke):
-    steps = smoke("vllm", "--memory", 1200, only=["agree"])
+    # A failure that stayed in the cache would hold this image back from `publish`.
+    steps = smoke("vllm", "--memory", 1200, only=["agree"], keep=False)
     assert steps["serve"]["reason"].startswith("out of memory")
     assert steps["agree"]["status"] == "not-run"
 
