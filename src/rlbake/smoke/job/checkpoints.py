@@ -194,7 +194,9 @@ def prepare(model: str, folder: Path) -> Path:
             (folder / file.name).symlink_to(file)
     name = "preprocessor_config.json"
     settings = json.loads((folder / name).read_text()) if (folder / name).exists() else {}
-    if settings.get("do_image_splitting") and "max_image_size" in settings:
-        # SmolVLM enlarges every image and cuts it into up to 17 tiles. One tile runs the same code.
-        _write(folder, name, settings | {"size": settings["max_image_size"]})
+    if settings.get("do_image_splitting") and {"size", "max_image_size"} <= settings.keys():
+        # SmolVLM enlarges every image and cuts it into up to 17 tiles. Five run the same code. One does
+        # not: transformers 5.9 counts an uncut image as no tile at all, and vLLM then drops its pixels.
+        edge = min(settings["size"]["longest_edge"], 2 * settings["max_image_size"]["longest_edge"])
+        _write(folder, name, settings | {"size": {"longest_edge": edge}})
     return folder
