@@ -115,7 +115,8 @@ def test_apptainer_runs_tiny_from_the_rendered_file(rlbake, tiny, program, tmp_p
             "APPTAINER_CONFIGDIR": str(tmp_path / "config"),
             "APPTAINER_CACHEDIR": str(tmp_path / "cache"),
         }
-        env |= {"PATH": f"{env['PATH']}:{tools}"}
+        # As a cluster's users run it. Root's way needs every capability, which a container's root lacks.
+        env |= {"PATH": f"{env['PATH']}:{tools}", "APPTAINER_USERNS": "1"}
         env |= {"CC": "/host/cc", "NCCL_DEBUG": "$(INFO)"}
         login = [
             "apptainer",

@@ -195,8 +195,17 @@ def prepare(model: str, folder: Path) -> Path:
     name = "preprocessor_config.json"
     settings = json.loads((folder / name).read_text()) if (folder / name).exists() else {}
     if settings.get("do_image_splitting") and {"size", "max_image_size"} <= settings.keys():
-        # SmolVLM enlarges every image and cuts it into up to 17 tiles. Five run the same code. One does
-        # not: transformers 5.9 counts an uncut image as no tile at all, and vLLM then drops its pixels.
-        edge = min(settings["size"]["longest_edge"], 2 * settings["max_image_size"]["longest_edge"])
-        _write(folder, name, settings | {"size": {"longest_edge": edge}})
+        # SmolVLM enlarges every image and cuts it into up to 17 tiles. Fewer run the same code.
+        edge = settings["max_image_size"]["longest_edge"] * (1 if _counts_an_uncut_image(folder) else 2)
+        size = {"longest_edge": min(edge, settings["size"]["longest_edge"])}
+        _write(folder, name, settings | {"size": size})
     return folder
+
+
+def _counts_an_uncut_image(folder: Path) -> bool:
+    """Some releases of transformers count it as no tile at all, and vLLM then drops its pixels."""
+    import transformers
+
+    images = transformers.AutoProcessor.from_pretrained(folder).image_processor
+    count = getattr(images, "get_number_of_image_patches", None)
+    return count is None or count(64, 64, {"do_image_splitting": False}) != (0, 0, 0)
