@@ -64,8 +64,7 @@ def test_the_request_reaches_the_container(shell, tmp_path, name):
         user="0:0",
         groups=["54321"],
         workdir="/data",
-        # Given any limit, Podman raises nproc unless that is given too, which a sandbox may forbid.
-        ulimits={"nofile": 777, "nproc": 7777},
+        ulimits={"nofile": 777},
         shm_bytes=1 << 27,
     )
     assert result.stdout.split() == [

@@ -4,12 +4,13 @@ import contextlib
 import io
 import json
 import os
+import resource
 import shutil
 import socket
 import tarfile
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -246,7 +247,12 @@ class Engine:
                 return file.read()
 
     def _spec(self, request: RunRequest) -> dict[str, Any]:
-        return container_spec(request, podman=self.about.name == "Podman")
+        podman = self.about.name == "Podman"
+        if podman and request.ulimits:
+            # Given any limit, Podman also raises that on processes, which the host may forbid.
+            processes = resource.getrlimit(resource.RLIMIT_NPROC)[1]
+            request = replace(request, ulimits={"nproc": processes, **request.ulimits})
+        return container_spec(request, podman=podman)
 
     def run(self, request: RunRequest, on_output: Callable[[str], None] | None = None) -> running.RunResult:
         """Run a container to its end, passing on each line of output as it comes. Safe in threads."""

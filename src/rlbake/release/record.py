@@ -69,7 +69,7 @@ class SmokeRun(_Entry):
         driver = f" (driver {self.driver})" if self.device == "cuda" and self.driver else ""
         model = f" with {self.model}" if self.model else ""
         inside = ", run from inside the image" if self.mode == "here" else ""
-        counts = f"{len(self.passed)} steps passed, {len(self.not_run)} not run"
+        counts = f"{len(self.passed)} step{'s' * (len(self.passed) != 1)} passed, {len(self.not_run)} not run"
         return f"{outcome} on {self.place}{driver}{model}{inside}, {self.started.date()}: {counts}"
 
 
