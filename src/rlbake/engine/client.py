@@ -33,6 +33,13 @@ _SECONDS_TO_ANSWER = 20
 _LONG_TO_UNPACK = 100_000_000
 
 
+def _most_processes() -> int:
+    """Podman holds itself to the number of process ids, and may be unable to go above that again."""
+    ids = int(Path("/proc/sys/kernel/pid_max").read_text())
+    allowed = resource.getrlimit(resource.RLIMIT_NPROC)[1]
+    return ids if allowed == resource.RLIM_INFINITY else min(ids, allowed)
+
+
 @dataclass(frozen=True)
 class About:
     name: str
@@ -250,8 +257,7 @@ class Engine:
         podman = self.about.name == "Podman"
         if podman and request.ulimits:
             # Given any limit, Podman also raises that on processes, which the host may forbid.
-            processes = resource.getrlimit(resource.RLIMIT_NPROC)[1]
-            request = replace(request, ulimits={"nproc": processes, **request.ulimits})
+            request = replace(request, ulimits={"nproc": _most_processes(), **request.ulimits})
         return container_spec(request, podman=podman)
 
     def run(self, request: RunRequest, on_output: Callable[[str], None] | None = None) -> running.RunResult:
