@@ -51,6 +51,13 @@ def test_output_comes_line_by_line_with_the_exit_code(shell, marker):
     assert (result.exit_code, result.stdout, result.timed_out) == (7, "out\nno end é\n", False)
 
 
+def test_there_is_room_for_many_threads(shell):
+    result = shell("cat /sys/fs/cgroup/pids.max /sys/fs/cgroup/pids/pids.max 2>/dev/null; echo read")
+    *limits, end = result.stdout.split()
+    assert end == "read"
+    assert all(limit == "max" or int(limit) > 2048 for limit in limits)
+
+
 @pytest.mark.parametrize("name", ["with: a colon", "with, a comma"])
 def test_the_request_reaches_the_container(shell, tmp_path, name):
     folder = tmp_path / name

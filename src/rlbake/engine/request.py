@@ -102,6 +102,8 @@ def container_spec(request: RunRequest, *, podman: bool = False) -> dict[str, An
         "DeviceRequests": device_requests,
         "CapAdd": list(request.capabilities),
         "Ulimits": [{"Name": name, "Soft": limit, "Hard": limit} for name, limit in request.ulimits.items()],
+        # Podman's default is 2048, and each thread counts: too few for Ray on a large machine.
+        "PidsLimit": -1 if podman else None,
         "IpcMode": "host" if request.ipc_host else None,
         "ShmSize": None if request.ipc_host else request.shm_bytes,
         "Memory": request.memory_bytes,
