@@ -52,7 +52,8 @@ def library(distribution: Distribution, path: str, store: Store) -> Library:
     stream = distribution.stream
     assert stream
     try:
-        found = _read(_Rewindable(lambda: stream(path), distribution.sizes[path]), path)
+        with _Rewindable(lambda: stream(path), distribution.sizes[path]) as file:
+            found = _read(file, path)
     except (ELFError, struct.error, ValueError, IndexError, OverflowError) as error:
         raise UnreadableError(f"it is not a sound ELF library: {error}") from None
     store.remember(_RECORD, key, dataclasses.asdict(found))
@@ -166,6 +167,13 @@ class _Rewindable(io.RawIOBase):
         if number not in self._kept:
             self._kept[number] = self._recent[number]
         return self._kept[number]
+
+    def close(self) -> None:
+        # pyelftools refers to this object from a cycle, which would keep the blocks until a full collection.
+        self._kept.clear()
+        self._recent.clear()
+        self._blocks = iter(())
+        super().close()
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._position = offset + (0, self._position, self.size)[whence]
