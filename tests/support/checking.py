@@ -3,6 +3,7 @@
 import datetime
 import shutil
 import subprocess
+import sys
 import textwrap
 from pathlib import Path
 
@@ -101,3 +102,10 @@ class Bench:
 
 def seen(findings) -> list[tuple[str, str]]:
     return [(finding.kind, finding.symbol) for finding in findings]
+
+
+def last_error(bench) -> str:
+    paths = [str(path) for _, path in bench.wheels.values()]
+    code = f"import sys; sys.path[:0] = {paths!r}; import app"
+    done = subprocess.run([sys.executable, "-IS", "-Wignore", "-c", code], capture_output=True, text=True)
+    return done.stderr.strip().rpartition("\n")[2]

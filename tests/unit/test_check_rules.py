@@ -3,12 +3,10 @@
 Where a fault raises, the pair is also run, so the test fails if Python disagrees with either verdict.
 """
 
-import subprocess
-import sys
 from typing import NamedTuple
 
 import pytest
-from support.checking import Bench, seen
+from support.checking import Bench, last_error, seen
 
 
 class Rule(NamedTuple):
@@ -284,13 +282,6 @@ RULES = {
 @pytest.fixture
 def bench(tmp_path, monkeypatch):
     return Bench(tmp_path, monkeypatch)
-
-
-def last_error(bench) -> str:
-    paths = [str(path) for _, path in bench.wheels.values()]
-    code = f"import sys; sys.path[:0] = {paths!r}; import app"
-    done = subprocess.run([sys.executable, "-IS", "-c", code], capture_output=True, text=True)
-    return done.stderr.strip().rpartition("\n")[2]
 
 
 @pytest.mark.parametrize("rule", RULES.values(), ids=RULES.keys())

@@ -1,10 +1,7 @@
 """Other ways to write each kind of fault, and to guard against it. Python confirms each verdict."""
 
-import subprocess
-import sys
-
 import pytest
-from support.checking import Bench, seen
+from support.checking import Bench, last_error, seen
 
 ENGINE = """
 class Engine:
@@ -334,13 +331,6 @@ PROVIDED = {
 @pytest.fixture
 def bench(tmp_path, monkeypatch):
     return Bench(tmp_path, monkeypatch)
-
-
-def last_error(bench) -> str:
-    paths = [str(path) for _, path in bench.wheels.values()]
-    code = f"import sys; sys.path[:0] = {paths!r}; import app"
-    done = subprocess.run([sys.executable, "-IS", "-Wignore", "-c", code], capture_output=True, text=True)
-    return done.stderr.strip().rpartition("\n")[2]
 
 
 @pytest.mark.parametrize(("kind", "symbol", "app", "bad", "good"), FAULTS.values(), ids=FAULTS.keys())
