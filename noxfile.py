@@ -53,10 +53,11 @@ def check(session: nox.Session) -> None:
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """Run ruff on everything, and mypy on the source."""
+    """Run ruff on everything, and mypy and the import contract on the source."""
     run(session, "ruff", "check")
     run(session, "ruff", "format", "--check")
     run(session, "mypy")
+    run(session, "lint-imports")
 
 
 @nox.session

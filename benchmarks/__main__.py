@@ -20,9 +20,9 @@ from typing import Any
 
 from benchmarks import baseline, direct, subjects, table
 from rlbake import engine
-from rlbake.errors import InputError, RlbakeError
-from rlbake.files import write_text
-from rlbake.progress import say
+from rlbake.base.errors import InputError, RlbakeError
+from rlbake.base.files import write_text
+from rlbake.base.progress import say
 from rlbake.store import Store
 from rlbake.workspace import Workspace
 

@@ -15,7 +15,7 @@ from benchmarks.measuring import measure
 from benchmarks.subjects import Subject
 from rlbake import engine
 from rlbake.engine.buildkit import buildx
-from rlbake.image.oci import Image, read_layout
+from rlbake.oci.image import Image, read_layout
 
 DOCKERFILE = Path(__file__).with_name("baseline.Dockerfile")
 

@@ -9,10 +9,10 @@ from typing import Any
 
 from benchmarks.measuring import Measured, measure
 from benchmarks.subjects import Subject, with_huge_wheel
-from rlbake import wheels
 from rlbake.net.fetch import fetch
+from rlbake.packages import wheels
+from rlbake.packages.wheels import RECORD_KIND, records
 from rlbake.store import Store
-from rlbake.wheels.preparing import RECORD_KIND, records
 
 Figures = Iterator[tuple[str, Any]]
 

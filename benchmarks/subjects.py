@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.measuring import measure, rlbake
-from rlbake.files import write_text
-from rlbake.lock.model import Lock, Package
+from rlbake.base.files import write_text
+from rlbake.model.lock import Lock, Package
 from rlbake.store import Store
 from rlbake.workspace import Workspace
 

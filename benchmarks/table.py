@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from rlbake.progress import human_size
+from rlbake.base.progress import human_size
 
 NOT_RUN = "not run"
 Result = Mapping[str, Any]

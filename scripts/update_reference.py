@@ -7,9 +7,9 @@ from pathlib import Path
 
 import click
 
+from rlbake.base.files import write_text
 from rlbake.cli import rlbake
-from rlbake.doctor.schema import variant_schema
-from rlbake.files import write_text
+from rlbake.model.schema import variant_schema
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED_OPTIONS = ("-C", "--json", "--help")

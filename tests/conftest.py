@@ -36,8 +36,8 @@ def pytest_terminal_summary(terminalreporter):
 
 @pytest.fixture(scope="session")
 def engine():
+    from rlbake.base.errors import MachineError
     from rlbake.engine import connect
-    from rlbake.errors import MachineError
 
     try:
         found = connect()
@@ -50,7 +50,7 @@ def engine():
 @pytest.fixture(scope="session")
 def buildkit(engine):
     """The engine, provided that it can build a Dockerfile."""
-    from rlbake.errors import MachineError
+    from rlbake.base.errors import MachineError
 
     try:
         engine.require_buildkit()

@@ -15,12 +15,11 @@ from support.index import refusing
 from support.locking import bench_in
 from support.packages import make_wheel, project_files, write_tree
 
-from rlbake import presence
-from rlbake.cache import contents, pruning, transfer
-from rlbake.errors import InputError, MachineError
-from rlbake.files import sha256_of
-from rlbake.store import Store
-from rlbake.wheels import addons
+from rlbake.base.errors import InputError, MachineError
+from rlbake.base.files import sha256_of
+from rlbake.cache import contents, prune, transfer
+from rlbake.packages import addons
+from rlbake.store import Store, prune_lock
 
 DAY = 86_400
 
@@ -38,7 +37,7 @@ def store(tmp_path):
 
 def leave(store):
     """Count this process as gone."""
-    os.close(presence._held.pop(store.root))
+    os.close(prune_lock._held.pop(store.root))
 
 
 def age(store, sha256, days):
@@ -90,7 +89,7 @@ def test_prune_can_spare_what_was_used_lately(store):
     age(store, recent, 2)
     leave(store)
     contents.verify(store)
-    pruning.prune(store, (), keep_days=7)
+    prune.prune(store, (), keep_days=7)
     assert held(store) == {recent}
 
 
@@ -117,10 +116,10 @@ with store.scratch() as folder, store.exclusive("download"):
 
     with subprocess.Popen([sys.executable, "-c", code], env=environment, **pipes) as running:
         assert running.stdout.readline() == b"True\n"
-        assert pruning.prune(store, (), tools=True) == pruning.Pruned(files=1, size=4, spared=4)
+        assert prune.prune(store, (), tools=True) == prune.Pruned(files=1, size=4, spared=4)
         assert (held(store), unfinished()) == ({used}, 2)
         running.kill()
-    pruning.prune(store, ())
+    prune.prune(store, ())
     assert (held(store), unfinished()) == (set(), 0)
 
 
@@ -129,7 +128,7 @@ def test_a_layout_goes_with_its_layers_so_that_the_room_is_really_freed(store):
     for name, sha256 in layers.items():
         os.link(store.path(sha256), store.directory(f"images/{name}/blobs/sha256") / sha256)
     leave(store)
-    pruning.prune(store, {layers["kept"]})
+    prune.prune(store, {layers["kept"]})
     assert [path.name for path in store.root.glob("images/*")] == ["kept"]
 
 

@@ -9,9 +9,9 @@ import pytest
 from support.caches import cache_with_downloads
 from support.index import refusing
 
+from rlbake.base.files import sha256_of
 from rlbake.engine import RunRequest
-from rlbake.files import sha256_of
-from rlbake.image.oci import read_layout
+from rlbake.oci.image import read_layout
 from rlbake.workspace import SHIPPED
 
 

@@ -10,9 +10,9 @@ import pytest
 from support.index import refusing
 from support.packages import make_wheel
 
-from rlbake.doctor import environment, host_needs
-from rlbake.errors import InputError, MachineError
-from rlbake.lock.model import Addon, Lock, Package, Patch
+from rlbake.base.errors import InputError, MachineError
+from rlbake.model.lock import Addon, Lock, Package, Patch
+from rlbake.run import environment, host_needs
 from rlbake.store import Store
 from rlbake.workspace import SHIPPED, Workspace
 

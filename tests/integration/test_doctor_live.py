@@ -8,14 +8,14 @@ from support.environments import install
 from support.index import refusing, serving
 from support.packages import make_wheel, write_tree
 
+from rlbake.base.errors import InputError
 from rlbake.doctor import edits, live
 from rlbake.doctor.evidence import Evidence
 from rlbake.doctor.inventory import settle
-from rlbake.errors import InputError
-from rlbake.lock.model import Package, Patch
+from rlbake.model.lock import Package, Patch
 from rlbake.net.index import Index
+from rlbake.packages import patches
 from rlbake.store import Store
-from rlbake.wheels import patching
 
 FILES = {
     "video/__init__.py": "",
@@ -109,7 +109,7 @@ def test_the_diffs_of_hand_edits_turn_the_released_wheel_into_what_is_installed(
     ]
     patch = Patch(package="video", name="p", reason="r", diff="".join(edit.diff for edit in edited))
     package = Package(name="video", version="1.0", filename=wheel.name, sha256="0" * 64)
-    assert patching.changes(wheel, package, [patch]) == wanted | {"video/old.py": None}
+    assert patches.changes(wheel, package, [patch]) == wanted | {"video/old.py": None}
 
 
 def test_a_wheel_that_was_patched_before_it_was_installed_is_held_to_the_release(index, tmp_path, found):

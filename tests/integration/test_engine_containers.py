@@ -10,8 +10,8 @@ import uuid
 import docker
 import pytest
 
+from rlbake.base.errors import MachineError
 from rlbake.engine import Mount, RunRequest
-from rlbake.errors import MachineError
 
 ATTACHED = """
 import sys

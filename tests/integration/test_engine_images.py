@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 from support.made_images import make_image, make_layer
 
-from rlbake.errors import InputError, MachineError
+from rlbake.base.errors import InputError, MachineError
 from rlbake.store import Store
 
 

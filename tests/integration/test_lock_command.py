@@ -6,7 +6,7 @@ import pytest
 from support.caches import cache_with_system
 from support.index import refusing, serving
 
-from rlbake.lock.model import Lock
+from rlbake.model.lock import Lock
 from rlbake.workspace import SHIPPED, Workspace
 
 TINY = Workspace(SHIPPED).lock("tiny")

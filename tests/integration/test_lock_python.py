@@ -12,12 +12,12 @@ from support.index import refusing
 from support.locking import PYTHON, bench_in
 from support.packages import make_wheel
 
+from rlbake.base.errors import InputError, MachineError, VerdictError
+from rlbake.base.files import sha256_of
 from rlbake.cli.commands import Invocation
-from rlbake.errors import InputError, MachineError, VerdictError
-from rlbake.files import sha256_of
-from rlbake.lock import requirements
-from rlbake.lock.python import solve
-from rlbake.lock.uv import Unsatisfiable
+from rlbake.resolve import requirements
+from rlbake.resolve.python import solve
+from rlbake.resolve.uv import Unsatisfiable
 
 CP = "cp" + PYTHON.replace(".", "")
 

@@ -5,9 +5,9 @@ from support.index import refusing
 from support.locking import bench_in, commit_all, contents, git
 from support.packages import make_sdist, make_wheel, project_files, write_tree
 
-from rlbake.errors import InputError, MachineError, VerdictError
-from rlbake.files import sha256_of
-from rlbake.lock import requirements
+from rlbake.base.errors import InputError, MachineError, VerdictError
+from rlbake.base.files import sha256_of
+from rlbake.resolve import requirements
 
 
 @pytest.fixture

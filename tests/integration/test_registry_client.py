@@ -12,13 +12,12 @@ from support.made_images import make_image
 from support.registry import PASSWORD, USER, basic, running_registry
 from support.registry_front import Reply, in_front_of
 
-from rlbake.errors import InputError, MachineError
-from rlbake.image.oci import Image
-from rlbake.net import registry_session
-from rlbake.net.registry import Repository, resolve
-from rlbake.net.registry_blobs import fetch_image, upload
-from rlbake.net.registry_model import OCI_INDEX, OCI_MANIFEST, Descriptor, Index, Manifest, Platform
-from rlbake.net.registry_reference import Reference
+from rlbake.base.errors import InputError, MachineError
+from rlbake.oci.image import Image
+from rlbake.oci.model import OCI_INDEX, OCI_MANIFEST, Descriptor, Index, Manifest, Platform
+from rlbake.oci.reference import Reference
+from rlbake.oci.registry import Repository, resolve, session
+from rlbake.oci.registry.blobs import fetch_image, upload
 from rlbake.store import Store
 
 
@@ -32,7 +31,7 @@ def registry(program, tmp_path_factory):
 def logged_in(registry, monkeypatch):
     monkeypatch.setenv("DOCKER_CONFIG", registry.env["DOCKER_CONFIG"])
     monkeypatch.delenv("REGISTRY_AUTH_FILE", raising=False)
-    monkeypatch.setattr(registry_session, "FIRST_PAUSE", 0)
+    monkeypatch.setattr(session, "FIRST_PAUSE", 0)
 
 
 @pytest.fixture

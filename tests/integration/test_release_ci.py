@@ -8,9 +8,9 @@ import yaml
 from support.cli import REPOSITORY
 from support.releases import shipped_lock, wheel, with_package
 
-from rlbake.errors import InputError
-from rlbake.release import matrix
-from rlbake.release.git import Checkout
+from rlbake.base.errors import InputError
+from rlbake.ci import matrix
+from rlbake.ci.git import Checkout
 from rlbake.workspace import Workspace
 
 FILES = {

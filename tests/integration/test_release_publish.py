@@ -9,15 +9,14 @@ from support.registry import PASSWORD, running_registry
 from support.registry_front import Reply, in_front_of
 from support.releases import candidate_of, report_of, shipped_lock
 
-from rlbake.errors import InputError, MachineError, VerdictError
-from rlbake.image.oci import Image
-from rlbake.net import registry_session
-from rlbake.net.registry import Repository
-from rlbake.release import evidence, pull
-from rlbake.release.locate import locate, repository_of
-from rlbake.release.publish import Admission, publish
-from rlbake.release.record import Override
-from rlbake.release.signing import Cosign
+from rlbake.base.errors import InputError, MachineError, VerdictError
+from rlbake.oci.image import Image
+from rlbake.oci.registry import Repository, session
+from rlbake.publish import evidence, pull
+from rlbake.publish.locate import locate, repository_of
+from rlbake.publish.pipeline import Admission, publish
+from rlbake.publish.record import Override
+from rlbake.publish.signing import Cosign
 from rlbake.store import Store
 from rlbake.workspace import Workspace
 
@@ -69,7 +68,7 @@ class Team:
 @pytest.fixture
 def team(registry, tmp_path, monkeypatch):
     monkeypatch.setenv("DOCKER_CONFIG", registry.env["DOCKER_CONFIG"])
-    monkeypatch.setattr(registry_session, "FIRST_PAUSE", 0)
+    monkeypatch.setattr(session, "FIRST_PAUSE", 0)
     return Team(registry.host, tmp_path)
 
 

@@ -13,8 +13,8 @@ from support.made_images import Entry, make_layer
 from support.registry import PASSWORD, running_registry
 from support.releases import report_of, shipped_lock
 
-from rlbake.image.compare import listing
-from rlbake.image.oci import Image, canonical, read_layout
+from rlbake.oci.compare import listing
+from rlbake.oci.image import Image, canonical, read_layout
 from rlbake.workspace import Workspace
 
 

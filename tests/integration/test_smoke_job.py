@@ -15,7 +15,7 @@ from support.cli import REPOSITORY
 from uv import find_uv_bin
 
 from rlbake.engine import Mount, RunRequest
-from rlbake.image.oci import read_layout
+from rlbake.oci.image import read_layout
 from rlbake.smoke import identity, report
 from rlbake.smoke.job.steps import BY_NAME
 from rlbake.store import Store

@@ -9,9 +9,9 @@ import pytest
 from support.index import refusing, serving
 from support.locking import bench_in
 
-from rlbake.errors import MachineError
-from rlbake.files import sha256_of
-from rlbake.lock.model import Package
+from rlbake.base.errors import MachineError
+from rlbake.base.files import sha256_of
+from rlbake.model.lock import Package
 from rlbake.net import http
 from rlbake.net.fetch import WrongHashError, fetch
 from rlbake.net.index import Index

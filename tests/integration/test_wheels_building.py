@@ -10,11 +10,10 @@ from support.index import refusing
 from support.locking import bench_in, contents
 from support.packages import make_wheel
 
-from rlbake import wheels
-from rlbake.errors import InputError, MachineError, VerdictError
-from rlbake.files import sha256_of
+from rlbake.base.errors import InputError, MachineError, VerdictError
+from rlbake.base.files import sha256_of
 from rlbake.net.http import NotFoundError
-from rlbake.wheels import addons
+from rlbake.packages import addons, wheels
 
 WANT = 'requirements = ["tool"]\n'
 PATCH = """\

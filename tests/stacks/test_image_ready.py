@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from rlbake.engine import Mount, RunRequest
-from rlbake.lock.model import IN_IMAGE, Lock
+from rlbake.model.lock import IN_IMAGE, Lock
 
 # GKE mounts the driver here, and runs no ldconfig.
 DRIVER = "/usr/local/nvidia/lib64"

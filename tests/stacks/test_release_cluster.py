@@ -11,8 +11,8 @@ from support.registry import PASSWORD, USER, running_registry
 from support.releases import shipped_lock
 
 from rlbake.engine import Mount, RunRequest
-from rlbake.image.oci import read_layout
-from rlbake.lock.digest import lock_digest
+from rlbake.model.digest import lock_digest
+from rlbake.oci.image import read_layout
 from rlbake.workspace import SHIPPED
 
 REPORT = """

@@ -10,10 +10,10 @@ import pytest
 from support.index import refusing, serving
 from support.torch_stack import write_variant
 
+from rlbake.base.files import sha256_of
 from rlbake.engine import RunRequest
-from rlbake.files import sha256_of
+from rlbake.packages.wheels import prepared
 from rlbake.store import Store
-from rlbake.wheels.preparing import prepared
 from rlbake.workspace import Workspace
 
 ADDON = """

@@ -4,8 +4,8 @@ import os
 import shutil
 from pathlib import Path
 
-from rlbake.image.layers import RECORD_KIND, LayerMaker, layer_key
-from rlbake.plan import make_plan
+from rlbake.build.layers import RECORD_KIND, LayerMaker, layer_key
+from rlbake.model.plan import make_plan
 from rlbake.store import Store
 from rlbake.workspace import SHIPPED, Workspace
 

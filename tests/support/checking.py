@@ -10,7 +10,7 @@ from pathlib import Path
 from support.packages import make_wheel
 
 from rlbake import check
-from rlbake.lock.model import DebianFile, Lock, Package, System
+from rlbake.model.lock import DebianFile, Lock, Package, System
 from rlbake.net.index import Index
 from rlbake.store import Store
 

@@ -6,10 +6,10 @@ import sys
 import tarfile
 from pathlib import Path
 
-from rlbake.image.bytecode import Compiler
-from rlbake.image.tar_gzip import LayerWriter
-from rlbake.image.wheel_layer import write_wheels
-from rlbake.wheels import Wheel
+from rlbake.build.bytecode import Compiler
+from rlbake.build.tar_gzip import LayerWriter
+from rlbake.build.wheel_layer import write_wheels
+from rlbake.packages.wheels import Wheel
 
 SITE = "opt/venv/lib/python3.12/site-packages"
 

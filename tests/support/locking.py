@@ -14,11 +14,11 @@ from pathlib import Path
 from support.index import Index, serving
 from support.packages import write_tree
 
-from rlbake import wheels
-from rlbake.lock import interpreter, patches, python
-from rlbake.lock.model import Lock
+from rlbake.model.lock import Lock
 from rlbake.net import uv_settings
 from rlbake.net.index import Index as ProductIndex
+from rlbake.packages import interpreter, wheels
+from rlbake.resolve import patches, python
 from rlbake.store import Store
 from rlbake.workspace import Workspace
 

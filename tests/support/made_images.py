@@ -6,7 +6,7 @@ import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlbake.image.oci import PLATFORM, Image, Layer, canonical, digest_of
+from rlbake.oci.image import PLATFORM, Image, Layer, canonical, digest_of
 
 
 @dataclass(frozen=True)

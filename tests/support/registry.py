@@ -55,11 +55,11 @@ class LocalRegistry:
         return self.folder / "data/docker/registry/v2/blobs/sha256" / sha256[:2] / sha256 / "data"
 
     def push(self, image, name: str) -> str:
-        """Put an `rlbake.image.oci.Image` there as `repository:tag`, with no gate; returns its reference."""
-        from rlbake.net.registry import Repository
-        from rlbake.net.registry_blobs import upload
-        from rlbake.net.registry_model import Manifest
-        from rlbake.net.registry_reference import Reference
+        """Put an `rlbake.oci.image.Image` there as `repository:tag`, with no gate; returns its reference."""
+        from rlbake.oci.model import Manifest
+        from rlbake.oci.reference import Reference
+        from rlbake.oci.registry import Repository
+        from rlbake.oci.registry.blobs import upload
 
         reference = Reference.parse(f"{self.host}/{name}")
         manifest = Manifest.model_validate_json(image.manifest)

@@ -8,12 +8,12 @@ from support.made_images import make_image, make_layer
 
 from rlbake.check.report import Finding
 from rlbake.check.report import Report as CheckReport
-from rlbake.image.oci import Image
-from rlbake.lock.digest import lock_digest
-from rlbake.lock.model import IN_IMAGE, Lock, Package
-from rlbake.plan import make_plan
-from rlbake.release.labels import Stack
-from rlbake.release.publish import Candidate
+from rlbake.model.digest import lock_digest
+from rlbake.model.lock import IN_IMAGE, Lock, Package
+from rlbake.model.plan import make_plan
+from rlbake.oci.image import Image
+from rlbake.publish.labels import Stack
+from rlbake.publish.pipeline import Candidate
 from rlbake.smoke.report import Report, StepResult, Subject
 from rlbake.workspace import SHIPPED
 

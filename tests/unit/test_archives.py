@@ -4,8 +4,8 @@ import tarfile
 
 import pytest
 
-from rlbake.archives import conda_entries
-from rlbake.errors import InputError
+from rlbake.base.errors import InputError
+from rlbake.packages.archives import conda_entries
 
 PLACEHOLDER = "/build/" + "placehold_" * 8
 

@@ -7,11 +7,11 @@ from support.checking import Bench, seen
 from support.packages import make_sdist, write_tree
 
 from rlbake import check
-from rlbake.check import known, output, running
+from rlbake.base.errors import InputError, VerdictError
+from rlbake.check import known_faults, output, pipeline
 from rlbake.check.report import Report
-from rlbake.errors import InputError, VerdictError
-from rlbake.lock.model import Build, Package, Patch
-from rlbake.variant import Accept
+from rlbake.model.lock import Build, Package, Patch
+from rlbake.model.variant import Accept
 from rlbake.workspace import SHIPPED
 
 
@@ -155,7 +155,7 @@ def test_an_unchanged_lock_is_answered_without_reading_a_wheel(bench, monkeypatc
     bench.add("lib", "")
     first = bench.locked("app")
     with monkeypatch.context() as patched:
-        patched.setattr(running, "on_lock", None)
+        patched.setattr(pipeline, "on_lock", None)
         assert bench.locked("app") == first
         assert check.check_lock(bench.lock("app"), bench.store, options=check.Options(native=False)) == first
     bench.add("lib", "gone = 1")
@@ -266,24 +266,26 @@ def test_the_table_can_be_switched_off(bench):
 
 def test_a_carried_patch_or_a_setting_cures_a_known_fault():
     versions = {"transformers": "4.52.3"}
-    assert known.findings(versions, patches={"transformers/group-videos-by-frame-count": ""}) == []
-    (doubtful,) = known.findings(versions, patches={"transformers/mine": "+++ b/transformers/video_utils.py"})
+    assert known_faults.findings(versions, patches={"transformers/group-videos-by-frame-count": ""}) == []
+    (doubtful,) = known_faults.findings(
+        versions, patches={"transformers/mine": "+++ b/transformers/video_utils.py"}
+    )
     assert doubtful.severity == "warning"
     versions = {"opentelemetry-proto": "1.11.1", "protobuf": "6.33.5"}
-    assert known.findings(versions)
-    assert known.findings(versions, env={"PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION": "python"}) == []
+    assert known_faults.findings(versions)
+    assert known_faults.findings(versions, env={"PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION": "python"}) == []
 
 
 @pytest.mark.parametrize("spelling", ["qwen3-vl", "qwen3_vl_moe", "Qwen/Qwen3-VL-8B-Instruct"])
 def test_a_model_family_has_floors(spelling):
     old = {"transformers": "4.56.2", "vllm": "0.10.2", "sglang": "0.5.2"}
     new = {"transformers": "4.57.0", "vllm": "0.11.0", "sglang": "0.5.3"}
-    assert {f.provider for f in known.findings(old, [spelling]) if f.kind == "model"} == set(old)
-    assert [f for f in known.findings(new, [spelling]) if f.kind == "model"] == []
-    assert known.findings(old, ["qwen2.5-vl"]) == []
+    assert {f.provider for f in known_faults.findings(old, [spelling]) if f.kind == "model"} == set(old)
+    assert [f for f in known_faults.findings(new, [spelling]) if f.kind == "model"] == []
+    assert known_faults.findings(old, ["qwen2.5-vl"]) == []
 
 
-@pytest.mark.parametrize("fault", known.faults(), ids=lambda fault: fault.id)
+@pytest.mark.parametrize("fault", known_faults.faults(), ids=lambda fault: fault.id)
 def test_each_known_fault_is_complete(fault):
     assert fault.when and fault.fix and fault.source
     assert not fault.raises or re.search(fault.symptom, fault.raises)

@@ -6,9 +6,9 @@ import struct
 import pytest
 from support.checking import Bench, seen
 
+from rlbake.base.errors import InputError
 from rlbake.check.native import elf
 from rlbake.check.native.host import capability
-from rlbake.errors import InputError
 
 INIT = 'extern "C" void *PyInit__C() { return 0; }\n'
 CHECK = "namespace c10 {{ namespace cuda {{ void check({}){} }} }}\n"

@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import pastes
 
+from rlbake.base.errors import InputError
 from rlbake.doctor import evidence as limits
 from rlbake.doctor.inventory import settle
 from rlbake.doctor.names import FAMILIAR
 from rlbake.doctor.paste import read_file, read_stream, read_text, text
-from rlbake.errors import InputError
 
 seeded = settings(derandomize=True, max_examples=120, deadline=None, database=None)
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from rlbake.base.errors import InputError
 from rlbake.doctor.inventory import settle
 from rlbake.doctor.paste import read, read_text
-from rlbake.errors import InputError
 
 
 def asked(text):

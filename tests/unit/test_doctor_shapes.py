@@ -5,9 +5,9 @@
 
 import pytest
 
+from rlbake.base.errors import InputError
 from rlbake.doctor.inventory import settle
 from rlbake.doctor.paste import read_file, read_text
-from rlbake.errors import InputError
 
 
 def inventory(text):

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from rlbake import engine
+from rlbake.base.errors import InputError, MachineError
 from rlbake.engine import Mount, RunRequest, container_spec
-from rlbake.engine.loading import shared_prefix
-from rlbake.errors import InputError, MachineError
+from rlbake.engine.image_stream import shared_prefix
 
 
 def host(podman=False, **options):

@@ -6,9 +6,9 @@ import pytest
 import zstandard
 from support.made_images import FOLDER, Entry, make_image, make_layer
 
-from rlbake.errors import MachineError
-from rlbake.image.compare import differences, first_difference
-from rlbake.image.oci import digest_of
+from rlbake.base.errors import MachineError
+from rlbake.oci.compare import differences, first_difference
+from rlbake.oci.image import digest_of
 
 
 @pytest.fixture

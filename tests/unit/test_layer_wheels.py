@@ -19,8 +19,8 @@ from installer.sources import WheelFile
 from support.layers import SITE, contents, members, wheel_layer
 from support.packages import make_wheel
 
-from rlbake.errors import InputError
-from rlbake.image.direct import conflicts
+from rlbake.base.errors import InputError
+from rlbake.build.direct import conflicts
 
 word = st.text("abcXYZ019_ é名🙂", min_size=1, max_size=60).map(lambda text: f"n{text}n")
 places = ["", *(f"a-1.0.data/{scheme}/" for scheme in ("purelib", "platlib", "scripts", "data", "headers"))]

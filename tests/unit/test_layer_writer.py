@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.layers import contents, members
 
-from rlbake.archives import Entry
-from rlbake.image.tar_gzip import MTIME, LayerWriter, header
+from rlbake.build.tar_gzip import MTIME, LayerWriter, header
+from rlbake.packages.archives import Entry
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
 word = st.text(st.characters(codec="utf-8", exclude_characters="/\0"), min_size=1, max_size=70).filter(

@@ -3,10 +3,11 @@ import re
 
 import pytest
 
-from rlbake.errors import InputError
-from rlbake.lock import digest, locking
-from rlbake.lock.model import Lock, Patch
-from rlbake.plan import LAYER_FORMAT
+from rlbake.base.errors import InputError
+from rlbake.model import digest
+from rlbake.model.lock import Lock, Patch
+from rlbake.model.plan import LAYER_FORMAT
+from rlbake.resolve import lockfile
 from rlbake.workspace import SHIPPED, Workspace
 
 WORKSPACE = Workspace(SHIPPED)
@@ -16,7 +17,7 @@ WORKSPACE = Workspace(SHIPPED)
 def test_a_shipped_lock_is_fresh_canonical_and_names_only_explicit_sources(name):
     text = WORKSPACE.lock_path(name).read_text()
     lock = Lock.loads(text, name)
-    assert locking.drift(WORKSPACE, WORKSPACE.variant(name)) == []
+    assert lockfile.drift(WORKSPACE, WORKSPACE.variant(name)) == []
     assert lock.dumps() == text
     explicit = {addon.prebuilt.url for addon in lock.addons if addon.prebuilt}
     prose = lock.model_copy(update={"patches": (), "overrides": ()}).dumps()

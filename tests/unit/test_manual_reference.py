@@ -14,7 +14,7 @@ from support.cli import REPOSITORY
 from support.manual import PAGES, blocks
 
 from rlbake.cli import rlbake as command_line
-from rlbake.doctor.schema import variant_schema
+from rlbake.model.schema import variant_schema
 
 
 def test_the_generated_reference_is_current():

@@ -1,9 +1,9 @@
 import pytest
 
-from rlbake.errors import InputError
-from rlbake.image.layers import layer_key
-from rlbake.lock.model import BaseImage, Package, Patch
-from rlbake.plan import MAX_LAYERS, make_plan, plan_from_labels
+from rlbake.base.errors import InputError
+from rlbake.build.layers import layer_key
+from rlbake.model.lock import BaseImage, Package, Patch
+from rlbake.model.plan import MAX_LAYERS, make_plan, plan_from_labels
 from rlbake.workspace import SHIPPED, Workspace
 
 WORKSPACE = Workspace(SHIPPED)

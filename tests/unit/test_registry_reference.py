@@ -1,7 +1,7 @@
 import pytest
 
-from rlbake.errors import InputError
-from rlbake.net.registry_reference import Reference
+from rlbake.base.errors import InputError
+from rlbake.oci.reference import Reference
 
 DIGEST = "sha256:" + "ab" * 32
 

@@ -1,11 +1,11 @@
 import pytest
 from support.releases import candidate_of, report_of, shipped_lock
 
-from rlbake.errors import InputError
-from rlbake.lock import digest
-from rlbake.plan import LAYER_FORMAT
-from rlbake.release import catalogue, catalogue_pages
-from rlbake.release.catalogue import Catalogue
+from rlbake.base.errors import InputError
+from rlbake.ci import catalogue, catalogue_pages
+from rlbake.ci.catalogue import Catalogue
+from rlbake.model import digest
+from rlbake.model.plan import LAYER_FORMAT
 from rlbake.workspace import SHIPPED, Workspace
 
 LOCK = shipped_lock("vllm")

@@ -7,9 +7,9 @@ import pytest
 import yaml
 from support.releases import shipped_lock, stack_of
 
-from rlbake.errors import InputError
-from rlbake.net.registry_reference import Reference
-from rlbake.release import deploy
+from rlbake.base.errors import InputError
+from rlbake.oci.reference import Reference
+from rlbake.run import deploy
 from rlbake.workspace import SHIPPED, Workspace
 
 IMAGE = "registry.example.com/team/vllm@sha256:" + "ab" * 32

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 from support.releases import BROKEN_IMPORT, shipped_lock, wheel, with_package
 
-from rlbake.release import diff
-from rlbake.release.diff import Change
+from rlbake.ci import diff
+from rlbake.ci.diff import Change
 from rlbake.store import Store
 
 VLLM = shipped_lock("vllm")

@@ -6,10 +6,10 @@ from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 from support.releases import NOON, shipped_lock
 
-from rlbake.errors import InputError
-from rlbake.release import provenance
-from rlbake.release.record import Release
-from rlbake.release.sbom import bill_of_materials
+from rlbake.base.errors import InputError
+from rlbake.publish import provenance
+from rlbake.publish.record import Release
+from rlbake.publish.sbom import bill_of_materials
 
 LOCK = shipped_lock("vllm")
 ADDONS = [LOCK.addons[0].prebuilt]

@@ -1,9 +1,9 @@
 import pytest
 from support.releases import BROKEN_IMPORT, candidate_of, report_of, shipped_lock
 
-from rlbake.errors import InputError, VerdictError
-from rlbake.release import gate
-from rlbake.release.publish import admit
+from rlbake.base.errors import InputError, VerdictError
+from rlbake.publish import gate
+from rlbake.publish.pipeline import admit
 from rlbake.smoke.identity import contents_on_disk
 from rlbake.smoke.report import StepResult
 from rlbake.store import Store

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 from support.releases import shipped_lock, stack_of
 
+from rlbake.base.errors import InputError, MachineError
 from rlbake.engine import Mount, container_spec
-from rlbake.errors import InputError, MachineError
-from rlbake.release import run
-from rlbake.release.host import Host
+from rlbake.run import request as run
+from rlbake.run.host import Host
 
 VLLM, TINY = stack_of(shipped_lock("vllm")), stack_of(shipped_lock("tiny"))
 RDMA = ("/dev/infiniband/rdma_cm", "/dev/infiniband/uverbs0")

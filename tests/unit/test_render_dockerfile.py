@@ -5,10 +5,10 @@ import shutil
 import pytest
 from support.cli import REPOSITORY
 
-from rlbake import render
-from rlbake.errors import InputError
-from rlbake.lock.model import BaseImage
-from rlbake.plan import make_plan
+from rlbake.base.errors import InputError
+from rlbake.build import render
+from rlbake.model.lock import BaseImage
+from rlbake.model.plan import make_plan
 from rlbake.workspace import Workspace
 
 SHIPPED = Workspace.open(REPOSITORY)

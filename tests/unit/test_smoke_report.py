@@ -7,13 +7,13 @@ import pytest
 from support.made_images import make_image
 from support.smoke_reports import made_report, step
 
-from rlbake.errors import InputError
+from rlbake.base.errors import InputError
 from rlbake.smoke import identity, output, report
 from rlbake.smoke.job.steps import STEPS
 from rlbake.smoke.job.supervisor import MARK
 from rlbake.smoke.options import Options
 from rlbake.smoke.report import Subject
-from rlbake.smoke.running import Events, is_complete
+from rlbake.smoke.runner import Events, is_complete
 from rlbake.store import Store
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from support.cli import REPOSITORY
 
+from rlbake.base.errors import InputError
 from rlbake.engine import container_spec
-from rlbake.errors import InputError
-from rlbake.lock.model import Lock
+from rlbake.model.lock import Lock
 from rlbake.smoke import hub, job, options
 from rlbake.smoke.job import recipes, steps
 from rlbake.smoke.options import Options

@@ -4,9 +4,9 @@ import os
 import pytest
 from support.made_images import make_image
 
-from rlbake.errors import InputError, redact
-from rlbake.image.oci import read_layout, write_layout
+from rlbake.base.errors import InputError, redact
 from rlbake.net import http
+from rlbake.oci.image import read_layout, write_layout
 from rlbake.store import Store
 
 

@@ -2,7 +2,7 @@ import codecs
 
 import pytest
 
-from rlbake.errors import InputError, VerdictError
+from rlbake.base.errors import InputError, VerdictError
 from rlbake.workspace import Workspace
 
 BASE = """\

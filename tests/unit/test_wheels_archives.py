@@ -12,12 +12,10 @@ from installer.sources import WheelFile
 from support.locking import commit_all, contents
 from support.packages import make_wheel, write_tree
 
-from rlbake import zips
-from rlbake.errors import InputError, MachineError
-from rlbake.lock import sources
-from rlbake.lock.model import Package
+from rlbake.base.errors import InputError, MachineError
+from rlbake.model.lock import Package
+from rlbake.packages import repack, sources, tree, zips
 from rlbake.store import Store
-from rlbake.wheels import repack, tree
 
 MEMBERS = {"empty": b"", "ünï/côde.py": b"x" * 300, "last": b"y"}
 

@@ -11,10 +11,11 @@ from installer.sources import WheelFile
 from support.locking import contents
 from support.packages import make_wheel, write_tree
 
-from rlbake.errors import InputError, VerdictError
-from rlbake.files import read_text
-from rlbake.lock.model import Package, Patch
-from rlbake.wheels import patchfile, patching, repack
+from rlbake.base.errors import InputError, VerdictError
+from rlbake.base.files import read_text
+from rlbake.model.lock import Package, Patch
+from rlbake.packages import patches as patching
+from rlbake.packages import patchfile, repack
 from rlbake.workspace import SHIPPED
 
 HEADER = "Reason: It is wrong.\nVersions: >=1,<2\n\n"

@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rlbake import progress
-from rlbake.image import layers
-from rlbake.lock.model import Lock, with_build_requirements
+from rlbake.base import progress
+from rlbake.build import layers
+from rlbake.model.lock import Lock, with_build_requirements
+from rlbake.packages import wheels
 from rlbake.store import Store
-from rlbake.wheels import preparing
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def folder_size(folder: Path) -> int:
 
 def sizes(store: Store) -> dict[str, int]:
     """Bytes by what they are."""
-    made = {record.get("sha256"): "wheels" for _, record in records(store, preparing.RECORD_KIND)}
+    made = {record.get("sha256"): "wheels" for _, record in records(store, wheels.RECORD_KIND)}
     made |= {record.get("sha256"): "layers" for _, record in records(store, layers.RECORD_KIND)}
     totals = Counter({"downloads": 0, "wheels": 0, "layers": 0, "unfinished": 0, "other": 0})
     for blob in blobs(store):
@@ -86,9 +86,7 @@ def needed(store: Store, locks: Iterable[Lock]) -> set[str]:
         forms = tuple(form for addon in lock.addons for form in (addon.prebuilt, addon.source) if form)
         packages = list(with_build_requirements((*lock.packages, *forms)))
         wanted |= {file.sha256 for file in (*lock.files(), *packages)} | base_image_blobs(store, lock)
-        keys = {
-            (preparing.RECORD_KIND, key) for package in packages for key in preparing.records(lock, package)
-        }
+        keys = {(wheels.RECORD_KIND, key) for package in packages for key in wheels.records(lock, package)}
         for kind, key in keys | layers.layer_keys(lock):
             if record := store.record(kind, key):
                 wanted.add(record["sha256"])

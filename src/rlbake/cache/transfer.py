@@ -17,17 +17,17 @@ from typing import IO, BinaryIO, Literal, cast
 
 from pydantic import BaseModel, NonNegativeInt, ValidationError
 
-from rlbake import progress
+from rlbake.base import progress
+from rlbake.base.errors import InputError, MachineError
+from rlbake.base.files import replacing
+from rlbake.build import direct
 from rlbake.cache import contents
-from rlbake.errors import InputError, MachineError
-from rlbake.files import replacing
-from rlbake.image import direct
-from rlbake.lock.model import Lock, Sha256, with_build_requirements
+from rlbake.model.lock import Lock, Sha256, with_build_requirements
+from rlbake.model.plan import make_plan
 from rlbake.net import http
 from rlbake.net.fetch import fetch
-from rlbake.plan import make_plan
+from rlbake.packages.inputs import gather
 from rlbake.store import Store
-from rlbake.wheels.inputs import gather
 
 LISTING = "rlbake-cache.json"
 _CHUNK = 1 << 20

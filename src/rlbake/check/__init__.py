@@ -9,15 +9,15 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rlbake import progress
-from rlbake.check import memory
+from rlbake.base import progress
+from rlbake.base.errors import VerdictError
+from rlbake.check import result_cache
 from rlbake.check.options import Options
 from rlbake.check.report import Acceptance, Finding, Gap, Report
-from rlbake.errors import VerdictError
 from rlbake.store import Store
 
 if TYPE_CHECKING:
-    from rlbake.lock.model import Lock
+    from rlbake.model.lock import Lock
 
 __all__ = ["Finding", "Gap", "Options", "Report", "check_lock", "check_pins", "enforce"]
 _DEFAULTS = Options()
@@ -30,9 +30,9 @@ def check_pins(
 
     Unless `strict`, a release that the index lacks is listed as not analysed, and is not an error.
     """
-    from rlbake.check import running
+    from rlbake.check import pipeline
 
-    return running.on_pins(list(pins), store, options, strict)
+    return pipeline.on_pins(list(pins), store, options, strict)
 
 
 def check_lock(
@@ -51,7 +51,7 @@ def check_lock(
     """
     checkout = None
     if source is not None:
-        from rlbake.check.reading import source_tree
+        from rlbake.packages.reader import source_tree
 
         checkout = source_tree.checkout(source, lock.versions())
     digest = hashlib.sha256(lock.dumps().encode()).hexdigest()
@@ -62,15 +62,15 @@ def check_lock(
         (True, options.errors_only),
         (options.native, options.errors_only),
     ):
-        key = memory.key(subject, dataclasses.replace(options, native=native, errors_only=errors_only))
-        if saved := memory.recall(store, key):
+        key = result_cache.key(subject, dataclasses.replace(options, native=native, errors_only=errors_only))
+        if saved := result_cache.recall(store, key):
             return Report.from_json(saved).accepting(accept)
-    from rlbake.check import running
+    from rlbake.check import pipeline
 
-    report, lasting = running.on_lock(lock, store, options, checkout, without, workspace)
+    report, lasting = pipeline.on_lock(lock, store, options, checkout, without, workspace)
     report = dataclasses.replace(report, variant=lock.variant, lock=digest)
     if lasting:
-        memory.keep(store, key, report.to_json())
+        result_cache.keep(store, key, report.to_json())
     return report.accepting(accept)
 
 
@@ -80,7 +80,7 @@ def _compiled(lock: "Lock", store: Store) -> list[bool]:
     packages = [*forms, *(package for package in lock.packages if package.build and package.build.native)]
     if not packages:
         return []
-    from rlbake.wheels.preparing import prepared
+    from rlbake.packages.wheels import prepared
 
     return [prepared(lock, store, package) is not None for package in packages]
 

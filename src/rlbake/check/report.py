@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-from rlbake.errors import InputError
+from rlbake.base.errors import InputError
 
 FORMAT = 1
 Severity = Literal["error", "warning"]

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from rlbake.check.reading.distribution import Distribution
+from rlbake.packages.reader.distribution import Distribution
 
 
 @dataclass(frozen=True)

@@ -13,17 +13,17 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from rlbake import progress
-from rlbake.check import known, running
+from rlbake.base import progress
+from rlbake.base.errors import InputError
+from rlbake.check import known_faults, pipeline
 from rlbake.check.options import DEFAULT_PYTHON, Options
-from rlbake.check.reading import pins as pinning
-from rlbake.check.reading import source_tree
-from rlbake.check.reading.distribution import Distribution
 from rlbake.check.report import Finding, Report
-from rlbake.errors import InputError
-from rlbake.lock.model import Lock
-from rlbake.lock.python import solve
-from rlbake.lock.uv import Unsatisfiable
+from rlbake.model.lock import Lock
+from rlbake.packages.reader import pins as pinning
+from rlbake.packages.reader import source_tree
+from rlbake.packages.reader.distribution import Distribution
+from rlbake.resolve.python import solve
+from rlbake.resolve.uv import Unsatisfiable
 from rlbake.store import Store
 
 REACH = 8
@@ -96,7 +96,7 @@ class _Search:
         self.options = dataclasses.replace(options, native=finding.kind == "native-abi", focus=focus)
         self.python = options.python or DEFAULT_PYTHON
         self.requirements, self.overrides = requirements, overrides
-        self.entry = next((fault for fault in known.faults() if fault.id == finding.known), None)
+        self.entry = next((fault for fault in known_faults.faults() if fault.id == finding.known), None)
         involved = {finding.consumer, finding.provider, *(self.entry.when if self.entry else ())}
         self.pair = {name: version for name, version in versions.items() if name in involved}
         self.checkout = checkout if checkout and checkout.name in involved else None
@@ -159,7 +159,7 @@ class _Search:
     def _errors(self, versions: Mapping[str, str]) -> list[Finding] | None:
         """None if one of the releases can't be read."""
         pins = [f"{name}=={version}" for name, version in versions.items()]
-        report = running.on_pins(pins, self.store, self.options, False, self.checkout)
+        report = pipeline.on_pins(pins, self.store, self.options, False, self.checkout)
         return None if any(gap.path == "*" for gap in report.not_analysed) else report.errors
 
     def _is_the_finding(self, other: Finding) -> bool:

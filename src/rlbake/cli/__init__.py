@@ -11,8 +11,8 @@ from typing import NoReturn
 
 import click
 
+from rlbake.base.errors import InputError, MachineError, RlbakeError, did_you_mean
 from rlbake.cli import commands, completing
-from rlbake.errors import InputError, MachineError, RlbakeError, did_you_mean
 
 
 class _Commands(click.Group):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from rlbake.errors import RlbakeError
+from rlbake.base.errors import RlbakeError
 
 _TAKE_A_VARIANT = ("variant", "variants", "names", "before", "after")
 

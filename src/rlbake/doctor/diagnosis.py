@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from rlbake.check import Finding, known
+from rlbake.base.errors import InputError, MachineError, RlbakeError
+from rlbake.check import Finding, known_faults
 from rlbake.doctor import examining, matching, nearest, readings, suspects
 from rlbake.doctor.edits import Edit
 from rlbake.doctor.evidence import Evidence, Failure
@@ -12,7 +13,6 @@ from rlbake.doctor.examining import Examiner, Scope, Trial
 from rlbake.doctor.inventory import Inventory, settle
 from rlbake.doctor.names import CORE
 from rlbake.doctor.paste.text import WHAT_TO_PASTE
-from rlbake.errors import InputError, MachineError, RlbakeError
 from rlbake.store import Store
 
 SECONDS_TO_SUGGEST = 12
@@ -170,7 +170,9 @@ def _model_floors(cause: Finding, found: Sequence[Finding]) -> tuple[str, ...]:
     """What else the model needs, of packages that the input does not show to be too old."""
     shown = {finding.known for finding in found}
     floors = (
-        f for f in known.faults() if (f.kind, f.consumer) == ("model", cause.consumer) and f.id not in shown
+        f
+        for f in known_faults.faults()
+        if (f.kind, f.consumer) == ("model", cause.consumer) and f.id not in shown
     )
     return tuple(f"Where {floor.provider} is used: {floor.message}." for floor in floors)
 

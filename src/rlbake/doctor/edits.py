@@ -15,11 +15,11 @@ from typing import Literal
 
 from packaging.version import Version
 
-from rlbake.check.reading import pins
-from rlbake.check.reading.distribution import Distribution, UnreadableError
+from rlbake.base.errors import InputError, MachineError
 from rlbake.doctor.live import Environment, Installed
 from rlbake.doctor.names import CORE
-from rlbake.errors import InputError, MachineError
+from rlbake.packages.reader import pins
+from rlbake.packages.reader.distribution import Distribution, UnreadableError
 from rlbake.store import Store
 
 # A larger file is hashed only if its size or its time has changed: gigabytes of kernels are not edited.

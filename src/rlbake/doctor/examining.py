@@ -9,16 +9,17 @@ from typing import Literal
 
 from packaging.version import Version
 
-from rlbake import check, progress
-from rlbake.check import Finding, Options, knowledge, known
+from rlbake import check
+from rlbake.base import progress
+from rlbake.base.errors import InputError
+from rlbake.check import Finding, Options, known_faults, tables
 from rlbake.check.native.host import capability
-from rlbake.check.reading import pins as pinning
 from rlbake.doctor import identifying, readings, suspects
 from rlbake.doctor.evidence import Evidence, Frame
 from rlbake.doctor.inventory import DEFAULT_PYTHON, Inventory
 from rlbake.doctor.names import CORE, imported
-from rlbake.errors import InputError
-from rlbake.plan import minor
+from rlbake.model.plan import minor
+from rlbake.packages.reader import pins as pinning
 from rlbake.store import Store
 
 _MAX_GUESSES = 4
@@ -51,7 +52,7 @@ class Trial:
 
     def assumed(self, finding: Finding) -> list[str]:
         """What the finding rests on that the input does not state."""
-        entry = next((fault for fault in known.faults() if fault.id == finding.known), None)
+        entry = next((fault for fault in known_faults.faults() if fault.id == finding.known), None)
         names = {finding.consumer, finding.provider, *(entry.when if entry else ())}
         return [text for name, text in self.assumptions.items() if name in names]
 
@@ -101,12 +102,16 @@ class Examiner:
         """The known faults, for the stated versions and each side of a conflict. It needs no network."""
         stated = dict(self.inventory.known)
         yield Trial(
-            stated, {}, tuple(known.findings(stated, self.options.models, None, edited, self.options.python))
+            stated,
+            {},
+            tuple(known_faults.findings(stated, self.options.models, None, edited, self.options.python)),
         )
         for name in self.inventory.conflicts:
             for guess in self._conflicting(name):
                 versions = stated | {name: guess.version}
-                found = known.findings(versions, self.options.models, None, edited, self.options.python)
+                found = known_faults.findings(
+                    versions, self.options.models, None, edited, self.options.python
+                )
                 yield Trial(versions, {name: guess.assumption}, tuple(f for f in found if _concerns(f, name)))
 
     def analyse(self, names: Sequence[str], scope: Scope) -> Iterator[Trial]:
@@ -146,7 +151,7 @@ class Examiner:
             user = suspects.user_of(list(versions))
             return (f"{user.replace('-', '_')}/*",) if user else ()
         if scope == "entry points":
-            entries, user = knowledge.entry_points(), next(iter(versions))
+            entries, user = tables.entry_points(), next(iter(versions))
             beside = [module for other, module in entries.together.get(user, ()) if other in versions]
             return tuple(
                 f"{module.replace('.', '/')}.py" for module in beside or entries.modules.get(user, ())
@@ -158,7 +163,7 @@ class Examiner:
             if suspects.user_of(list(versions)) in (name, None):
                 paths += identifying.files_naming(name, version, self._words, self._python, self.store)
         # Some known faults turn on a declared range, which takes the wheels' metadata and no code.
-        if any(fault.unmet and set(fault.when) == set(versions) for fault in known.faults()):
+        if any(fault.unmet and set(fault.when) == set(versions) for fault in known_faults.faults()):
             paths.append(_NO_FILE)
         return tuple(sorted(set(paths)))
 
@@ -216,12 +221,12 @@ def pins(versions: Mapping[str, str]) -> list[str]:
 
 
 def _concerns(finding: Finding, name: str) -> bool:
-    return any(name in fault.when for fault in known.faults() if fault.id == finding.known)
+    return any(name in fault.when for fault in known_faults.faults() if fault.id == finding.known)
 
 
 def by_symptom(inventory: Inventory) -> Iterable[tuple[Finding, list[str]]]:
     """Known faults that the stated versions do not rule out, each with the ranges that would confirm it."""
-    for fault in known.faults():
+    for fault in known_faults.faults():
         stated = {name: inventory.known[name] for name in fault.when if name in inventory.known}
         doubtful = [name for name, version in stated.items() if Version(version).is_devrelease]
         ruled_out = any(name in inventory.absent for name in fault.when) or any(

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from rlbake.check.reading import pins
-from rlbake.check.reading.distribution import Distribution, UnreadableError
+from rlbake.base.errors import InputError
 from rlbake.doctor.evidence import Frame
-from rlbake.errors import InputError
+from rlbake.packages.reader import pins
+from rlbake.packages.reader.distribution import Distribution, UnreadableError
 from rlbake.store import Store
 
 # Trying many releases is quick only for a small package, such as a trainer.

@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from rlbake.base.errors import InputError
 from rlbake.doctor.evidence import Evidence, Mention, Source
 from rlbake.doctor.names import canonical, clean_version
 from rlbake.doctor.paste import conda
 from rlbake.doctor.paste.requirements import from_address
-from rlbake.errors import InputError
 
 SHAPE = "live environment"
 _HINT = "Give the environment's folder or its interpreter, such as ~/miniconda3/envs/rl/bin/python."

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
+from rlbake.base.errors import RlbakeError
 from rlbake.doctor.evidence import Evidence
 from rlbake.doctor.inventory import Inventory
 from rlbake.doctor.names import CORE
-from rlbake.errors import RlbakeError
-from rlbake.lock.model import Lock
+from rlbake.model.lock import Lock
 from rlbake.workspace import SHIPPED, Workspace
 
 ENGINES = ("vllm", "sglang")

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from docker.context.config import get_current_context_name
 
+from rlbake.base.errors import InputError, MachineError, RlbakeError, redact
 from rlbake.engine.failures import FREE_ROOM
-from rlbake.errors import InputError, MachineError, RlbakeError, redact
 
 
 def buildx() -> list[str]:

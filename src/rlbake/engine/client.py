@@ -18,12 +18,12 @@ import docker
 from docker.errors import APIError, NotFound
 from docker.utils import parse_repository_tag
 
-from rlbake import progress
-from rlbake.engine import buildkit, loading, running, saved
+from rlbake.base import progress
+from rlbake.base.errors import InputError, MachineError
+from rlbake.engine import buildkit, container, image_stream, saved
 from rlbake.engine.failures import FREE_ROOM, refusal, root_cause, trying_to
 from rlbake.engine.request import OWNER_LABEL, RunRequest, container_spec
-from rlbake.errors import InputError, MachineError
-from rlbake.image.oci import Image, Layer
+from rlbake.oci.image import Image, Layer
 from rlbake.store import Store
 
 Progress = Callable[[int, int], None]
@@ -162,18 +162,22 @@ class Engine:
         if self.about.containerd_store:
             # This store keeps blobs, and would take an image without one and say nothing.
             manifests = filter(None, map(_recall_manifest, self._image_ids()))
-            return loading.without(image.layers, {blob for known in manifests for blob in known["layers"]})
+            return image_stream.without(
+                image.layers, {blob for known in manifests for blob in known["layers"]}
+            )
         chains = [info.diff_ids for info in map(self.inspect, self._image_ids()) if info]
-        shared = loading.shared_prefix([layer.diff_id for layer in image.layers], chains)
-        return loading.without(image.layers[shared:], ())
+        shared = image_stream.shared_prefix([layer.diff_id for layer in image.layers], chains)
+        return image_stream.without(image.layers[shared:], ())
 
-    def _send(self, image: Image, layers: Sequence[Layer], on_progress: Progress | None) -> loading.Loaded:
+    def _send(
+        self, image: Image, layers: Sequence[Layer], on_progress: Progress | None
+    ) -> image_stream.Loaded:
         size = sum(layer.path.stat().st_size for layer in layers)
         # Every engine first copies the whole archive to its own disk.
-        self.require_room(size + loading.unpacked_size(layers), "load the image")
+        self.require_room(size + image_stream.unpacked_size(layers), "load the image")
         with trying_to("load the image"):
             with _meter(f"Sending to {self.about.name}", size, on_progress) as advance:
-                replies = self._api.load_image(loading.archive(image, layers, advance))
+                replies = self._api.load_image(image_stream.archive(image, layers, advance))
             if size > _LONG_TO_UNPACK and on_progress is None:
                 progress.say(f"{self.about.name} is unpacking the layers")
             for reply in replies or ():
@@ -181,14 +185,16 @@ class Engine:
                 # The containerd store reports a failure to unpack as ordinary output.
                 if reason or str(reply.get("stream")).startswith("Error"):
                     raise refusal("load the image", reason or reply["stream"])
-        return loading.Loaded(len(layers), size)
+        return image_stream.Loaded(len(layers), size)
 
-    def load(self, image: Image, tags: Sequence[str], on_progress: Progress | None = None) -> loading.Loaded:
+    def load(
+        self, image: Image, tags: Sequence[str], on_progress: Progress | None = None
+    ) -> image_stream.Loaded:
         """Put the image in the engine under these names, sending only the layers that it lacks."""
         image_id = image.digest if self.about.containerd_store else image.config_digest
-        loaded = loading.Loaded(0, 0)
+        loaded = image_stream.Loaded(0, 0)
         if not self._is_whole(image_id):
-            lacking, everything = self._lacking(image), loading.without(image.layers, ())
+            lacking, everything = self._lacking(image), image_stream.without(image.layers, ())
             try:
                 loaded = self._send(image, lacking, on_progress)
             except MachineError as error:
@@ -240,7 +246,7 @@ class Engine:
     def read_file(self, reference: str, path: str) -> bytes:
         """One regular file of an image. Nothing in the image is run."""
         spec = self._spec(RunRequest(reference, command=["true"]))
-        with running.container(self._api, spec) as name, trying_to(f"read {path} in {reference}"):
+        with container.container(self._api, spec) as name, trying_to(f"read {path} in {reference}"):
             try:
                 chunks, _ = self._api.get_archive(name, path)
             except NotFound:
@@ -260,13 +266,13 @@ class Engine:
             request = replace(request, ulimits={"nproc": _most_processes(), **request.ulimits})
         return container_spec(request, podman=podman)
 
-    def run(self, request: RunRequest, on_output: Callable[[str], None] | None = None) -> running.RunResult:
+    def run(self, request: RunRequest, on_output: Callable[[str], None] | None = None) -> container.RunResult:
         """Run a container to its end, passing on each line of output as it comes. Safe in threads."""
-        return running.run(self._api, self._spec(request), request.time_limit, on_output)
+        return container.run(self._api, self._spec(request), request.time_limit, on_output)
 
     def run_attached(self, request: RunRequest) -> int:
         """Run a container on this process's standard streams and terminal. Returns its exit code."""
-        return running.run_attached(self._api, self._spec(request), request.time_limit)
+        return container.run_attached(self._api, self._spec(request), request.time_limit)
 
     @contextlib.contextmanager
     def network(self, *, internal: bool = True) -> Iterator[str]:

@@ -8,7 +8,7 @@ import requests
 import urllib3
 from docker.errors import APIError, DockerException
 
-from rlbake.errors import MachineError
+from rlbake.base.errors import MachineError
 
 FREE_ROOM = "Free some room in the engine (`docker builder prune`, `docker image prune`), then try again."
 _CHECK_ENGINE = "Check the engine with `docker info`, then try again."

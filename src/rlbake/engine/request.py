@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rlbake.errors import InputError
+from rlbake.base.errors import InputError
 
 # On every container and network made here, so that one left by a SIGKILL can be found.
 OWNER_LABEL = "dev.rlbake.temporary"

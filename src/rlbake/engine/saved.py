@@ -10,8 +10,8 @@ from typing import IO, Any
 
 import deflate
 
-from rlbake.errors import MachineError
-from rlbake.image.oci import GZIP_LAYER, TAR_LAYER, Image, Layer, blob_name, digest_of
+from rlbake.base.errors import MachineError
+from rlbake.oci.image import GZIP_LAYER, TAR_LAYER, Image, Layer, blob_name, digest_of
 from rlbake.store import Store
 
 _CHUNK = 1 << 22

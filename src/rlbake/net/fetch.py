@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from urllib.parse import quote
 
-from rlbake import progress
-from rlbake.errors import MachineError
-from rlbake.lock.model import CondaFile, DebianFile, File, Package
+from rlbake.base import progress
+from rlbake.base.errors import MachineError
+from rlbake.model.lock import CondaFile, DebianFile, File, Package
 from rlbake.net import http, mirrors
 from rlbake.net.index import Index, local_path
 from rlbake.store import Store

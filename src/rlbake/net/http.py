@@ -15,7 +15,7 @@ from typing import TypeVar
 import certifi
 import httpx
 
-from rlbake.errors import InputError, MachineError
+from rlbake.base.errors import InputError, MachineError
 
 T = TypeVar("T")
 ATTEMPTS = 5

@@ -16,7 +16,7 @@ from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
-from rlbake.errors import InputError, MachineError
+from rlbake.base.errors import InputError, MachineError
 from rlbake.net import http, uv_settings
 
 _ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"

@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from rlbake.errors import InputError
+from rlbake.base.errors import InputError
 from rlbake.net import http
 
 SNAPSHOT = "https://snapshot.debian.org/archive"

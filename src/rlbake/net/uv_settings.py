@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rlbake.errors import InputError
+from rlbake.base.errors import InputError
 
 _ANSWER_VARIABLES = (
     "UV_BUILD_CONSTRAINT",

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from rlbake.errors import InputError, MachineError, did_you_mean
-from rlbake.progress import say
+from rlbake.base.errors import InputError, MachineError, did_you_mean
+from rlbake.base.progress import say
 from rlbake.smoke.job.spec import TINY_MODELS
 
 _WANTED = ["*.json", "*.jinja", "*.model", "*.safetensors", "*.txt"]

@@ -12,9 +12,9 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from rlbake.files import sha256_of
-from rlbake.image import compare
-from rlbake.image.oci import Image
+from rlbake.base.files import sha256_of
+from rlbake.oci import compare
+from rlbake.oci.image import Image
 from rlbake.smoke.report import Report
 from rlbake.store import Store, key_of
 

@@ -6,11 +6,11 @@ from importlib import resources
 from pathlib import Path
 from typing import Any, Literal
 
-from rlbake.errors import InputError, MachineError
-from rlbake.lock.model import Lock
+from rlbake.base.errors import InputError, MachineError
+from rlbake.model.lock import Lock
+from rlbake.model.variant import requirement_name
 from rlbake.smoke.job import gpus, steps
 from rlbake.smoke.job.spec import TINY_MODELS, Spec
-from rlbake.variant import requirement_name
 
 Device = Literal["cpu", "cuda"]
 # They are in every image for the user's sake. A plain environment needs neither.

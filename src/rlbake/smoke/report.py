@@ -9,8 +9,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, ValidationError, model_validator
 
-from rlbake.errors import InputError
-from rlbake.files import read_text
+from rlbake.base.errors import InputError
+from rlbake.base.files import read_text
 from rlbake.store import Store
 
 FORMAT = 1

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
+from rlbake.base.errors import InputError
+from rlbake.base.progress import say
 from rlbake.engine import Engine, Mount, RunRequest
-from rlbake.errors import InputError
-from rlbake.lock.model import IN_IMAGE, Lock
-from rlbake.progress import say
+from rlbake.model.lock import IN_IMAGE, Lock
 from rlbake.smoke import identity
 from rlbake.smoke.job import causes
 from rlbake.smoke.job.spec import Spec

@@ -8,9 +8,9 @@ from packaging.version import Version
 from rlbake.check.native import gpus, linking
 from rlbake.check.native.binaries import Binaries, is_nvidia
 from rlbake.check.native.host import Host
-from rlbake.check.reading.distribution import Distribution
 from rlbake.check.report import Finding, Gap
 from rlbake.check.stack import Stack
+from rlbake.packages.reader.distribution import Distribution
 from rlbake.store import Store
 
 # Libraries of up to this size are read from an index without asking whether they can matter.

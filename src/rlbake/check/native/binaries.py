@@ -8,12 +8,12 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from rlbake import progress
-from rlbake.check import knowledge
+from rlbake.base import progress
+from rlbake.check import tables
 from rlbake.check.native import elf
-from rlbake.check.reading.distribution import Distribution, UnreadableError
 from rlbake.check.report import Severity
 from rlbake.check.stack import Stack
+from rlbake.packages.reader.distribution import Distribution, UnreadableError
 from rlbake.store import Store
 
 TORCH_LIBRARY = re.compile(r"lib(torch(_cpu|_cuda|_python)?|c10(_cuda)?)\.so")
@@ -85,6 +85,6 @@ class Binaries:
     def severity(self, binary: Binary) -> Severity:
         folder = binary.path.rpartition("/")[0]
         module = f"{folder.replace('/', '.')}.{binary.name.partition('.')[0]}".lstrip(".")
-        patterns = knowledge.table("entry-points")["libraries"]
+        patterns = tables.table("entry-points")["libraries"]
         on_path = self._imported is None or module in self._imported
         return "error" if on_path or any(fnmatch.fnmatch(binary.path, p) for p in patterns) else "warning"

@@ -14,7 +14,7 @@ from elftools.elf.dynamic import DynamicSection
 from elftools.elf.elffile import ELFFile
 from elftools.elf.gnuversions import GNUVerNeedSection
 
-from rlbake.check.reading.distribution import Distribution, UnreadableError
+from rlbake.packages.reader.distribution import Distribution, UnreadableError
 from rlbake.store import Store, key_of
 
 _RECORD = "check-elf-1"

@@ -10,7 +10,7 @@ from rlbake.check.native.elf import Library
 from rlbake.check.native.host import Host, numbers
 from rlbake.check.report import Finding
 from rlbake.check.stack import Stack
-from rlbake.lock.model import DRIVER_FLOORS
+from rlbake.model.lock import DRIVER_FLOORS
 
 _NO_KERNEL = "no kernel image is available for execution on the device"
 

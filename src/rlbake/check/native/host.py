@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from rlbake.check import knowledge
-from rlbake.errors import InputError, did_you_mean
+from rlbake.base.errors import InputError, did_you_mean
+from rlbake.check import tables
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ def capability(text: str) -> int:
     """Of 'H100', 'NVIDIA GeForce RTX 5090', '9.0', '90' or 'sm_90'."""
     if number := re.fullmatch(r"(?:sm_?|compute_)?(\d{1,2})\.?(\d)[af]?", text.strip().lower()):
         return int(number[1] + number[2])
-    table: dict[str, list[str]] = knowledge.table("native")["gpus"]
+    table: dict[str, list[str]] = tables.table("native")["gpus"]
     names = {name: int(key.replace(".", "")) for key, models in table.items() for name in models}
     spelled = re.sub(r"[^a-z0-9]+", " ", re.sub(r"rtx(?=\d)", "rtx ", text.lower()))
     matching = [name for name in names if re.search(rf"\b{name.lower()}\b", spelled)]

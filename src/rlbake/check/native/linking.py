@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from rlbake.check import knowledge
+from rlbake.check import tables
 from rlbake.check.native.binaries import TORCH_LIBRARY, Binaries, Binary, is_nvidia
 from rlbake.check.native.elf import Library
 from rlbake.check.native.gpus import cuda_of
@@ -47,7 +47,7 @@ def _finding(binaries: Binaries, binary: Binary, error: str, **fields: Any) -> F
 
 
 def _absent(binaries: Binaries, binary: Binary, name: str, host: Host) -> Finding | None:
-    stack, data = binaries.stack, knowledge.table("native")
+    stack, data = binaries.stack, tables.table("native")
     if binaries.find(name, binary):
         return None
     stem, _, major = name.partition(".so.")
@@ -90,7 +90,7 @@ def _absent(binaries: Binaries, binary: Binary, name: str, host: Host) -> Findin
 
 def _too_new(binaries: Binaries, binary: Binary, library: Library, host: Host) -> Iterator[Finding]:
     gcc = (host.system or {}).get("libstdc++6", "").partition(".")[0]
-    ceilings = {"GLIBC": host.glibc, "GLIBCXX": knowledge.table("native")["glibcxx"].get(gcc)}
+    ceilings = {"GLIBC": host.glibc, "GLIBCXX": tables.table("native")["glibcxx"].get(gcc)}
     for prefix, ceiling in ceilings.items():
         wanted = [
             (numbers(version), version, file)
@@ -142,7 +142,7 @@ def _undefined(binaries: Binaries, binary: Binary, library: Library) -> Iterator
         others = [other for other in loaded if not is_nvidia(other.owner)]
         if missing := _not_exported(binaries, wanted, [*cores, *others]):
             yield _symbol_finding(binaries, binary, library, missing, "torch")
-    for prefix, stem in knowledge.table("native")["symbol-prefixes"].items():
+    for prefix, stem in tables.table("native")["symbol-prefixes"].items():
         homes = [other for other in loaded if other.name.startswith(f"{stem}.so") and not other.owner.remote]
         wanted = {name for name in library.undefined if re.match(rf"{prefix}[A-Z]", name)}
         if homes and (missing := _not_exported(binaries, wanted, homes)):

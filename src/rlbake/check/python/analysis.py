@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from rlbake.check import knowledge
+from rlbake.check import tables
 from rlbake.check.python.callers import Callers
 from rlbake.check.python.faults import Fault
 from rlbake.check.python.modules import Module
@@ -13,9 +13,9 @@ from rlbake.check.python.reach import Path
 from rlbake.check.python.relevance import Relevance, imported_names, imports_any
 from rlbake.check.python.survey import Sighting, Survey
 from rlbake.check.python.values import Unit
-from rlbake.check.reading.distribution import Distribution
 from rlbake.check.report import Finding, Severity
 from rlbake.check.stack import Stack
+from rlbake.packages.reader.distribution import Distribution
 
 # A package with up to this much source is read whole, as a trainer is whatever its size.
 _SMALL = 3_000_000
@@ -72,21 +72,21 @@ def analyse(stack: Stack) -> Analysis:
 
 def _is_small(distribution: Distribution) -> bool:
     size = sum(distribution.sizes[path] for path in distribution.python_files)
-    return size <= _SMALL or distribution.name in knowledge.entry_points().trainers
+    return size <= _SMALL or distribution.name in tables.entry_points().trainers
 
 
 def _followed(stack: Stack) -> set[str]:
-    known = knowledge.entry_points()
+    known = tables.entry_points()
     named = {*stack.requested, *known.modules, *filter(None, [stack.checkout])}
     return named - (set(known.foundations) - {stack.checkout})
 
 
 def _entries(survey: Survey, stack: Stack) -> list[str]:
-    known = knowledge.entry_points()
+    known = tables.entry_points()
     entries: set[str] = set()
     for name, distribution in stack.distributions.items():
         patterns = list(known.modules.get(name, ()))
-        patterns += [p for model in stack.models for p in knowledge.family(model).modules.get(name, ())]
+        patterns += [p for model in stack.models for p in tables.family(model).modules.get(name, ())]
         patterns += [p for other, p in known.together.get(name, ()) if other in stack.versions]
         if name == stack.checkout and name not in known.modules:
             patterns.append("*")
@@ -108,7 +108,7 @@ def _sweep(survey: Survey, consumer: Distribution, stack: Stack, path: Path | No
     small = _is_small(consumer)
     others = [other for other in stack.distributions.values() if other is not consumer]
     # An engine's functions are trusted with the foundations and, in a lock, with the releases that it pins.
-    foundations = knowledge.entry_points().foundations
+    foundations = tables.entry_points().foundations
     trusted = [other for other in others if other.name in foundations or (path and consumer.pins(other))]
     fewer = [other for other in others if other not in trusted]
     everyone, some = _import_names(consumer, others), _import_names(consumer, fewer)
@@ -162,7 +162,7 @@ def _sweep_imports(
 
 def _import_names(consumer: Distribution, providers: list[Distribution]) -> set[str]:
     names = {name for provider in providers for name in provider.top_levels} - set(consumer.top_levels)
-    return names | knowledge.former_modules({provider.name for provider in providers})
+    return names | tables.former_modules({provider.name for provider in providers})
 
 
 def _findings(stack: Stack, judged: Iterable[tuple[Severity, Sighting]]) -> list[Finding]:

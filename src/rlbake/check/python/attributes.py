@@ -4,7 +4,7 @@ import ast
 import dataclasses
 import re
 
-from rlbake.check import knowledge
+from rlbake.check import tables
 from rlbake.check.python import intrinsics
 from rlbake.check.python.classes import Class
 from rlbake.check.python.faults import Fault
@@ -32,7 +32,7 @@ from rlbake.check.python.values import (
     unknown_from,
     without_none,
 )
-from rlbake.check.reading.distribution import Distribution
+from rlbake.packages.reader.distribution import Distribution
 
 _INTROSPECTION = {"__code__", "__annotations__", "__dataclass_fields__", "__struct_fields__", "_fields"}
 _ENUM_BODY = (ast.Assign, ast.AnnAssign, ast.Expr, ast.FunctionDef, ast.Pass)
@@ -240,13 +240,13 @@ def _is_closed(cls: Class, name: str) -> bool:
 def _delegates(cls: Class) -> bool:
     """Whether its `__getattr__` may answer for names that are not written anywhere."""
     hooks = [method for method in cls.methods if method.node.name in ("__getattr__", "__getattribute__")]
-    strict = cls.symbol in knowledge.table("modules")["strict-hooks"]
+    strict = cls.symbol in tables.table("modules")["strict-hooks"]
     return not strict and any("return" in hook.text for hook in hooks)
 
 
 def _is_generic(cls: Class) -> bool:
     """An annotation such as `nn.Module` says nothing of the attributes that its user expects."""
-    return cls.module.package in knowledge.entry_points().foundations
+    return cls.module.package in tables.entry_points().foundations
 
 
 def _dependants(cls: Class) -> list[Distribution]:

@@ -5,7 +5,7 @@ import functools
 import re
 from collections.abc import Iterator
 
-from rlbake.check import knowledge
+from rlbake.check import tables
 from rlbake.check.python import intrinsics
 from rlbake.check.python.modules import Module
 from rlbake.check.python.outline import Definition
@@ -91,7 +91,7 @@ class Class(Value):
         order = self.order
         for entry in order[order.index(after) + 1 if after in order else 0 :]:
             if isinstance(entry, Foreign):
-                members = knowledge.members_of(entry.name)
+                members = tables.members_of(entry.name)
                 if members is None or name in members:
                     return entry, UNKNOWN
             elif name in entry.scope.names:

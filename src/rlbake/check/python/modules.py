@@ -8,12 +8,12 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from rlbake.check import knowledge
+from rlbake.check import tables
 from rlbake.check.python.faults import Fault
 from rlbake.check.python.outline import Outline, decode, outline, parse
 from rlbake.check.python.values import UNKNOWN, Const, Foreign, Function, Place, Scope, Value, constant, force
-from rlbake.check.reading.distribution import Distribution
 from rlbake.check.stack import Stack
+from rlbake.packages.reader.distribution import Distribution
 
 if TYPE_CHECKING:
     from rlbake.check.python.statements import Walker
@@ -278,7 +278,7 @@ class Program:
         for distribution in stack.distributions.values():
             for path in (*distribution.libraries, *distribution.python_files):
                 self._enter(distribution, path)
-        self.standard = knowledge.standard_library(stack.python)
+        self.standard = tables.standard_library(stack.python)
 
     def _enter(self, distribution: Distribution, path: str) -> None:
         *folders, file = path.split("/")
@@ -346,7 +346,7 @@ class Program:
 
     def _absent_package(self, name: str, text: str) -> Fault | None:
         stack = self.stack
-        provider = knowledge.former_home(name) or ""
+        provider = tables.former_home(name) or ""
         if provider in stack.distributions and stack.distributions[provider].complete:
             message = f"{stack.label(provider)} no longer has the module {name}"
         elif name in sys.stdlib_module_names or provider == "python":

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable
 
-from rlbake.check import knowledge
+from rlbake.check import tables
 from rlbake.check.python.callers import MOST_REFERRERS
 from rlbake.check.python.expressions import METHOD
 from rlbake.check.python.faults import Fault
@@ -74,7 +74,7 @@ class Path:
         named: list[str] = []
         program, own = survey.program, module.name.partition(".")[0]
         simple = module.package not in self._followed and not _IMPORT_IN_BLOCK.search(module.text)
-        trusted = module.package in knowledge.entry_points().foundations and "__version__" not in module.text
+        trusted = module.package in tables.entry_points().foundations and "__version__" not in module.text
         for plain, dots, source, names in _IMPORT.findall(f"\n{module.text}"):
             base = module.absolute(source, len(dots))
             sources = re.findall(r"(?:^|, *)([\w.]+)", plain) or [base]

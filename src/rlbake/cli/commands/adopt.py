@@ -7,8 +7,8 @@ from pathlib import Path
 
 import click
 
+from rlbake.base.errors import InputError
 from rlbake.cli.commands import Invocation, invoked
-from rlbake.errors import InputError
 
 
 @click.command()
@@ -39,10 +39,11 @@ def cli(
     FILE is a requirements file, a freeze or a conda export; - is standard input. With --python, files
     edited by hand become patches and editable checkouts become sources.
     """
-    from rlbake.check.reading.pins import parse
-    from rlbake.doctor import adopt, edits, live, paste
-    from rlbake.doctor.adopt.draft import grouped
+    from rlbake import adopt
+    from rlbake.adopt.draft import grouped
+    from rlbake.doctor import edits, live, paste
     from rlbake.doctor.evidence import Evidence
+    from rlbake.packages.reader.pins import parse
 
     if (file is None) == (python is None):
         raise InputError("Give either a FILE or --python PATH.", "For example: rlbake adopt requirements.txt")

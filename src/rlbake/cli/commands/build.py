@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
+from rlbake.base.progress import human_size
 from rlbake.cli.commands import Invocation, invoked
-from rlbake.progress import human_size
 
 if TYPE_CHECKING:
-    from rlbake.build import Built
+    from rlbake.build.pipeline import Built
 
 
 @click.command()
@@ -39,8 +39,8 @@ def cli(
     **options: Any,
 ) -> None:
     """Build a variant's image from its lock."""
-    from rlbake import reproduction
-    from rlbake.build import BuildOptions, build
+    from rlbake.build import reproduction
+    from rlbake.build.pipeline import BuildOptions, build
 
     workspace = invocation.workspace
     chosen = BuildOptions(builder=builder, **options)

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
+from rlbake.base.errors import InputError, VerdictError
+from rlbake.base.progress import human_size, say
 from rlbake.cli.commands import Invocation, invoked
-from rlbake.errors import InputError, VerdictError
-from rlbake.progress import human_size, say
 
 _MEANINGS = {
     "downloads": "wheels, sdists, Debian and conda packages, base images",
@@ -23,8 +23,9 @@ def _count(files: int) -> str:
 
 
 def _worth_keeping(invocation: Invocation) -> set[str]:
-    from rlbake.cache import contents, pruning
-    from rlbake.lock.model import Lock
+    from rlbake.cache import contents
+    from rlbake.cache import prune as pruning
+    from rlbake.model.lock import Lock
 
     workspace, store = invocation.workspace, invocation.store
     locks: list[Lock] = []
@@ -65,7 +66,7 @@ def cli(invocation: Invocation) -> None:
 @invoked
 def prune(invocation: Invocation, everything: bool, keep_days: float, dry_run: bool) -> None:
     """Remove what no lock of this workspace needs. Safe beside a running build."""
-    from rlbake.cache import pruning
+    from rlbake.cache import prune as pruning
 
     keep = set() if everything else _worth_keeping(invocation)
     pruned = pruning.prune(invocation.store, keep, keep_days=keep_days, tools=everything, dry_run=dry_run)

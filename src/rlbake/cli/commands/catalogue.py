@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 import click
 
+from rlbake.base.errors import InputError, VerdictError
+from rlbake.base.progress import say
 from rlbake.cli.commands import Invocation, invoked
-from rlbake.errors import InputError, VerdictError
-from rlbake.progress import say
 
 if TYPE_CHECKING:
-    from rlbake.release.catalogue import Entry
+    from rlbake.ci.catalogue import Entry
 
 
 @click.command()
@@ -33,8 +33,9 @@ def cli(invocation: Invocation, registry: str | None, reports: tuple[Path, ...],
     It builds nothing. Digests come from `build --record`, and results from the smoke reports in the cache.
     """
     from rlbake import check
-    from rlbake.files import read_text, write_text
-    from rlbake.release import catalogue, catalogue_pages, gate
+    from rlbake.base.files import read_text, write_text
+    from rlbake.ci import catalogue, catalogue_pages
+    from rlbake.publish import gate
     from rlbake.smoke import report as smoke
 
     workspace, store = invocation.workspace, invocation.store
@@ -83,10 +84,10 @@ def cli(invocation: Invocation, registry: str | None, reports: tuple[Path, ...],
 
 
 def _published(invocation: Invocation, registry: str, name: str) -> "Entry | None":
-    from rlbake.net.registry import NotPublished
-    from rlbake.release import catalogue
-    from rlbake.release.locate import locate
-    from rlbake.release.pull import summarise
+    from rlbake.ci import catalogue
+    from rlbake.oci.registry import NotPublished
+    from rlbake.publish.locate import locate
+    from rlbake.publish.pull import summarise
 
     try:
         with locate(invocation.workspace, registry, name) as published:

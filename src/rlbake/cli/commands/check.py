@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from rlbake.base.errors import InputError
 from rlbake.cli.commands import Invocation, invoked
-from rlbake.errors import InputError
 
 if TYPE_CHECKING:
     from rlbake.check import Finding, Options, Report
-    from rlbake.lock.model import Lock
-    from rlbake.variant import Variant
+    from rlbake.model.lock import Lock
+    from rlbake.model.variant import Variant
 
 _MOST_SUGGESTED = 5
 
@@ -137,7 +137,7 @@ def _together(documents: list[dict[str, Any]], passed: bool) -> dict[str, Any]:
 def _with_suggestions(
     invocation: Invocation, report: "Report", options: "Options", lock: "Lock | None", source: Path | None
 ) -> tuple["Report", list[dict[str, Any]]]:
-    from rlbake import progress
+    from rlbake.base import progress
     from rlbake.check import suggest
 
     if len(report.errors) > _MOST_SUGGESTED:

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
+from rlbake.base.progress import human_size
 from rlbake.cli.commands import Invocation, invoked
-from rlbake.progress import human_size
 
 
 @click.command("context")
@@ -26,13 +26,12 @@ def cli(
     strict: bool,
 ) -> None:
     """Write a folder that any BuildKit builds with no network: the Dockerfile and all that it reads."""
-    from rlbake import build
-    from rlbake.image import context
+    from rlbake.build import context, pipeline
 
     workspace = invocation.workspace
     context.require_usable(folder)
-    options = build.BuildOptions(without=without, from_source=from_source, strict=strict)
-    plan, ingredients = build.ingredients(workspace, invocation.store, variant, options)
+    options = pipeline.BuildOptions(without=without, from_source=from_source, strict=strict)
+    plan, ingredients = pipeline.ingredients(workspace, invocation.store, variant, options)
     context.write_context(workspace, plan, ingredients, folder)
 
     commands = context.commands(plan, ingredients, folder.absolute())

@@ -62,11 +62,11 @@ def cli(
     """
     import shlex
 
-    from rlbake.errors import InputError
-    from rlbake.release import deploy
-    from rlbake.release.locate import locate
-    from rlbake.release.pull import summarise
-    from rlbake.release.signing import Cosign
+    from rlbake.base.errors import InputError
+    from rlbake.publish.locate import locate
+    from rlbake.publish.pull import summarise
+    from rlbake.publish.signing import Cosign
+    from rlbake.run import deploy
 
     if target == "apptainer" and nodes > 1:
         raise InputError("--to apptainer runs on one machine.", "For several, use --to slurm.")

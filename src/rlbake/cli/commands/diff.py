@@ -21,7 +21,7 @@ def cli(
     Each of A and B is a variant, VARIANT@GIT-REVISION, a lock file, or with a registry VARIANT:TAG or
     VARIANT@DIGEST.
     """
-    from rlbake.release import diff, diff_sides
+    from rlbake.ci import diff, diff_sides
 
     workspace, store = invocation.workspace, invocation.store
     old, new = (diff_sides.read_lock(workspace, store, text, registry) for text in (before, after))

@@ -24,7 +24,7 @@ def cli(invocation: Invocation, file: Path | None, python: Path | None) -> int:
     FILE holds a traceback, a list of packages, or both; - is standard input. With neither FILE nor
     --python, it reads a pipe if there is one, and otherwise the active environment.
     """
-    from rlbake import progress
+    from rlbake.base import progress
     from rlbake.doctor import diagnosis, edits, live, output, paste
     from rlbake.doctor.evidence import Evidence
 

@@ -24,7 +24,7 @@ def cli(
 
     It needs no container and no root, and it says what the host must supply.
     """
-    from rlbake.doctor import environment, host_needs
+    from rlbake.run import environment, host_needs
 
     lock = invocation.workspace.lock(variant)
     made = environment.create(lock, invocation.store, folder, invocation.workspace.root, python, without)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import click
 
+from rlbake.base.errors import InputError
 from rlbake.cli.commands import Invocation, invoked
-from rlbake.errors import InputError
 
 _VARIANT = """\
 format = 1
@@ -34,8 +34,8 @@ requirements = []
 @invoked
 def cli(invocation: Invocation, folder: Path, parent: str, name: str | None) -> None:
     """Start a workspace, with a variant that extends a shipped one."""
-    from rlbake.files import write_text
-    from rlbake.variant import NAME
+    from rlbake.base.files import write_text
+    from rlbake.model.variant import NAME
     from rlbake.workspace import Workspace
 
     root = invocation.directory / folder

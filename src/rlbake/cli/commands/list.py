@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from rlbake.base.errors import InputError
 from rlbake.cli.commands import Invocation, invoked
-from rlbake.errors import InputError
 
 if TYPE_CHECKING:
     from rlbake.workspace import Workspace
@@ -14,7 +14,7 @@ _NOTES = {"stale": "  (the lock is stale)", "missing": "(not locked yet)", "unre
 
 
 def _describe(workspace: "Workspace", name: str) -> dict[str, Any]:
-    from rlbake.plan import make_plan
+    from rlbake.model.plan import make_plan
 
     variant, lock = workspace.variant(name), workspace.stored_lock(name)
     return {

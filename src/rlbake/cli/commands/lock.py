@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from rlbake.base.errors import InputError, VerdictError
 from rlbake.cli.commands import Invocation, invoked
-from rlbake.errors import InputError, VerdictError
 
 if TYPE_CHECKING:
-    from rlbake.lock.model import Lock
-    from rlbake.variant import Variant
+    from rlbake.model.lock import Lock
+    from rlbake.model.variant import Variant
 
 
 @click.command()
@@ -33,7 +33,7 @@ def cli(
 ) -> int:
     """Resolve variants (default: the workspace's own), keeping the pins that still fit."""
     from rlbake import check
-    from rlbake.lock import locking
+    from rlbake.resolve import lockfile
 
     workspace = invocation.workspace
     variants = [workspace.variant(name) for name in names or workspace.own_names()]
@@ -42,20 +42,20 @@ def cli(
             f"{workspace.root} has no variants of its own.",
             "Name a variant, name the workspace with -C, or start one with `rlbake init`.",
         )
-    moves = locking.Upgrade(upgrade_package, all_packages=upgrade, system=upgrade or upgrade_system)
+    moves = lockfile.Upgrade(upgrade_package, all_packages=upgrade, system=upgrade or upgrade_system)
     if only_check:
-        if moves != locking.Upgrade():
+        if moves != lockfile.Upgrade():
             raise InputError("--check changes nothing, so it cannot upgrade.", "Use one or the other.")
         return _report_drift(invocation, variants)
-    locking.require_upgradable(workspace, variants, moves)
+    lockfile.require_upgradable(workspace, variants, moves)
     rows: list[dict[str, Any]] = []
     lines: list[str] = []
     fresh: list[Lock] = []
     # Parents first: a child starts from their pins.
     for variant in sorted(variants, key=lambda variant: len(variant.files)):
-        before = locking.starting_point(workspace, variant, moves)
-        fresh.append(lock := locking.make_lock(workspace, invocation.store, variant, moves, fresh))
-        changed = locking.write_lock(workspace, lock)
+        before = lockfile.starting_point(workspace, variant, moves)
+        fresh.append(lock := lockfile.make_lock(workspace, invocation.store, variant, moves, fresh))
+        changed = lockfile.write_lock(workspace, lock)
         path = workspace.lock_path(variant.name)
         rows.append(
             {"name": variant.name, "lock": str(path), "changed": changed, "packages": lock.versions()}
@@ -78,9 +78,9 @@ def _moved(before: "Lock", after: "Lock") -> list[str]:
 
 
 def _report_drift(invocation: Invocation, variants: "list[Variant]") -> int:
-    from rlbake.lock import locking
+    from rlbake.resolve import lockfile
 
-    found = {variant.name: locking.drift(invocation.workspace, variant) for variant in variants}
+    found = {variant.name: lockfile.drift(invocation.workspace, variant) for variant in variants}
     stale = [name for name, reasons in found.items() if reasons]
     rows = [{"name": name, "drift": reasons} for name, reasons in found.items()]
     invocation.result(

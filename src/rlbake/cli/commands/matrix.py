@@ -11,8 +11,8 @@ from rlbake.cli.commands import Invocation, invoked
 @invoked
 def cli(invocation: Invocation, variants: tuple[str, ...], changed_since: str | None) -> None:
     """Print a GitHub Actions matrix of the workspace's variants."""
-    from rlbake.release import matrix
-    from rlbake.release.git import Checkout
+    from rlbake.ci import matrix
+    from rlbake.ci.git import Checkout
 
     workspace = invocation.workspace
     changed = None if changed_since is None else Checkout.holding(workspace.root).changed_since(changed_since)

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from rlbake.base.errors import InputError
+from rlbake.base.progress import human_size
 from rlbake.cli import registry_options
 from rlbake.cli.commands import Invocation, invoked
-from rlbake.errors import InputError
-from rlbake.progress import human_size
 
 if TYPE_CHECKING:
-    from rlbake.release.record import Device
+    from rlbake.publish.record import Device
 
 
 @click.command()
@@ -64,11 +64,11 @@ def cli(
     Builds VARIANT if need be, and needs no engine. The tags are written last.
     """
     from rlbake import check
-    from rlbake.build import BuildOptions, build
-    from rlbake.net.registry import Repository
-    from rlbake.release import gate, publish
-    from rlbake.release.locate import repository_of
-    from rlbake.release.signing import Cosign
+    from rlbake.build.pipeline import BuildOptions, build
+    from rlbake.oci.registry import Repository
+    from rlbake.publish import gate, pipeline
+    from rlbake.publish.locate import repository_of
+    from rlbake.publish.signing import Cosign
 
     if override is not None and not override.strip():
         raise InputError("--override needs a reason.", "Everyone who pulls the image will see it.")
@@ -84,12 +84,12 @@ def cli(
     report = check.check_lock(
         built.lock, store, chosen.accept, without=options["without"], workspace=workspace.root
     )
-    candidate = publish.Candidate(built.image, built.plan, report)
-    admission = publish.admit(candidate, store, given, require, override)
+    candidate = pipeline.Candidate(built.image, built.plan, report)
+    admission = pipeline.admit(candidate, store, given, require, override)
     with Repository.open(reference) as repository:
         others = [repository_of(registry, name) for name in workspace.names() if name != chosen.name]
         siblings = [repository.sibling(other.repository) for other in others]
-        release, transfers = publish.publish(repository, candidate, admission, siblings, cosign)
+        release, transfers = pipeline.publish(repository, candidate, admission, siblings, cosign)
 
     image, stack = built.image, candidate.stack
     sizes = {

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import click
 
+from rlbake.base.errors import MachineError
+from rlbake.base.progress import say
 from rlbake.cli import registry_options
 from rlbake.cli.commands import Invocation, invoked
-from rlbake.errors import MachineError
-from rlbake.progress import say
 
 
 @click.command()
@@ -42,10 +42,10 @@ def cli(
 ) -> None:
     """Fetch a published image by its digest, and show what it holds and what it passed."""
     from rlbake import engine
-    from rlbake.files import replacing
-    from rlbake.release import evidence, pull
-    from rlbake.release.locate import locate
-    from rlbake.release.signing import Cosign
+    from rlbake.base.files import replacing
+    from rlbake.publish import evidence, pull
+    from rlbake.publish.locate import locate
+    from rlbake.publish.signing import Cosign
 
     store = invocation.store
     cosign = Cosign.find(key) if key else None

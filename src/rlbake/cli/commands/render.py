@@ -11,11 +11,11 @@ from rlbake.cli.commands import Invocation, invoked
 @invoked
 def cli(invocation: Invocation, variants: tuple[str, ...], check: bool) -> int:
     """Write docker/VARIANT/Dockerfile from each variant's lock (default: the workspace's own variants)."""
-    from rlbake import render
-    from rlbake.errors import InputError
-    from rlbake.files import read_text, write_text
-    from rlbake.plan import make_plan
-    from rlbake.progress import say
+    from rlbake.base.errors import InputError
+    from rlbake.base.files import read_text, write_text
+    from rlbake.base.progress import say
+    from rlbake.build import render
+    from rlbake.model.plan import make_plan
 
     workspace = invocation.workspace
     names = variants or workspace.own_names()

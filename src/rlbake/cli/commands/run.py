@@ -5,10 +5,10 @@ from pathlib import Path
 
 import click
 
+from rlbake.base.errors import InputError
+from rlbake.base.progress import say
 from rlbake.cli import registry_options
 from rlbake.cli.commands import Invocation, invoked
-from rlbake.errors import InputError
-from rlbake.progress import say
 
 
 def _typed(option: str) -> bool:
@@ -55,11 +55,11 @@ def cli(
     With a registry it runs the published image. Without, it runs the one last pulled, or else builds it.
     """
     from rlbake import engine
-    from rlbake.lock.model import IN_IMAGE, Lock
-    from rlbake.release import run
-    from rlbake.release.host import Host
-    from rlbake.release.labels import Stack
-    from rlbake.release.obtain import Source
+    from rlbake.model.lock import IN_IMAGE, Lock
+    from rlbake.publish.labels import Stack
+    from rlbake.run import request as run
+    from rlbake.run.host import Host
+    from rlbake.run.obtain import Source
 
     editables = [run.Editable.read(folder) for folder in editable]
     volumes = [run.parse_volume(text) for text in volume]

@@ -11,7 +11,7 @@ from rlbake.cli.commands import Invocation, invoked
 @invoked
 def cli(invocation: Invocation) -> None:
     """Print the JSON Schema of variant files, for an editor to check and complete them."""
-    from rlbake.doctor.schema import variant_schema
+    from rlbake.model.schema import variant_schema
 
     schema = variant_schema()
     invocation.result(schema, json.dumps(schema, indent=2))

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from rlbake.base.errors import InputError, VerdictError
 from rlbake.cli.commands import Invocation, invoked
-from rlbake.errors import InputError, VerdictError
 from rlbake.smoke.job.steps import BY_NAME
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def _container(
         return target, options.choose_device(device, target.lock)
     if not name:
         raise InputError("Name a variant, or give --image or --here.", "`rlbake list` shows the variants.")
-    from rlbake.build import BuildOptions, build
+    from rlbake.build.pipeline import BuildOptions, build
 
     chosen = options.choose_device(device, invocation.workspace.lock(name))
     connected = engine.connect()
@@ -125,7 +125,7 @@ def cli(
 
     Builds VARIANT if need be, and runs the job in a container of it.
     """
-    from rlbake.smoke import hub, output, running
+    from rlbake.smoke import hub, output, runner
     from rlbake.smoke.options import Options
 
     for flag, value in {"--image": image, "--without": without, "--gpus": gpus, "--memory": memory}.items():
@@ -144,6 +144,6 @@ def cli(
     options = Options(device=chosen, gpus=gpus or "all", memory_bytes=memory and memory << 20, **choices)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # A closed terminal gets Ctrl-C's clean-up.
         signal.signal(signal.SIGHUP, signal.default_int_handler)
-    report, folder = running.run(target, options, invocation.store)
+    report, folder = runner.run(target, options, invocation.store)
     invocation.result(report.model_dump(mode="json") | {"folder": str(folder)}, output.text(report, folder))
     return 0 if report.status == "passed" else VerdictError.exit_code

@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from rlbake.base.errors import VerdictError
 from rlbake.cli import registry_options
 from rlbake.cli.commands import Invocation, invoked
-from rlbake.errors import VerdictError
 
 if TYPE_CHECKING:
-    from rlbake.release.verify import Verification
+    from rlbake.publish.verify import Verification
 
 
 @click.command()
@@ -22,10 +22,10 @@ def cli(
     invocation: Invocation, variant: str, registry: str, key: str | None, without: tuple[str, ...]
 ) -> int:
     """Build a published image again from the lock inside it, and name the first file that differs."""
-    from rlbake.release.locate import locate
-    from rlbake.release.pull import summarise
-    from rlbake.release.signing import Cosign
-    from rlbake.release.verify import verify
+    from rlbake.publish.locate import locate
+    from rlbake.publish.pull import summarise
+    from rlbake.publish.signing import Cosign
+    from rlbake.publish.verify import verify
 
     workspace = invocation.workspace
     cosign = Cosign.find(key) if key else None

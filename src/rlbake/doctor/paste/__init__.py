@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
+from rlbake.base.errors import InputError
 from rlbake.doctor.evidence import Evidence, Weight
 from rlbake.doctor.paste import noise, prose, text
 from rlbake.doctor.paste.conda import CondaExport
@@ -15,7 +16,6 @@ from rlbake.doctor.paste.listings import InstallLogs, Tables
 from rlbake.doctor.paste.reports import Reports, unfold
 from rlbake.doctor.paste.requirements import Requirements, include
 from rlbake.doctor.paste.tracebacks import Tracebacks
-from rlbake.errors import InputError
 
 MAX_INCLUDE_DEPTH = 20
 

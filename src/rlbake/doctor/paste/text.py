@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import IO
 
-from rlbake.errors import InputError
+from rlbake.base.errors import InputError
 
 MAX_BYTES = 1 << 30
 MAX_LINE = 1 << 14

@@ -1,0 +1,89 @@
+"""Turns an editable checkout, a git line or a file's address into a variant's source."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+from urllib.parse import urlsplit, urlunsplit
+
+from rlbake.base.errors import MachineError
+from rlbake.doctor.evidence import Source
+from rlbake.net import http
+from rlbake.net.fetch import download
+from rlbake.store import Store
+
+_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+
+
+class NotCarried(Exception):
+    """Its text says why, and names no address."""
+
+
+def project_folder(source: Source, base: Path) -> Path | None:
+    """The checkout that a local source names, if it is on this machine."""
+    try:
+        folder = base / Path(source.location).expanduser() / source.subdirectory
+        return folder.resolve() if any((folder / name).is_file() for name in _PROJECT_FILES) else None
+    except (OSError, RuntimeError, ValueError):
+        return None
+
+
+def table(source: Source, base: Path, variants: Path, store: Store) -> dict[str, str]:
+    """The `[sources.NAME]` table. Local paths are taken from `base`, and written relative to `variants`."""
+    if source.kind == "path":
+        if folder := project_folder(source, base):
+            return {"path": os.path.relpath(folder, variants.resolve())}
+        wheel = source.location.endswith(".whl")
+        raise NotCarried("it came from a local wheel" if wheel else "its folder is not on this machine")
+    within = {"subdirectory": source.subdirectory} if source.subdirectory else {}
+    address = _public(source.location)
+    if source.kind == "git":
+        return {"git": address, "commit": _commit(source)} | within
+    try:
+        sha256 = source.sha256 if re.fullmatch("[0-9a-f]{64}", source.sha256) else None
+        return {
+            "url": address,
+            "sha256": sha256 or download(store, http.adopt_credentials(source.location), None),
+        } | within
+    except MachineError:
+        raise NotCarried("its address gives no hash, and the file could not be fetched to take one") from None
+
+
+def _public(address: str) -> str:
+    """The address without its login. The variant is committed, and its lock goes into the image."""
+    try:
+        parts = urlsplit(address)
+    except ValueError:
+        raise NotCarried("its address is malformed") from None
+    if parts.query:
+        raise NotCarried("its address has a query, which may be a credential")
+    if parts.scheme.lower() not in ("http", "https", "ssh", "file"):
+        raise NotCarried("its address is not http, https, ssh or file")
+    login = "git@" if parts.scheme == "ssh" and parts.netloc.startswith("git@") else ""
+    host = login + parts.netloc.rpartition("@")[2]
+    return f"file://{parts.path}" if parts.scheme == "file" else urlunsplit(parts._replace(netloc=host))
+
+
+def _commit(source: Source) -> str:
+    revision = source.revision or "HEAD"
+    if re.fullmatch("[0-9a-fA-F]{40}", revision):
+        return revision.lower()
+    if re.fullmatch("[0-9a-fA-F]{7,39}", revision):
+        raise NotCarried(f"a source needs all 40 digits of the commit {revision.lower()}")
+    command = ["git", "ls-remote", "--", source.location, revision, f"{revision}^{{}}"]
+    quiet = os.environ | {
+        "GIT_TERMINAL_PROMPT": "0",
+        "GIT_SSH_COMMAND": os.environ.get("GIT_SSH_COMMAND", "ssh -o BatchMode=yes"),
+    }
+    try:
+        listed = subprocess.run(command, env=quiet, capture_output=True, text=True, timeout=60, check=True)
+    except (OSError, subprocess.SubprocessError):
+        raise NotCarried("its repository could not be asked which commit is meant") from None
+    commits = {
+        name: commit for commit, _, name in (row.partition("\t") for row in listed.stdout.splitlines())
+    }
+    # git's own order. An annotated tag is listed twice, and the row with ^{} has its commit.
+    for name in (revision, f"refs/tags/{revision}^{{}}", f"refs/tags/{revision}", f"refs/heads/{revision}"):
+        if name in commits:
+            return commits[name]
+    raise NotCarried("its repository has no such branch or tag")

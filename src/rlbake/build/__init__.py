@@ -1,0 +1,1 @@
+"""The two builders that turn a plan into an image."""

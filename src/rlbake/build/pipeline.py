@@ -1,0 +1,259 @@
+"""Builds a variant: settles its add-ons, checks the stack, runs a builder and delivers the image."""
+
+import contextlib
+import functools
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from rlbake.base import progress
+from rlbake.base.errors import InputError, MachineError
+from rlbake.build import direct
+from rlbake.build.layers import LayerMaker
+from rlbake.model.lock import Addon, Lock, Package
+from rlbake.model.plan import Plan, make_plan, minor
+from rlbake.model.variant import Variant
+from rlbake.oci.image import Image, require_layout, write_layout
+from rlbake.packages import wheels
+from rlbake.packages.wheels import prepared
+from rlbake.store import Store
+from rlbake.workspace import Workspace
+
+if TYPE_CHECKING:
+    from rlbake.build.context import Ingredients
+    from rlbake.engine import Engine
+
+BuilderName = Literal["direct", "dockerfile"]
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    builder: BuilderName | None = None
+    """By default "direct", unless the workspace overrides a block of the Dockerfile template."""
+    load: bool | None = None
+    """Whether to load the image into an engine. By default, if one answers."""
+    oci: Path | None = None
+    without: tuple[str, ...] = ()
+    from_source: tuple[str, ...] = ()
+    strict: bool = False
+    """Fail if an add-on cannot be had, instead of leaving it out."""
+    check: bool = True
+
+
+@dataclass(frozen=True)
+class Built:
+    plan: Plan
+    image: Image
+    builder: BuilderName
+    layout: Path
+    loaded: bool
+    conflicts: tuple[direct.Conflict, ...] = ()
+    written: frozenset[str] = field(default_factory=frozenset)
+
+    @property
+    def lock(self) -> Lock:
+        return self.plan.lock
+
+    @property
+    def tag(self) -> str:
+        return self.plan.tag
+
+    @property
+    def fixed_tag(self) -> str:
+        return self.plan.fixed_tag(self.image.config_digest)
+
+    @property
+    def left_out(self) -> list[Addon]:
+        return [addon for addon in self.lock.addons if addon not in self.plan.addons]
+
+
+def _connect(purpose: str) -> "Engine":
+    from rlbake import engine
+
+    try:
+        return engine.connect()
+    except MachineError as error:
+        raise MachineError(f"{purpose} needs a container engine. {error.message}", error.hint) from None
+
+
+def compile_image(lock: Lock, store: Store, workspace: Path) -> wheels.Builder:
+    """Makes the image in which a package is compiled: the lock's compilers, and its build dependencies."""
+
+    def builder(packages: Sequence[Package]) -> str:
+        engine = _connect("Compiling a package")
+        bare = {"variant": "compiler", "packages": tuple(packages), "patches": (), "addons": (), "steps": ()}
+        plan = make_plan(lock.model_copy(update=bare | {"env": {}}))
+        image = direct.assemble(plan, store, workspace=workspace, builder=builder).image
+        engine.load(image, [tag := plan.fixed_tag(image.config_digest)])
+        return tag
+
+    return builder
+
+
+def _settle_addons(maker: LayerMaker, options: BuildOptions) -> Plan:
+    """The plan, with each add-on that can be had."""
+    from rlbake.packages import addons
+
+    lock, store = maker.lock, maker.store
+    without, from_source = list(options.without), list(options.from_source)
+    asked = make_plan(lock, without, from_source)
+    for addon, layer in zip(
+        asked.addons, [each for each in asked.layers if each.tier == "addon"], strict=True
+    ):
+        if layer.packages[0].build or maker.cached(layer):
+            continue
+        try:
+            addons.obtain(lock, addon, store, workspace=maker.workspace)
+        except addons.PrebuiltUnreachable as error:
+            if addon.source and prepared(lock, store, addon.source):
+                progress.say(f"{error.message}\nUsing the cached source build of {addon.name}.")
+                from_source.append(addon.name)
+            elif options.strict:
+                raise
+            else:
+                progress.say(f"{error.message}\n{error.hint}\nGoing on without {addon.name}.")
+                without.append(addon.name)
+    return make_plan(lock, without, from_source)
+
+
+def _choose_builder(workspace: Workspace, name: str, asked: BuilderName | None) -> BuilderName:
+    overridden = False
+    if (workspace.root / "templates").is_dir():
+        from rlbake.build import render
+
+        overridden = render.overridden(workspace, name)
+    if overridden and asked == "direct":
+        raise InputError(
+            f"The direct builder cannot follow the workspace's Dockerfile template for '{name}'.",
+            "Leave out --builder, or remove the override.",
+        )
+    return asked or ("dockerfile" if overridden else "direct")
+
+
+def _engine_for(lock: Lock, builder: BuilderName, load: bool | None) -> "Engine | None":
+    if builder == "dockerfile" or lock.steps:
+        return _connect("The Dockerfile builder" if builder == "dockerfile" else "A variant with 'steps'")
+    if load is False:
+        return None
+    try:
+        return _connect("Loading the image")
+    except MachineError as error:
+        if load:
+            raise
+        progress.say(f"The image will not be loaded. {error.message.partition('. ')[2]}")
+        return None
+
+
+def _deliver_layout(image: Image, plan: Plan, store: Store, folder: Path | None) -> Path:
+    if folder:
+        write_layout(image, folder, plan.tag)
+        return folder.absolute()
+    # The cache's layout holds the latest build alone, so that it keeps no old layer alive.
+    folder = store.directory("images") / plan.lock.variant
+    with store.exclusive(f"layout-{plan.lock.variant}"):
+        shutil.rmtree(folder, ignore_errors=True)
+        write_layout(image, folder, plan.tag)
+    return folder
+
+
+def _start(workspace: Workspace, store: Store, lock: Lock, options: BuildOptions) -> tuple[LayerMaker, Plan]:
+    maker = LayerMaker(lock, store, workspace.root, compile_image(lock, store, workspace.root))
+    return maker, _settle_addons(maker, options)
+
+
+def _ingredients(maker: LayerMaker, plan: Plan) -> "Ingredients":
+    from rlbake.build.context import Ingredients
+
+    archives = maker.make([layer for layer in plan.layers if layer.kind != "wheels"])
+    ready = maker.fetch([layer for layer in plan.layers if layer.kind == "wheels"])
+    return Ingredients(
+        archives={made.layer.name: made.layer for made in archives},
+        wheels={wheel.name: wheel for wheel in ready.values()},
+        base=direct.base_image(plan, maker.store),
+    )
+
+
+def ingredients(
+    workspace: Workspace, store: Store, name: str, options: BuildOptions | None = None
+) -> "tuple[Plan, Ingredients]":
+    """The variant's plan, and the files that its Dockerfile reads."""
+    maker, plan = _start(workspace, store, workspace.lock(name), options or BuildOptions())
+    return plan, _ingredients(maker, plan)
+
+
+def _with_buildkit(
+    workspace: Workspace, maker: LayerMaker, engine: "Engine", plan: Plan, load: bool
+) -> direct.Assembled:
+    from rlbake.build import dockerfile, wheel_layer
+
+    files = _ingredients(maker, plan)
+    owned = wheel_layer.owned(list(files.wheels.values()), minor(plan.lock.python))
+    image = dockerfile.build(workspace, maker.store, engine, plan, files, keep=load)
+    return direct.Assembled(image, direct.conflicts([owned]), frozenset())
+
+
+def _directly(
+    workspace: Workspace, maker: LayerMaker, engine: "Engine | None", plan: Plan, load: bool
+) -> direct.Assembled:
+    assembled = direct.assemble(plan, maker.store, workspace=workspace.root, builder=maker.builder)
+    if engine and plan.lock.steps:
+        from rlbake.build import dockerfile
+
+        image = dockerfile.add_steps(workspace, maker.store, engine, plan, assembled.image, keep=load)
+        return replace(assembled, image=image)
+    return assembled
+
+
+@contextlib.contextmanager
+def _checked(variant: Variant, maker: LayerMaker, plan: Plan, builder: BuilderName) -> Iterator[None]:
+    """Let no image out of the block if its stack has errors."""
+    from rlbake import check
+    from rlbake.check.background import alongside
+
+    lock = plan.lock
+    without = [addon.name for addon in lock.addons if addon not in plan.addons]
+    enforce = functools.partial(
+        check.enforce, lock, maker.store, variant.accept, without=without, workspace=maker.workspace
+    )
+    lacking = [layer for layer in plan.layers if layer.kind == "wheels" and not maker.cached(layer)]
+    if lacking:
+        maker.fetch(lacking)  # The check reads the wheels, and would otherwise ask the index for them.
+    # BuildKit leaves its image in the engine, so there the verdict has to come first.
+    if lacking and builder == "direct" and not lock.steps:
+        with alongside(enforce):
+            yield
+    else:
+        enforce()
+        yield
+
+
+def build(workspace: Workspace, store: Store, name: str, options: BuildOptions | None = None) -> Built:
+    options = options or BuildOptions()
+    variant = workspace.variant(name)
+    lock = workspace.lock(variant.name)
+    # What can be refused at once is refused before any long work.
+    make_plan(lock, options.without, options.from_source)
+    if options.oci:
+        require_layout(options.oci)
+    builder = _choose_builder(workspace, variant.name, options.builder)
+    engine = _engine_for(lock, builder, options.load)
+    load = engine is not None and options.load is not False
+
+    maker, plan = _start(workspace, store, lock, options)
+    with _checked(variant, maker, plan, builder) if options.check else contextlib.nullcontext():
+        if engine and builder == "dockerfile":
+            assembled = _with_buildkit(workspace, maker, engine, plan, load)
+        else:
+            assembled = _directly(workspace, maker, engine, plan, load)
+    image = assembled.image
+    layout = _deliver_layout(image, plan, store, options.oci)
+    if engine and load:
+        try:
+            engine.load(image, [plan.tag, plan.fixed_tag(image.config_digest)])
+        except MachineError:
+            if not store.heal(layer.digest.removeprefix("sha256:") for layer in image.layers):
+                raise
+            return build(workspace, store, name, options)
+    return Built(plan, image, builder, layout, load, assembled.conflicts, assembled.written)

@@ -1,0 +1,50 @@
+"""Which variants a change touches."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from rlbake.model.variant import Variant
+from rlbake.smoke.job.spec import TINY_MODELS
+from rlbake.workspace import SHIPPED, Workspace
+
+# Every other part of rlbake can change an image or its test, where rlbake is in the same repository.
+_CANNOT_CHANGE_AN_IMAGE = ("adopt", "cache", "ci", "doctor", "publish", "run", "__pycache__")
+
+
+def _tool_files() -> Iterator[Path]:
+    yield SHIPPED / "pyproject.toml"  # It pins the compressor, which sets every digest.
+    yield SHIPPED / "lockfiles/tool"
+    parts = (SHIPPED / "src/rlbake").glob("*")
+    yield from (part for part in parts if part.name not in _CANNOT_CHANGE_AN_IMAGE)
+
+
+def inputs(workspace: Workspace, variant: Variant) -> Iterator[Path]:
+    """The files and folders whose change calls for building and smoking the variant again."""
+    yield from variant.files
+    yield from (workspace.patch_path(variant, name) for name in variant.patches)
+    yield from filter(None, map(variant.folder, (*variant.sources, *variant.addons)))
+    yield from (folder / variant.name for folder in workspace.folders("lockfiles"))
+    yield workspace.root / "docker" / variant.name
+    if variant.steps:
+        yield workspace.root / "files"
+    for folder in workspace.folders("templates"):
+        yield from (path for path in folder.glob("*") if path.name.startswith("Dockerfile"))
+        yield folder / variant.name
+    yield from _tool_files()
+
+
+def row(variant: Variant) -> dict[str, str]:
+    """`models` are the smoke job's tiny models of the variant's families, as words for a shell."""
+    families = {family.replace("-", "_").replace(".", "_") for family in variant.models}
+    models = [name for name, family in TINY_MODELS.items() if family in families] or list(TINY_MODELS)[:1]
+    return {"variant": variant.name, "device": "cuda" if variant.cuda else "cpu", "models": " ".join(models)}
+
+
+def select(workspace: Workspace, names: Sequence[str], changed: Sequence[Path] | None) -> list[Variant]:
+    """The named variants, or else the workspace's own; with `changed`, only those that it touches."""
+    names = names or workspace.own_names() or workspace.names()
+    variants = list({variant.name: variant for variant in map(workspace.variant, names)}.values())
+    if changed is None:
+        return variants
+    touched = {folder for path in changed for folder in (path, *path.parents)}
+    return [variant for variant in variants if touched.intersection(inputs(workspace, variant))]

@@ -1,1 +1,0 @@
-"""Images: the OCI formats, and the two builders that write them."""

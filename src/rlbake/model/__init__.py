@@ -1,0 +1,1 @@
+"""What rlbake reasons about: variants, locks and plans. No network and no subprocess."""

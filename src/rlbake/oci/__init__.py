@@ -1,0 +1,1 @@
+"""OCI images: their formats, their layout on disk, and registries."""

@@ -1,0 +1,1 @@
+"""Locked packages: reading them, and making installable wheels by source builds and patches."""

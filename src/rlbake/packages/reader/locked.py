@@ -1,0 +1,52 @@
+"""Opens a lock's packages as they will be installed: patched, and from the store if they are there."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from rlbake.model.lock import Addon, Lock, Package
+from rlbake.net import http
+from rlbake.net.fetch import locate
+from rlbake.packages import wheels
+from rlbake.packages.inputs import gather
+from rlbake.packages.reader import source_tree, wheel
+from rlbake.packages.reader.distribution import Distribution
+from rlbake.packages.wheels import prepared
+from rlbake.store import Store
+
+
+def read(lock: Lock, package: Package, store: Store, workspace: Path) -> Distribution:
+    name, version = package.name, package.version
+    compiled = package.build is not None and package.build.native
+    ready = prepared(lock, store, package) if compiled or package.build is None else None
+    if ready is None and not compiled and any(patch.package == name for patch in lock.patches):
+        (ready,) = wheels.prepare(lock, store, [package], workspace=workspace)
+    if ready:
+        return wheel.on_disk(name, version, ready.path, ready.sha256)
+    if package.build or package.path:
+        gather(store, [package], workspace)
+        path = store.path(package.sha256)
+        if package.build is None:
+            return wheel.on_disk(name, version, path, package.sha256)
+        return source_tree.archived(name, version, path, package.sha256, package.subdirectory or "")
+
+    def address() -> str:
+        for url in locate(package):
+            return url
+        raise http.NotFoundError(
+            f"{package.filename} is locked, but is no longer to be found.",
+            f"Use a mirror that has it, or move the pin with `rlbake lock --upgrade-package {name}`.",
+        )
+
+    return wheel.on_index(name, version, store, package.sha256, package.size, address)
+
+
+def addon_package(addon: Addon, store: Store) -> Package:
+    """The prebuilt wheel once it is fetched. Until then the source stands in: its Python is the same."""
+    fetched = addon.prebuilt is not None and store.has(addon.prebuilt.sha256)
+    package = addon.prebuilt if fetched else addon.source or addon.prebuilt
+    assert package
+    return package
+
+
+def addons(lock: Lock, without: Collection[str]) -> list[Addon]:
+    return [addon for addon in lock.addons if addon.name not in without]

@@ -1,0 +1,66 @@
+"""Decides whether an image may be published."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from rlbake.base.errors import InputError
+from rlbake.check.report import Report as CheckReport
+from rlbake.publish.record import Device, SmokeRun
+from rlbake.smoke import report as smoke
+
+
+def load_reports(paths: Iterable[Path]) -> dict[Path, smoke.Report]:
+    """A folder stands for every report.json below it, as a CI job's downloaded artifacts lie."""
+    files = []
+    for path in paths:
+        found = sorted(path.rglob("report.json")) if path.is_dir() else [path]
+        if not found:
+            raise InputError(f"{path} holds no report.json.", "Name what `rlbake smoke --report-dir` wrote.")
+        files += found
+    return {file: smoke.load(file) for file in files}
+
+
+def _steps(report: smoke.Report, status: str) -> set[str]:
+    return {step.name for step in report.steps if step.status == status}
+
+
+def counts(report: smoke.Report) -> bool:
+    """Only a whole run can pass an image, but any run can fail it, unless it tested a checkout instead."""
+    failed = _steps(report, "failed")
+    return report.complete or (bool(failed) and "editable" not in failed | _steps(report, "passed"))
+
+
+def _decide(history: Sequence[smoke.Report]) -> smoke.Report | None:
+    whole = None
+    partial: list[smoke.Report] = []
+    for report in history:
+        if report.complete:
+            whole, partial = report, []
+        else:
+            # A model that can never run the whole job is cleared by passing the steps that it failed.
+            partial = [old for old in partial if not _steps(old, "failed") <= _steps(report, "passed")]
+            partial += [report] if counts(report) else []
+    return partial[-1] if partial else whole
+
+
+def deciding(reports: Iterable[smoke.Report]) -> list[smoke.Report]:
+    """Of one image's runs, the one that stands for each device and model. At a tie, a failure does."""
+    histories: dict[tuple[str, str], list[smoke.Report]] = {}
+    for report in sorted(reports, key=lambda report: (report.started, report.status != "passed")):
+        histories.setdefault((report.device, report.model), []).append(report)
+    return list(filter(None, (_decide(histories[key]) for key in sorted(histories))))
+
+
+def objections(check: CheckReport, runs: Sequence[SmokeRun], require: Device) -> list[str]:
+    """Why the image must not be published. `runs` are its `deciding` ones."""
+    found = []
+    if errors := check.errors:
+        first = errors[0]
+        more = f" (and {len(errors) - 1} more)" if len(errors) > 1 else ""
+        found.append(f"The check fails: {first.consumer} against {first.provider}, {first.symbol}{more}.")
+    found += [f"The smoke job {run}." for run in runs if run.status != "passed"]
+    if not runs:
+        found.append("The whole smoke job has never been run on this image.")
+    elif require == "cuda" and all(run.device != "cuda" for run in runs):
+        found.append("A pass on a GPU is required, and the smoke job has run only on a CPU.")
+    return found

@@ -1,0 +1,174 @@
+"""Makes a plain virtual environment from a lock, for machines that allow no container."""
+
+import os
+import re
+import shutil
+import subprocess
+import zipfile
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.utils import parse_wheel_filename
+from uv import find_uv_bin
+
+from rlbake.base import progress
+from rlbake.base.errors import InputError, MachineError
+from rlbake.doctor import live
+from rlbake.model.lock import Addon, Lock
+from rlbake.model.plan import make_plan, minor
+from rlbake.net.fetch import fetch
+from rlbake.packages import addons, interpreter
+from rlbake.packages.repack import installed_path
+from rlbake.packages.wheels import Wheel, prepare, prepared
+from rlbake.store import Store
+
+LOCK_COPY = "rlbake-lock.json"
+_OWN_PYTHON = ".python"
+# Bytecode and Python itself, as a share of the wheels' unpacked size and in bytes.
+_OVERHEAD = 1.05, 300_000_000
+
+
+@dataclass(frozen=True)
+class Made:
+    folder: Path
+    wheels: tuple[Wheel, ...]
+    left_out: tuple[tuple[Addon, str], ...]
+    """Add-ons, each with the reason."""
+    env: Mapping[str, str]
+    """What its Python sets at start, unless it is set already."""
+    env_skipped: tuple[str, ...]
+    """Variables that name paths inside the image."""
+
+
+def create(
+    lock: Lock, store: Store, folder: Path, workspace: Path, python: Path | None, without: Collection[str]
+) -> Made:
+    """Make the environment, or leave `folder` as it was. With no `python`, it gets the lock's own."""
+    folder = folder.absolute()
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(
+            f"{folder} exists and is not an empty folder.", "Choose another, or remove it first."
+        )
+    if python:
+        python = _matching(python, lock)
+    plan = make_plan(lock, without)
+    layers = [layer for layer in plan.layers if layer.kind == "wheels" and layer.tier != "addon"]
+    wheels = prepare(
+        lock, store, [package for layer in layers for package in layer.packages], workspace=workspace
+    )
+    left_out = [(addon, "--without asked for that") for addon in lock.addons if addon not in plan.addons]
+    env: dict[str, str] = {}
+    for addon in plan.addons:
+        try:
+            wheel: Wheel | None = addons.obtain(lock, addon, store, workspace=workspace)
+        except addons.PrebuiltUnreachable:
+            wheel = prepared(lock, store, addon.source) if addon.source else None
+        if wheel:
+            wheels.append(wheel)
+            env |= addon.env
+        else:
+            left_out.append((addon, "the host of its prebuilt wheel cannot be reached"))
+    env |= lock.env
+    skipped = tuple(name for name, value in env.items() if name.endswith("PATH") or value.startswith("/"))
+    env = {name: value for name, value in env.items() if name not in skipped}
+
+    existed = folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        rounds, size = _rounds(wheels)
+        _require_room(folder, int(size * _OVERHEAD[0]) + _OVERHEAD[1])
+        python = python or _own_python(lock, store, folder / _OWN_PYTHON)
+        _uv(folder, "venv", "--allow-existing", "--python", python, "--prompt", lock.variant, folder)
+        progress.say(f"Installing {len(wheels)} packages ({progress.human_size(size)}) and compiling them")
+        for members in rounds:
+            _install(folder, members, compile_all=members is rounds[-1])
+        shutil.rmtree(folder / ".work", ignore_errors=True)
+        if env:
+            # A notebook's kernel and Ray's workers never source `activate`, but they do read a .pth file.
+            line = "import os; " + "; ".join(f"os.environ.setdefault({k!a}, {v!a})" for k, v in env.items())
+            (folder / f"lib/python{minor(lock.python)}/site-packages/rlbake-env.pth").write_text(line + "\n")
+        (folder / LOCK_COPY).write_text(lock.dumps())
+    except BaseException:
+        for entry in list(folder.iterdir()) if existed else [folder]:
+            shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()
+        raise
+    return Made(folder, tuple(wheels), tuple(left_out), env, skipped)
+
+
+def _matching(python: Path, lock: Lock) -> Path:
+    found = live.inspect(python)
+    if minor(found.python) != minor(lock.python):
+        raise InputError(
+            f"{python} is Python {found.python}, and '{lock.variant}' is locked for {minor(lock.python)}.",
+            "Leave out --python to get the lock's own.",
+        )
+    return found.executable
+
+
+def _own_python(lock: Lock, store: Store, prefix: Path) -> Path:
+    """A copy inside the environment, so that pruning the cache cannot break it."""
+    files = [file for file in lock.toolchain if file.prefix == "python"]
+    fetch(store, files)
+    interpreter.unpack(files, store, prefix, prefix)
+    return prefix / "bin" / f"python{minor(lock.python)}"
+
+
+def _rounds(wheels: Sequence[Wheel]) -> tuple[list[list[Wheel]], int]:
+    """Groups to install one after another, and their unpacked size.
+
+    uv installs in parallel. A wheel that shares a path with an earlier one waits, so it wins as in the image.
+    """
+    rounds: list[list[Wheel]] = []
+    written: dict[str, int] = {}
+    size = 0
+    for wheel in wheels:
+        with zipfile.ZipFile(wheel.path) as archive:
+            members = [member for member in archive.infolist() if not member.is_dir()]
+        size += sum(member.file_size for member in members)
+        paths = [installed_path(member.filename) for member in members]
+        number = max((written[path] + 1 for path in paths if path in written), default=0)
+        written |= dict.fromkeys(paths, number)
+        if number == len(rounds):
+            rounds.append([])
+        rounds[number].append(wheel)
+    return rounds, size
+
+
+def _require_room(folder: Path, size: int) -> None:
+    if size > (free := shutil.disk_usage(folder).free):
+        raise MachineError(
+            f"The environment needs {progress.human_size(size)}; its disk has {progress.human_size(free)}.",
+            "Free some room, or choose a folder on a larger disk.",
+        )
+
+
+def _install(folder: Path, wheels: Sequence[Wheel], compile_all: bool) -> None:
+    links = folder / ".work" / "wheels"
+    links.mkdir(parents=True, exist_ok=True)
+    for wheel in wheels:
+        (links / wheel.filename).symlink_to(wheel.path)
+    # By name and not by path, or `pip freeze` would show paths into a folder that is about to go.
+    pins = [f"{wheel.name}=={parse_wheel_filename(wheel.filename)[1]}" for wheel in wheels]
+    options = ["--no-deps", "--no-index", "--find-links", str(links), "--link-mode", "hardlink"]
+    options += ["--compile-bytecode"] if compile_all else []
+    _uv(folder, "pip", "install", "--python", folder / "bin/python", *options, *pins)
+
+
+def _uv(folder: Path, *arguments: str | Path) -> None:
+    # Its cache is on the environment's disk and is removed afterwards. So each file is written once, and an
+    # edit in this environment cannot reach another through a shared link.
+    alone = ["--no-config", "--offline", "--no-python-downloads", "--cache-dir", str(folder / ".work" / "uv")]
+    done = subprocess.run(
+        [find_uv_bin(), *arguments, *alone, "--quiet", "--color", "never"],
+        env={name: value for name, value in os.environ.items() if not re.match("UV_|PYTHON", name)},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    if done.returncode:
+        raise MachineError(
+            f"uv could not make the environment:\n{done.stderr.strip()}",
+            "If it names a platform, this host's glibc is too old: run the image with Apptainer instead.",
+        )

@@ -1,0 +1,149 @@
+"""Runs the job on a target, follows its events, and writes the report."""
+
+import datetime
+import json
+import shutil
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rlbake import check
+from rlbake.base.files import write_text
+from rlbake.base.progress import say
+from rlbake.model.lock import Lock
+from rlbake.smoke import hub, output, report
+from rlbake.smoke.job import causes, recipes
+from rlbake.smoke.job.steps import STEPS, with_needs
+from rlbake.smoke.job.supervisor import MARK
+from rlbake.smoke.options import Options, model_name
+from rlbake.smoke.report import Report, StepResult
+from rlbake.smoke.targets import Job, Target
+from rlbake.store import Store
+
+_REPORTED = ("torch", "vllm", "sglang", "verl", "transformers", "trl", "flash-attn", "qwen-vl-utils", "ray")
+
+
+@dataclass
+class Events:
+    """What the supervisor has said so far."""
+
+    packages: dict[str, str] = field(default_factory=dict)
+    gpus: list[list[str]] = field(default_factory=list)
+    results: dict[str, StepResult] = field(default_factory=dict)
+    running: str | None = None
+    other_lines: list[str] = field(default_factory=list)
+
+    def take(self, line: str) -> None:
+        if not line.startswith(MARK):
+            self.other_lines.append(line)
+            return
+        event = json.loads(line.removeprefix(MARK))
+        if event["event"] == "environment":
+            self.packages, self.gpus = event["packages"], event["gpus"]
+        elif event["event"] == "start":
+            self.running = event["name"]
+        else:
+            self.results[event["name"]] = result = StepResult.model_validate(event)
+            self.running = None
+            if result.status != "not-run":
+                say(f"{result.name}: {result.status} in {result.seconds:.0f} s")
+
+    def close(self, ending: str | None) -> None:
+        """Account for the steps that were never reported. With no `ending`, the user interrupted."""
+        missing = [step.name for step in STEPS if step.name not in self.results]
+        if missing and ending:
+            text = "\n".join(self.other_lines)
+            last = f": {self.other_lines[-1]}" if self.other_lines else ""
+            reason = f"{cause} (the job {ending})" if (cause := causes.root_error(text)) else None
+            name = self.running or missing[0]
+            self.results[name] = StepResult(
+                name=name, status="failed", reason=reason or f"the job {ending}{last}"
+            )
+        for name in missing:
+            reason = "the job ended early" if ending else "interrupted"
+            self.results.setdefault(name, StepResult(name=name, status="not-run", reason=reason))
+
+
+def is_complete(options: Options, events: Events) -> bool:
+    status = {name: result.status for name, result in events.results.items()}
+    shortfalls = (
+        0 < len(with_needs(options.only)) < len(STEPS),
+        options.editable is not None,  # The checkout was tested in place of the image's own code.
+        options.precision != Options(options.device).precision,
+        options.device == "cuda" and status["probe-driver"] == "not-run",
+        recipes.engine_of(events.packages) is not None and status["serve"] == "not-run",
+        status["serve"] == "passed" and status["serve-video"] == "not-run",  # Not a Qwen model.
+    )
+    return not any(shortfalls)
+
+
+def _check_checkout(lock: Lock, checkout: Path, store: Store, imported: StepResult) -> StepResult:
+    """The `editable` step's other half: an import misses the calls that a static check sees."""
+
+    def errors(source: Path | None) -> dict[tuple[str, str], check.Finding]:
+        found = check.check_lock(lock, store, options=check.Options(native=False), source=source)
+        return {(error.consumer, error.symbol): error for error in found.errors}
+
+    say("Checking the checkout against the image's packages")
+    # Errors that the image has without the checkout are for `rlbake check` and the variant's acceptances.
+    own = errors(None)
+    new = [error for key, error in errors(checkout).items() if key not in own]
+    if not new:
+        return imported.model_copy(
+            update={"reason": f"{imported.reason}, and the check finds no error in it"}
+        )
+    more = f"; `rlbake check --source` lists {len(new) - 1} more" if new[1:] else ""
+    reason = f"{new[0].message} (static check, at {new[0].where}{more})"
+    return imported.model_copy(update={"status": "failed", "reason": reason})
+
+
+def _save(result: Report, folder: Path, copy: Path | None) -> None:
+    write_text(folder / report.FILE, result.dumps())
+    write_text(folder / "junit.xml", output.junit(result))
+    if copy:
+        for file in folder.iterdir():
+            shutil.copyfile(file, copy / file.name)
+
+
+def run(target: Target, options: Options, store: Store) -> tuple[Report, Path]:
+    """The report, and the folder that holds it with the logs. Both are written on Ctrl-C too."""
+    name, variant = model_name(options, target.lock), target.lock.variant if target.lock else None
+    model = hub.model_folder(name)
+    if options.report_dir:
+        options.report_dir.mkdir(parents=True, exist_ok=True)
+    started, clock = datetime.datetime.now(datetime.UTC), time.monotonic()
+    folder = report.new_folder(store, variant, started)
+    say(f"Smoke job on the {'GPU' if options.device == 'cuda' else 'CPU'} with {name}; logs in {folder}")
+    events, ending = Events(), None
+    try:
+        with store.scratch() as code:
+            ended = target.run(Job(options, model, code, folder), events.take)
+        imported = events.results.get("editable")
+        if options.editable and target.lock and imported and imported.status == "passed":
+            del events.results["editable"]  # It has not passed until it has been checked.
+            events.results["editable"] = _check_checkout(target.lock, options.editable, store, imported)
+        ending = ended
+    finally:
+        events.close(ending)
+        steps = tuple(events.results[step.name] for step in STEPS)
+        statuses = {step.status for step in steps}
+        result = Report(
+            format=1,
+            variant=variant,
+            status="passed" if ending and "passed" in statuses and "failed" not in statuses else "failed",
+            complete=ending is not None and is_complete(options, events),
+            mode=target.mode,
+            device=options.device,
+            gpus=tuple(gpu for gpu, _ in events.gpus),
+            driver=events.gpus[0][1] if events.gpus else None,
+            dtype=options.precision,
+            # A folder's path may name its owner, and reports are published.
+            model=model.name if model and Path(name).expanduser().is_dir() else name,
+            image=target.subject,
+            packages={key: events.packages[key] for key in _REPORTED if key in events.packages},
+            started=started,
+            seconds=round(time.monotonic() - clock, 1),
+            steps=steps,
+        )
+        _save(result, folder, options.report_dir)
+    return result, options.report_dir or folder
