@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 from urllib.parse import urlsplit, urlunsplit
 
+from rlbake.base import programs
 from rlbake.base.errors import MachineError
 from rlbake.doctor.evidence import Source
 from rlbake.net import http
@@ -70,18 +71,14 @@ def _commit(source: Source) -> str:
         return revision.lower()
     if re.fullmatch("[0-9a-fA-F]{7,39}", revision):
         raise NotCarried(f"a source needs all 40 digits of the commit {revision.lower()}")
-    command = ["git", "ls-remote", "--", source.location, revision, f"{revision}^{{}}"]
-    quiet = os.environ | {
-        "GIT_TERMINAL_PROMPT": "0",
-        "GIT_SSH_COMMAND": os.environ.get("GIT_SSH_COMMAND", "ssh -o BatchMode=yes"),
-    }
+    question = ("ls-remote", "--", source.location, revision, f"{revision}^{{}}")
     try:
-        listed = subprocess.run(command, env=quiet, capture_output=True, text=True, timeout=60, check=True)
-    except (OSError, subprocess.SubprocessError):
+        listed = programs.git(Path(), *question, timeout=60)
+        listed.check_returncode()
+    except (MachineError, subprocess.SubprocessError):
         raise NotCarried("its repository could not be asked which commit is meant") from None
-    commits = {
-        name: commit for commit, _, name in (row.partition("\t") for row in listed.stdout.splitlines())
-    }
+    rows = (row.partition("\t") for row in listed.stdout.decode(errors="replace").splitlines())
+    commits = {name: commit for commit, _, name in rows}
     # git's own order. An annotated tag is listed twice, and the row with ^{} has its commit.
     for name in (revision, f"refs/tags/{revision}^{{}}", f"refs/tags/{revision}", f"refs/heads/{revision}"):
         if name in commits:

@@ -1,18 +1,11 @@
 """Questions to the git repository that holds a workspace."""
 
 import os
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlbake.base.errors import InputError, MachineError
-
-
-def _git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
-    try:
-        return subprocess.run(["git", "-C", folder, *arguments], capture_output=True, check=False)
-    except FileNotFoundError:
-        raise MachineError("This needs git, which is not on PATH.", "Install git.") from None
+from rlbake.base import programs
+from rlbake.base.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -21,7 +14,7 @@ class Checkout:
 
     @classmethod
     def holding(cls, folder: Path) -> "Checkout":
-        done = _git(folder, "rev-parse", "--show-toplevel")
+        done = programs.git(folder, "rev-parse", "--show-toplevel")
         if done.returncode:
             raise InputError(
                 f"git cannot read a repository at {folder}: {os.fsdecode(done.stderr).strip()}",
@@ -30,7 +23,7 @@ class Checkout:
         return cls(Path(os.fsdecode(done.stdout).removesuffix("\n")).resolve())
 
     def _output(self, problem: str, *arguments: str) -> bytes:
-        done = _git(self.root, *arguments)
+        done = programs.git(self.root, *arguments)
         if done.returncode:
             raise InputError(
                 problem,
@@ -56,5 +49,7 @@ class Checkout:
         commit = self.commit(revision)
         if not path.is_relative_to(self.root):
             return None
-        done = _git(self.root, "cat-file", "blob", f"{commit}:{path.relative_to(self.root).as_posix()}")
+        done = programs.git(
+            self.root, "cat-file", "blob", f"{commit}:{path.relative_to(self.root).as_posix()}"
+        )
         return None if done.returncode else done.stdout

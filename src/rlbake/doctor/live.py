@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from rlbake.base import programs
 from rlbake.base.errors import InputError
 from rlbake.doctor.evidence import Evidence, Mention, Source
 from rlbake.doctor.names import canonical, clean_version
@@ -192,16 +193,11 @@ def add_to(evidence: Evidence, environment: Environment) -> None:
 
 def add_gpu(evidence: Evidence) -> None:
     """This machine's GPU and driver, if nvidia-smi is there to say."""
-    if not (program := shutil.which("nvidia-smi")):
-        return
-    query = [program, "--query-gpu=compute_cap,driver_version", "--format=csv,noheader"]
-    try:
-        answer = subprocess.run(query, capture_output=True, text=True, timeout=20, check=True)
-    except (subprocess.SubprocessError, OSError):
+    gpus = programs.nvidia_smi("compute_cap", "driver_version")
+    if gpus is None:
         evidence.note("nvidia-smi failed, so the GPU and its driver are unknown.")
         return
-    for row in answer.stdout.splitlines():
-        capability, _, driver = row.partition(", ")
+    for capability, driver in gpus:
         if clean_version(capability) and clean_version(driver):
             evidence.fact("capability", capability)
             evidence.fact("driver", driver.strip())

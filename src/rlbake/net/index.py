@@ -3,9 +3,7 @@
 import functools
 import os
 import re
-import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from html.parser import HTMLParser
@@ -14,7 +12,6 @@ from typing import Any
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
 from packaging.utils import canonicalize_name
-from uv import find_uv_bin
 
 from rlbake.base.errors import InputError, MachineError
 from rlbake.net import http, uv_settings
@@ -44,16 +41,8 @@ class Index:
     @functools.cache
     def default() -> "Index":
         """What uv itself would use here. Asking uv keeps every address out of rlbake."""
-        flags = ["--offline", "--no-header", "--emit-index-url", "--emit-find-links", "--color", "never"]
-        with tempfile.TemporaryDirectory(prefix="rlbake-") as folder:
-            flags += uv_settings.arguments(Path(folder))
-            asked = subprocess.run(
-                [find_uv_bin(), "pip", "compile", "-", "--python", sys.executable, *flags],
-                env=uv_settings.environment(),
-                input="",
-                capture_output=True,
-                text=True,
-            )
+        flags = ["--offline", "--no-header", "--emit-index-url", "--emit-find-links"]
+        asked = uv_settings.run("pip", "compile", "-", "--python", sys.executable, *flags)
         if asked.returncode:
             raise InputError(f"uv cannot read its settings:\n{asked.stderr.strip()}", "Correct them.")
         declared = _declared()

@@ -4,13 +4,17 @@ Those that say where files come from do. Those that would change the answer are 
 or two people would get different locks from one variant.
 """
 
-import json
 import os
+import subprocess
+import tempfile
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import tomlkit
+
+from rlbake.base import programs
 from rlbake.base.errors import InputError
 
 _ANSWER_VARIABLES = (
@@ -53,18 +57,15 @@ def use_project(folder: Path) -> None:
     _project = folder
 
 
-def environment() -> dict[str, str]:
+def run(*arguments: str | Path) -> subprocess.CompletedProcess[str]:
+    """Run uv with the user's settings for reaching an index, and with none of their other settings."""
     dropped = (*_ANSWER_VARIABLES, "UV_CONFIG_FILE", "UV_NO_CONFIG")
-    return {name: value for name, value in os.environ.items() if not name.startswith(dropped)} | {
-        "UV_NO_WRAP": "1"
-    }
-
-
-def arguments(folder: Path) -> list[str]:
-    """Write `access()` into the private `folder`, and return the flags that make uv read nothing else."""
-    path = folder / "uv.toml"
-    path.write_text("".join(f"{key} = {_toml(value)}\n" for key, value in access().items()), encoding="utf-8")
-    return ["--config-file", str(path)]
+    env = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
+    # The file may hold credentials, so it lives in a private directory.
+    with tempfile.TemporaryDirectory(prefix="rlbake-") as folder:
+        settings = Path(folder, "uv.toml")
+        settings.write_text(tomlkit.dumps(access()), encoding="utf-8")
+        return programs.uv(*arguments, "--config-file", settings, "--system-certs", env=env)
 
 
 def access() -> dict[str, Any]:
@@ -129,11 +130,3 @@ def _anchored(value: Any, key: str, folder: Path) -> Any:
     if key in (*_ADDRESS_KEYS, "cache-dir") and "://" not in str(value):
         return str(folder / os.path.expanduser(str(value)))
     return value
-
-
-def _toml(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{json.dumps(key)} = {_toml(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_toml, value)) + "]"
-    return json.dumps(value, default=str, ensure_ascii=False)

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pyproject_hooks
-from uv import find_uv_bin
 
+from rlbake.base import programs
 from rlbake.base.errors import InputError, MachineError, VerdictError
 from rlbake.model.lock import Package
 from rlbake.packages.tree import Tree
@@ -167,14 +167,7 @@ def on_host(package: Package, tree: Tree, scratch: Path, python: Path, wheels: M
 
 def _install(environment: Path, python: Path, wheels: Mapping[str, Path]) -> None:
     def uv(*arguments: str | Path) -> None:
-        flags = (
-            "--no-config",
-            "--offline",
-            "--no-python-downloads",
-            "--cache-dir",
-            environment.parent / "uv",
-        )
-        done = subprocess.run([find_uv_bin(), *arguments, *flags], env={}, capture_output=True, text=True)
+        done = programs.uv_offline(*arguments, cache=environment.parent / "uv")
         if done.returncode:
             raise MachineError(
                 f"Cannot set up a build environment:\n{done.stderr.strip()}",

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, cast
 
+from rlbake.base import programs
 from rlbake.base.errors import InputError, MachineError
 from rlbake.packages import zips
 from rlbake.store import Store
@@ -68,19 +69,11 @@ def add_commit(store: Store, repository: str, commit: str) -> str:
 
 
 def _git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
-    # Under a git hook these would point every command at the user's own repository.
-    local = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
-    environment = {name: value for name, value in os.environ.items() if name not in local}
-    environment |= {"GIT_TERMINAL_PROMPT": "0", "GIT_LFS_SKIP_SMUDGE": "1", "LC_ALL": "C"}
     settings = [part for setting in _PLAIN_CHECKOUT for part in ("-c", setting)]
-    command = ["git", *settings, *arguments]
-    return subprocess.run(command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True)
+    return programs.git(folder, *settings, *arguments)
 
 
 def _check_out(repository: str, commit: str, tree: Path) -> None:
-    if not shutil.which("git"):
-        raise MachineError(f"git is needed to fetch {repository}, and is not installed.", "Install git.")
-
     def must(*arguments: str) -> None:
         if (done := _git(tree, *arguments)).returncode:
             raise MachineError(

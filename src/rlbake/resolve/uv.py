@@ -3,7 +3,6 @@
 import datetime
 import functools
 import re
-import subprocess
 import sys
 import tempfile
 import tomllib
@@ -13,9 +12,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+import tomlkit
 from packaging import tags
 from packaging.utils import canonicalize_name, parse_wheel_filename
-from uv import find_uv_bin
 
 from rlbake.base.errors import InputError, MachineError, RlbakeError, VerdictError, redact
 from rlbake.net import uv_settings
@@ -117,15 +116,7 @@ def ask(question: Question) -> Answer:
         folder = Path(name)
         output = folder / "pylock.toml"
         output.write_text(_preferences(question.prefer))
-        done = subprocess.run(
-            _command(question, folder, output),
-            env=uv_settings.environment(),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            text=True,
-            errors="replace",
-        )
+        done = uv_settings.run(*_command(question, folder, output))
         if done.returncode:
             raise _failure(done.stderr, question)
         entries = tomllib.loads(output.read_text()).get("packages", ())
@@ -136,10 +127,8 @@ def ask(question: Question) -> Answer:
 
 def _preferences(versions: Mapping[str, str]) -> str:
     """uv keeps the versions that it finds in its output file."""
-    entries = (
-        f'[[packages]]\nname = "{name}"\nversion = "{version}"\n' for name, version in versions.items()
-    )
-    return 'lock-version = "1.0"\ncreated-by = "rlbake"\n' + ("".join(entries) or "packages = []\n")
+    packages = [{"name": name, "version": version} for name, version in versions.items()]
+    return tomlkit.dumps({"lock-version": "1.0", "created-by": "rlbake", "packages": packages})
 
 
 def _command(question: Question, folder: Path, output: Path) -> list[str]:
@@ -147,13 +136,12 @@ def _command(question: Question, folder: Path, output: Path) -> list[str]:
         (folder / name).write_text("".join(f"{line}\n" for line in lines))
         return str(folder / name)
 
-    command = [find_uv_bin(), "pip", "compile", listed("requirements.in", question.requirements)]
+    command = ["pip", "compile", listed("requirements.in", question.requirements)]
     command += ["--format", "pylock.toml", "--output-file", str(output), "--no-header"]
-    command += ["--python", str(question.python or sys.executable), "--no-python-downloads"]
+    command += ["--python", str(question.python or sys.executable)]
     command += ["--python-version", question.python_version]
     command += ["--python-platform", f"x86_64-manylinux_2_{GLIBC_MINOR}"]
     command += ["--resolution", "highest", "--no-universal", "--no-sources", "--no-upgrade"]
-    command += ["--system-certs", "--color", "never", "--no-progress", *uv_settings.arguments(folder)]
     if question.as_of:
         # A bare date would be read in the host's time zone.
         end = min(question.as_of, _LAST_DAY) + datetime.timedelta(days=1)

@@ -1,18 +1,14 @@
 """Makes a plain virtual environment from a lock, for machines that allow no container."""
 
-import os
-import re
 import shutil
-import subprocess
 import zipfile
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
-from uv import find_uv_bin
 
-from rlbake.base import progress
+from rlbake.base import programs, progress
 from rlbake.base.errors import InputError, MachineError
 from rlbake.doctor import live
 from rlbake.model.lock import Addon, Lock
@@ -158,15 +154,7 @@ def _install(folder: Path, wheels: Sequence[Wheel], compile_all: bool) -> None:
 def _uv(folder: Path, *arguments: str | Path) -> None:
     # Its cache is on the environment's disk and is removed afterwards. So each file is written once, and an
     # edit in this environment cannot reach another through a shared link.
-    alone = ["--no-config", "--offline", "--no-python-downloads", "--cache-dir", str(folder / ".work" / "uv")]
-    done = subprocess.run(
-        [find_uv_bin(), *arguments, *alone, "--quiet", "--color", "never"],
-        env={name: value for name, value in os.environ.items() if not re.match("UV_|PYTHON", name)},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
+    done = programs.uv_offline(*arguments, "--quiet", cache=folder / ".work" / "uv")
     if done.returncode:
         raise MachineError(
             f"uv could not make the environment:\n{done.stderr.strip()}",

@@ -4,10 +4,10 @@ import getpass
 import os
 import re
 import resource
-import shutil
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
+
+from rlbake.base import programs
 
 
 @dataclass(frozen=True)
@@ -46,16 +46,7 @@ def nvidia_driver() -> str | None:
     try:
         text = Path("/proc/driver/nvidia/version").read_text()
     except OSError:
-        text = _ask_nvidia_smi()  # WSL has no such file.
+        # WSL has no such file.
+        text = " ".join(driver for (driver,) in programs.nvidia_smi("driver_version") or ())
     found = re.search(r"\b\d{3,}\.\d+(?:\.\d+)?\b", text)
     return found[0] if found else None
-
-
-def _ask_nvidia_smi() -> str:
-    if not (program := shutil.which("nvidia-smi")):
-        return ""
-    command = [program, "--query-gpu=driver_version", "--format=csv,noheader"]
-    try:
-        return subprocess.run(command, capture_output=True, text=True, timeout=30, check=True).stdout
-    except (OSError, subprocess.SubprocessError):
-        return ""
