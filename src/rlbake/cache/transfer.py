@@ -15,9 +15,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, BinaryIO, Literal, cast
 
-from pydantic import BaseModel, NonNegativeInt, ValidationError
+from pydantic import BaseModel, NonNegativeInt
 
-from rlbake.base import progress
+from rlbake.base import formats, progress
 from rlbake.base.errors import InputError, MachineError
 from rlbake.base.files import replacing
 from rlbake.build import direct
@@ -171,17 +171,9 @@ def _listing(archive: tarfile.TarFile, source: Path) -> Listing:
     first = archive.next()
     fits = first and first.name == LISTING and first.isreg() and first.size < _LARGEST_LISTING
     stream = archive.extractfile(first) if first and fits else None
-    try:
-        return Listing.model_validate_json(stream.read() if stream else b"")
-    except ValidationError as error:
-        if any(problem["type"] == "literal_error" for problem in error.errors()):
-            raise InputError(
-                f"{source} has a format that this rlbake does not read.", "Upgrade rlbake."
-            ) from None
-        raise InputError(
-            f"{source} is not an export: it does not start with a sound {LISTING}.",
-            "Name a file that `rlbake cache export` wrote.",
-        ) from None
+    hint = "Name a file that `rlbake cache export` wrote."
+    kind = f"an export, which starts with a valid {LISTING}"
+    return formats.load(Listing, stream.read() if stream else b"", str(source), kind=kind, hint=hint)
 
 
 def _add(store: Store, sha256: str, stream: IO[bytes] | None, advance: progress.Advance) -> bool:

@@ -1,13 +1,12 @@
 """The catalogue: each variant's versions, limits and digest, and what that image has passed where."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from rlbake.base.errors import InputError
+from rlbake.base import formats
 from rlbake.base.files import read_text
 from rlbake.model import digest
 from rlbake.model.lock import Lock
@@ -56,20 +55,10 @@ class Catalogue(BaseModel, frozen=True):
 
     @classmethod
     def read(cls, path: Path) -> "Catalogue":
-        try:
-            data = json.loads(read_text(path))
-            if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > FORMAT:
-                raise InputError(
-                    f"{path} has format {data['format']}; this rlbake reads up to {FORMAT}.",
-                    "Upgrade rlbake.",
-                )
-            return cls.model_validate(data)
-        except FileNotFoundError:
+        if not path.exists():
             return cls()
-        except (ValueError, ValidationError):
-            raise InputError(
-                f"{path} is not a catalogue.", "Restore it from version control: it holds past test results."
-            ) from None
+        hint = "Restore it from version control: it holds past test results."
+        return formats.load(cls, read_text(path), str(path), kind="a catalogue", hint=hint, newest=FORMAT)
 
     def entry(self, variant: str) -> Entry | None:
         return next((entry for entry in self.variants if entry.variant == variant), None)

@@ -4,9 +4,9 @@ import hashlib
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from rlbake.base.errors import InputError
+from rlbake.base import formats
 from rlbake.base.files import read_text
 from rlbake.model.lock import Lock
 
@@ -33,13 +33,8 @@ def lock_digest(lock: Lock) -> str:
 def expected(folder: Path, lock: Lock) -> Expected | None:
     """What was recorded in `folder` for this very lock, if anything."""
     path = folder / FILENAME
-    try:
-        record = Expected.model_validate_json(read_text(path))
-    except FileNotFoundError:
+    if not path.exists():
         return None
-    except ValidationError as error:
-        raise InputError(
-            f"{path} cannot be read: {error.errors()[0]['msg']}",
-            f"Delete it, and run `rlbake build {lock.variant} --record`.",
-        ) from None
+    hint = f"Delete it, and run `rlbake build {lock.variant} --record`."
+    record = formats.load(Expected, read_text(path), str(path), kind="a digest record", hint=hint)
     return record if record.lock == lock_digest(lock) else None

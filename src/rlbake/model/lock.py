@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Annotated, Any, Final, Literal
 
 from packaging.utils import canonicalize_name
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
-from rlbake.base.errors import InputError
+from rlbake.base import formats
 from rlbake.base.files import read_text
 
 FORMAT: Final = 1
@@ -159,20 +159,7 @@ class Lock(_Entry):
     @classmethod
     def loads(cls, text: str | bytes, origin: str) -> "Lock":
         hint = "Restore it from version control, or delete it and run `rlbake lock`."
-        try:
-            data = json.loads(text)
-            if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > FORMAT:
-                raise InputError(
-                    f"{origin} has format {data['format']}; this rlbake reads up to {FORMAT}.",
-                    "Upgrade rlbake.",
-                )
-            return cls.model_validate(data)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            key = ".".join(map(str, problem["loc"]))
-            raise InputError(f"{origin} is not a valid lock: '{key}': {problem['msg']}", hint) from None
-        except ValueError as error:
-            raise InputError(f"{origin} is not a valid lock: {error}", hint) from None
+        return formats.load(cls, text, origin, kind="a valid lock", hint=hint, newest=FORMAT)
 
     @classmethod
     def read(cls, path: Path) -> "Lock":

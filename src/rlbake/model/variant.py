@@ -231,6 +231,8 @@ class Variant(VariantFile):
     files: tuple[Path, ...] = Field(exclude=True)
     """From the most basic part to the variant's own file."""
     origins: dict[tuple[str, ...], tuple[Path, int]] = Field(exclude=True)
+    inherited_from: Path | None = Field(default=None, exclude=True)
+    """Set if the shipped files have changed since the variant was locked: where their earlier copy is."""
 
     def origin(self, *key: str) -> tuple[Path, int]:
         """The file and line that set `key`, such as ("as-of",) or ("requirements", "torch")."""

@@ -2,17 +2,12 @@
 
 import datetime
 import re
-import tomllib
-import typing
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
-
 from rlbake.base.errors import InputError, did_you_mean
-from rlbake.base.files import read_text
+from rlbake.model.toml_file import TomlFile
 from rlbake.model.variant import FORMAT, Variant, VariantFile, requirement_name
 
 Key = tuple[str, ...]
@@ -31,84 +26,30 @@ _NAMED_TABLES: tuple[Key, ...] = (("sources",), ("builds",), ("addons",), ("env"
 _NOT_INHERITED = ("description", "aliases", "extends", "drop")
 
 
-@dataclass(frozen=True)
-class _File:
-    path: Path
-    text: str
-    data: dict[str, Any]
-
-    def line(self, *key: object) -> int:
-        """Where the words of `key` last appear in order. tomllib keeps no positions."""
-        code = re.sub(r"(?m)^\s*?#.*$", lambda comment: "\n" * comment[0].count("\n"), self.text)
-        position = 0
-        for word in key:
-            if isinstance(word, str):
-                spelled = "[-_.]+".join(map(re.escape, re.split(r"[-_.]+", word)))
-                pattern = rf"""(?:^[ \t]*|[\["'.]|[{{,][ \t]*)({spelled})(?![\w-])"""
-                if found := re.compile(pattern, re.I | re.M).search(code, position):
-                    position = found.start(1)
-        return code.count("\n", 0, position) + 1
+MAX_CHAIN = 64
 
 
-def _keys_at(location: tuple[int | str, ...]) -> list[str]:
-    """The keys that the table at `location` may hold."""
-
-    def model_in(annotation: Any) -> type[BaseModel] | None:
-        if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-            return annotation
-        return next(filter(None, map(model_in, typing.get_args(annotation))), None)
-
-    model: type[BaseModel] = VariantFile
-    for part in location:
-        fields = {field.alias: field for field in model.model_fields.values()}
-        if isinstance(part, str) and part in fields:
-            model = model_in(fields[part].annotation) or model
-    return [field.alias or name for name, field in model.model_fields.items()]
+def _normal(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
 
 
-def _problems(file: _File, error: ValidationError) -> Iterator[str]:
-    for problem in error.errors():
-        location = tuple(part for part in problem["loc"] if part != "[key]")
-        key = ".".join(part for part in location if isinstance(part, str))
-        value = problem["input"]
-        where = f"{file.path}:{file.line(*location, value if isinstance(location[-1], int) else None)}"
-        if problem["type"] == "extra_forbidden":
-            known = _keys_at(location[:-1])
-            advice = did_you_mean(str(location[-1]), known)
-            if location[-1] in _keys_at(()):
-                advice = "It belongs above the first [table]."
-            yield f"{where}: unknown key '{key}'. {advice or 'The keys here are: ' + ', '.join(known)}"
-        elif problem["type"] == "missing":
-            yield f"{where}: '{key}' is missing"
-        elif problem["type"] == "string_type":
-            yield f"{where}: '{key}' must be text in quotes, not {value!r}"
-        elif problem["type"] == "tuple_type":
-            yield f"{where}: '{key}' must be a list in [brackets]"
-        else:
-            yield f"{where}: '{key}': {problem['msg'].removeprefix('Value error, ')}"
+def _read(path: Path) -> TomlFile:
+    file = TomlFile.read(path, FORMAT)
+    parsed = file.validate(VariantFile, "`rlbake schema` describes every key.")
+    return TomlFile(path, file.text, parsed.model_dump(by_alias=True, exclude_unset=True))
 
 
-def _read(path: Path) -> _File:
-    text = read_text(path)
-    try:
-        file = _File(path, text, tomllib.loads(text))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}", "Correct that line.") from None
-    if isinstance(version := file.data.get("format"), int) and version > FORMAT:
-        raise InputError(f"{path} has format {version}; this rlbake reads up to {FORMAT}.", "Upgrade rlbake.")
-    try:
-        parsed = VariantFile.model_validate(file.data)
-    except ValidationError as error:
-        raise InputError("\n".join(_problems(file, error)), "docs/variants.md lists every key.") from None
-    return _File(path, text, parsed.model_dump(by_alias=True, exclude_unset=True))
-
-
-def _lineage(path: Path, find: Finder, below: tuple[Path, ...] = ()) -> list[_File]:
+def _lineage(path: Path, find: Finder, files: dict[Path, TomlFile], below: tuple[Path, ...] = ()) -> None:
+    """Add the file to `files`, after all that it extends. Each file is read once."""
     if path in below:
         circle = " -> ".join(step.stem for step in (*below, path))
         raise InputError(f"{below[-1]}: 'extends' goes in a circle: {circle}", "Remove one of these links.")
+    if len(below) >= MAX_CHAIN:
+        raise InputError(
+            f"{below[0]}: 'extends' makes too long a chain: the limit is {MAX_CHAIN} files.",
+            "Merge some of the parts.",
+        )
     file = _read(path)
-    files: dict[Path, _File] = {}
     for name in file.data.get("extends", ()):
         try:
             parent = find(name, path)
@@ -116,9 +57,19 @@ def _lineage(path: Path, find: Finder, below: tuple[Path, ...] = ()) -> list[_Fi
             raise InputError(
                 f"{path}:{file.line('extends')}: 'extends': {error.message}", error.hint
             ) from None
-        for ancestor in _lineage(parent, find, (*below, path)):
-            files.setdefault(ancestor.path, ancestor)
-    return [*files.values(), file]
+        if parent not in files:
+            _lineage(parent, find, files, (*below, path))
+    files[path] = file
+
+
+def _item_lines(file: TomlFile, key: Key, value: Any) -> dict[str, int]:
+    """The line of each item of a named list or table."""
+    if key in _NAMED_LISTS:
+        numbered = reversed(list(enumerate(value)))
+        return {_NAMED_LISTS[key](item): file.line(*key, index) for index, item in numbered}
+    # A package's name may be spelt in several ways, and `value` has the normal one.
+    spelt = {_normal(str(place[-1])): line for place, line in file.lines.items() if place[:-1] == key}
+    return {name: file.lines.get((*key, name)) or spelt[_normal(name)] for name in value}
 
 
 class _Merger:
@@ -127,7 +78,7 @@ class _Merger:
         self.named: dict[Key, dict[str, Any]] = {key: {} for key in (*_NAMED_LISTS, *_NAMED_TABLES)}
         self.origins: dict[Key, tuple[Path, int]] = {}
 
-    def add(self, file: _File) -> None:
+    def add(self, file: TomlFile) -> None:
         for name in _NOT_INHERITED:
             self.values.pop((name,), None)
         for name in file.data.get("drop", ()):
@@ -137,9 +88,9 @@ class _Merger:
         for key, value in entries.items():
             self.origins[key] = (file.path, file.line(*key))
             if key in self.named:
-                for name, item in self._by_name(key, value).items():
-                    self.named[key][name] = item
-                    self.origins[(*key, name)] = (file.path, file.line(*key, name))
+                self.named[key] |= self._by_name(key, value)
+                for name, line in _item_lines(file, key, value).items():
+                    self.origins[(*key, name)] = (file.path, line)
             elif key in (("steps",), ("accept",)):
                 self.values[key] = (*self.values.get(key, ()), *value)
             else:
@@ -157,12 +108,13 @@ class _Merger:
                 group.append(item)
         return groups
 
-    def _drop(self, file: _File, name: str) -> None:
-        spellings = (name, re.sub(r"[-_.]+", "-", name).lower())
+    def _drop(self, file: TomlFile, name: str) -> None:
+        spellings = (name, _normal(name))
         held = [(items, word) for items in self.named.values() for word in spellings if word in items]
         if not held:
+            line = file.line("drop", file.data["drop"].index(name))
             raise InputError(
-                f"{file.path}:{file.line('drop', name)}: 'drop': nothing called '{name}' is inherited.",
+                f"{file.path}:{line}: 'drop': nothing called '{name}' is inherited.",
                 did_you_mean(name, (word for items in self.named.values() for word in items))
                 or "Remove it from 'drop'.",
             )
@@ -181,9 +133,10 @@ class _Merger:
 
 def load(path: Path, find: Finder) -> Variant:
     """The variant in `path`, merged with everything that it extends."""
-    files = _lineage(path, find)
+    files: dict[Path, TomlFile] = {}
+    _lineage(path, find, files)
     merger = _Merger()
-    for file in files:
+    for file in files.values():
         merger.add(file)
     data = merger.data()
     for key, example in (("python", '"3.12"'), ("as-of", datetime.date.today().isoformat())):
@@ -192,7 +145,7 @@ def load(path: Path, find: Finder) -> Variant:
                 f"{path}: '{key}' is set neither here nor in a file that this one extends.",
                 f"Add `{key} = {example}`.",
             )
-    paths = tuple(file.path for file in files)
+    paths = tuple(files)
     variant = Variant.model_validate(data | {"name": path.stem, "files": paths, "origins": merger.origins})
     if variant.toolchain and not variant.cuda:
         raise InputError(f"{variant.where('toolchain')}: 'toolchain' needs 'cuda'.", 'Add `cuda = "12.8"`.')

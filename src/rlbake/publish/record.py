@@ -1,12 +1,11 @@
 """The release record: what the gate saw when an image was published. It is attached to the image."""
 
-import json
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
-from rlbake.base.errors import InputError
+from rlbake.base import formats
 
 if TYPE_CHECKING:
     from rlbake.smoke.report import Report
@@ -102,17 +101,8 @@ class Release(_Entry):
 
     @classmethod
     def loads(cls, content: bytes, image: str) -> "Release":
-        origin = f"A release record of {image}"
-        try:
-            data = json.loads(content)
-            if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > FORMAT:
-                raise InputError(
-                    f"{origin} has format {data['format']}; this rlbake reads up to {FORMAT}.",
-                    "Upgrade rlbake.",
-                )
-            return cls.model_validate(data)
-        except (ValueError, ValidationError):
-            raise InputError(f"{origin} cannot be read.", "Publishing again adds a new one.") from None
+        origin, hint = f"A release record of {image}", "Publishing again adds a new one."
+        return formats.load(cls, content, origin, kind="readable", hint=hint, newest=FORMAT)
 
     def repeats(self, other: "Release") -> bool:
         return self == other.model_copy(update={"published": self.published})

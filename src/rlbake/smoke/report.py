@@ -2,13 +2,13 @@
 
 import contextlib
 import datetime
-import json
 import math
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, model_validator
 
+from rlbake.base import formats
 from rlbake.base.errors import InputError
 from rlbake.base.files import read_text
 from rlbake.store import Store
@@ -80,19 +80,7 @@ class Report(_Record):
 
 def loads(text: str | bytes, origin: str) -> Report:
     hint = f"Give the {FILE} that `rlbake smoke` wrote."
-    try:
-        data = json.loads(text)
-        if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > FORMAT:
-            raise InputError(
-                f"{origin} has format {data['format']}; this rlbake reads up to {FORMAT}.", "Upgrade rlbake."
-            )
-        return Report.model_validate(data)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        key = f"'{'.'.join(map(str, problem['loc']))}': " if problem["loc"] else ""
-        raise InputError(f"{origin} is not a smoke report: {key}{problem['msg']}", hint) from None
-    except ValueError as error:
-        raise InputError(f"{origin} is not a smoke report: {error}", hint) from None
+    return formats.load(Report, text, origin, kind="a smoke report", hint=hint, newest=FORMAT)
 
 
 def load(path: Path) -> Report:
