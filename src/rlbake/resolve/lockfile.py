@@ -126,6 +126,7 @@ def write_lock(workspace: Workspace, lock: Lock) -> bool:
         return False  # The shipped lock already says this.
     changed = write_text(folder / "requirements.txt", requirements.render(lock))
     changed |= write_text(folder / "lock.json", lock.dumps())
+    workspace.keep_inherited(workspace.latest(lock.variant))
     if digest.expected(folder, lock) is None:
         (folder / digest.FILENAME).unlink(missing_ok=True)
     return changed

@@ -1,14 +1,17 @@
 """Finds variants, locks, patches and templates: the user's own first, then those that ship with rlbake."""
 
 import contextlib
+import functools
 from dataclasses import dataclass
 from pathlib import Path
 
+from rlbake.base import progress
 from rlbake.base.errors import InputError, VerdictError, did_you_mean
 from rlbake.base.files import read_text
 from rlbake.model import variant_file
 from rlbake.model.lock import Lock
 from rlbake.model.variant import NAME, Variant
+from rlbake.workspace import inherited
 from rlbake.workspace.inputs import contradictions, inputs_hash
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -19,6 +22,7 @@ SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.
 @dataclass(frozen=True)
 class Workspace:
     root: Path
+    shipped: Path = SHIPPED
 
     @classmethod
     def open(cls, directory: Path) -> "Workspace":
@@ -28,7 +32,7 @@ class Workspace:
 
     def folders(self, kind: str) -> list[Path]:
         """Where files of `kind` (variants, lockfiles, patches, templates) are looked for, in order."""
-        return list(dict.fromkeys([self.root / kind, SHIPPED / kind]))
+        return list(dict.fromkeys([self.root / kind, self.shipped / kind]))
 
     def find(self, kind: str, relative: str) -> Path | None:
         return next((path for folder in self.folders(kind) if (path := folder / relative).is_file()), None)
@@ -51,7 +55,7 @@ class Workspace:
         for folder in folders[folders.index(child.parent) :]:
             path = folder / f"{name}.toml"
             # vllm.toml in a workspace may extend the shipped "vllm".
-            if name in self._stems() and path.is_file() and path != child:
+            if path.parent == folder and path.is_file() and path != child:
                 return path
         known = [stem for stem in self._stems() if stem != child.stem]
         raise InputError(
@@ -70,7 +74,57 @@ class Workspace:
         return variant_file.load(path, self._parent)
 
     def variant(self, name: str) -> Variant:
-        """The variant with this name or alias."""
+        """The variant with this name or alias, on the shipped files that its lock was made from."""
+        try:
+            latest = self.latest(name)
+        except InputError:
+            # It may extend or drop something that this release no longer ships.
+            if name in self.names() and (earlier := self._as_locked(name, None)):
+                return earlier
+            raise
+        return self._as_locked(latest.name, latest) or latest
+
+    def _as_locked(self, name: str, latest: Variant | None) -> Variant | None:
+        """The variant on an earlier release's files, if that is what the workspace's lock was made from."""
+        folder = self.lock_folder(name)
+        if self.root == self.shipped or not (folder / "lock.json").is_file():
+            return None
+        for copy in inherited.copies(folder):
+            with contextlib.suppress(InputError):
+                earlier = Workspace(self.root, copy).latest(name).model_copy(update={"inherited_from": copy})
+                if latest and self._same_texts(earlier, latest):
+                    return None
+                locked = Lock.read(folder / "lock.json").inputs
+                if self.inputs(earlier) != locked:
+                    continue
+                if latest is None:
+                    return earlier
+                with contextlib.suppress(InputError):
+                    if self.inputs(latest) == locked:
+                        return None
+                # A later check may find more, and the shipped parts then accept it.
+                accepted = tuple(dict.fromkeys([*earlier.accept, *latest.accept]))
+                return earlier.model_copy(update={"accept": accepted})
+        return None
+
+    def _used(self, variant: Variant) -> list[Path]:
+        return [*variant.files, *(self.patch_path(variant, name) for name in variant.patches)]
+
+    def _same_texts(self, one: Variant, other: Variant) -> bool:
+        try:
+            return list(map(read_text, self._used(one))) == list(map(read_text, self._used(other)))
+        except InputError:
+            return False
+
+    def keep_inherited(self, variant: Variant) -> None:
+        """Copy the shipped files that `variant` uses to the directory of its lock."""
+        if self.root != self.shipped:
+            folders = (self.shipped / "variants", self.shipped / "patches")
+            used = [path for path in self._used(variant) if any(map(path.is_relative_to, folders))]
+            inherited.keep(self.lock_folder(variant.name), self.shipped, used)
+
+    def latest(self, name: str) -> Variant:
+        """The variant with this name or alias, on the files that this release ships: what `lock` resolves."""
         names = self.names()
         if name in names:
             return self._load(name)
@@ -90,7 +144,8 @@ class Workspace:
     def patch_path(self, variant: Variant, name: str) -> Path:
         """The file of one of the variant's `patches`."""
         stem = name.removesuffix(".patch")
-        if path := self.find("patches", f"{stem}.patch"):
+        source = Workspace(self.root, variant.inherited_from or self.shipped)
+        if path := source.find("patches", f"{stem}.patch"):
             return path
         known = [
             f"{path.parent.name}/{path.stem}"
@@ -138,4 +193,16 @@ class Workspace:
             raise VerdictError(f"'{variant.name}' has no lock yet.", hint)
         if reasons := self.staleness(variant, lock):
             raise VerdictError(f"{self.lock_path(variant.name)} is stale: {'; '.join(reasons)}.", hint)
+        if variant.inherited_from:
+            _say_once(behind_notice(variant.name))
         return lock
+
+
+def behind_notice(name: str) -> str:
+    return (
+        f"The shipped files that '{name}' extends have changed since it was locked. "
+        f"Its lock still builds the same image; `rlbake lock {name}` takes the changes."
+    )
+
+
+_say_once = functools.cache(progress.say)

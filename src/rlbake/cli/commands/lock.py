@@ -36,7 +36,8 @@ def cli(
     from rlbake.resolve import lockfile
 
     workspace = invocation.workspace
-    variants = [workspace.variant(name) for name in names or workspace.own_names()]
+    load = workspace.variant if only_check else workspace.latest
+    variants = [load(name) for name in names or workspace.own_names()]
     if not variants:
         raise InputError(
             f"{workspace.root} has no variants of its own.",
@@ -79,13 +80,15 @@ def _moved(before: "Lock", after: "Lock") -> list[str]:
 
 def _report_drift(invocation: Invocation, variants: "list[Variant]") -> int:
     from rlbake.resolve import lockfile
+    from rlbake.workspace import behind_notice
 
     found = {variant.name: lockfile.drift(invocation.workspace, variant) for variant in variants}
     stale = [name for name, reasons in found.items() if reasons]
-    rows = [{"name": name, "drift": reasons} for name, reasons in found.items()]
-    invocation.result(
-        {"variants": rows}, "\n".join(f"{name}: up to date" for name in found if name not in stale)
-    )
+    behind = {variant.name for variant in variants if variant.inherited_from}
+    rows = [{"name": name, "drift": reasons, "behind": name in behind} for name, reasons in found.items()]
+    lines = [f"{name}: up to date" for name in found if name not in stale]
+    lines += [behind_notice(name) for name in sorted(behind)]
+    invocation.result({"variants": rows}, "\n".join(lines))
     if stale:
         raise VerdictError(
             "\n".join(f"'{name}' is stale: {'; '.join(found[name])}." for name in stale),
