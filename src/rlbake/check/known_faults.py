@@ -1,50 +1,139 @@
-"""Faults that no analysis of the wheels can see, from data/known-faults.toml."""
+"""The table of known faults: data/faults/PACKAGE.toml, and a workspace's own faults/PACKAGE.toml.
+
+`check` reports the entries that versions alone decide. `doctor` also finds entries by their symptom.
+"""
 
 import dataclasses
 import functools
+import hashlib
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Literal
 
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
 
-from rlbake.check import tables
+from rlbake.base.errors import InputError
 from rlbake.check.report import Finding, Severity
+from rlbake.model.toml_file import TomlFile
+from rlbake.model.variant import EnvName, PackageName
+
+SHIPPED = Path(__file__).parent / "data/faults"
+# For these kinds the versions are not the cause. A range only rules the entry out, so `check` passes over it.
+NOT_OF_VERSIONS = frozenset({"host", "resources", "config", "install", "missing-package"})
 
 
-@dataclass(frozen=True)
-class KnownFault:
+def _pattern(text: str) -> str:
+    try:
+        re.compile(text, re.I)
+    except re.error as error:
+        raise ValueError(f"this is not a regular expression: {error}") from None
+    return text
+
+
+def _range(text: object) -> SpecifierSet:
+    if not isinstance(text, str):
+        raise ValueError('write a range in quotes, such as ">=1.2,<1.4"')
+    return SpecifierSet(text)
+
+
+def _python_range(text: str) -> str:
+    SpecifierSet(text)
+    return text
+
+
+def _requirements(text: str) -> str:
+    for word in text.split():
+        Requirement(word)
+    return text
+
+
+Pattern = Annotated[str, AfterValidator(_pattern)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        alias_generator=lambda field: field.replace("_", "-"),
+        arbitrary_types_allowed=True,
+    )
+
+
+class Proof(_Table):
+    """What the wheels show of a range: in it, and not beside it, these files hold this text or lack it."""
+
+    package: PackageName
+    files: str
+    holds: Pattern = ""
+    lacks: Pattern = ""
+
+
+class KnownFault(_Table):
     id: str
-    kind: str
-    consumer: str
-    provider: str
-    symbol: str
-    when: Mapping[str, SpecifierSet]
-    """It applies when every one of these packages is there, in its range."""
     message: str
     fix: str
-    source: str
-    raises: str = ""
-    symptom: str = ""
-    severity: Severity = "error"
+    """Whole sentences, which name the versions: `check` prints them without the commands."""
+    source: str = ""
+    kind: str = "behaviour"
+    severity: Severity = "warning"
+    """An error stops a build, so it is only for what breaks every run."""
+    consumer: str = ""
+    """By default the package that the file is named for."""
+    provider: str = ""
+    """By default the other package in `when`."""
+    symbol: str = ""
+    """What an `[[accept]]` entry names. By default the id."""
     where: str = ""
+
+    when: dict[PackageName, Annotated[SpecifierSet, BeforeValidator(_range)]] = {}
+    """It applies when every one of these packages is there, in its range."""
+    proof: tuple[Proof, ...] = ()
     model: str = ""
     """It applies only to a stack that must serve this family."""
-    python: str = ""
+    python: Annotated[str, AfterValidator(_python_range)] = ""
     """It applies only on these Pythons."""
     unmet: bool = False
     """It applies only when the consumer's declared requirement of the provider is not met."""
     advice_only: bool = False
-    """It is never a finding by itself, and only tells what to do about one that analysis makes."""
-    patch: str = ""
-    """The shipped patch that cures it."""
-    cured_by_editing: str = ""
-    """Any carried patch that edits this file is taken for a cure."""
-    cured_by_env: Mapping[str, str] = field(default_factory=dict)
+    """`check` never reports it by itself. It adds its fix to a finding of the same consumer and symbol."""
 
-    def explains(self, text: str) -> bool:
-        return bool(self.symptom and re.search(self.symptom, text))
+    raises: str = ""
+    """An example of the error."""
+    symptom: Pattern = ""
+    """Matches the error, without the parts that vary."""
+    described: Pattern = ""
+    """Matches how people describe it, for a report that has no error."""
+    context: Pattern = ""
+    """Must also match somewhere in the report. A symptom that has other causes needs one."""
+    unless: Pattern = ""
+    """Must match nowhere in the report."""
+    general: bool = False
+    """The error has several causes, or follows from another. Any other explanation comes first."""
+
+    install: tuple[Annotated[str, AfterValidator(_requirements)], ...] = ()
+    """Fixes by `pip install`, the smallest first. Each holds requirements with spaces between them."""
+    run: tuple[str, ...] = ()
+    """Fixes by any other shell command."""
+    fix_for: dict[str, str] = {}
+    """By trainer, its own settings. Only users of that trainer are shown them."""
+    patch: str = ""
+    """The shipped patch that fixes it."""
+    cured_by_editing: str = ""
+    """Any carried patch that edits this file is taken for a fix."""
+    cured_by_env: dict[EnvName, str] = {}
+
+    @model_validator(mode="after")
+    def _can_be_found(self) -> "KnownFault":
+        if not (self.when or self.symptom or self.described):
+            raise ValueError(f"'{self.id}' needs 'when', 'symptom' or 'described', or nothing can match it")
+        return self
+
+    @property
+    def follows_from_versions(self) -> bool:
+        return bool(self.when) and self.kind not in NOT_OF_VERSIONS
 
     def applies(
         self, versions: Mapping[str, str], models: Collection[str] = (), python: str | None = None
@@ -52,8 +141,9 @@ class KnownFault:
         """As far as versions tell. An `unmet` fault needs the wheel's metadata as well."""
         if python and not SpecifierSet(self.python).contains(python):
             return False
-        families = [tables.family(model).name for model in models]
-        return (not self.model or any(family.startswith(self.model) for family in families)) and all(
+        if self.model and not any(_letters(model).startswith(_letters(self.model)) for model in models):
+            return False
+        return self.follows_from_versions and all(
             name in versions and allowed.contains(versions[name], prereleases=True)
             for name, allowed in self.when.items()
         )
@@ -75,15 +165,50 @@ class KnownFault:
         )
 
 
+class _File(_Table):
+    format: Literal[1] = 1
+    fault: tuple[KnownFault, ...] = ()
+
+
+def _letters(model: str) -> str:
+    """'qwen3-vl', 'qwen3_vl' and 'Qwen/Qwen3-VL-8B' all begin alike in this form."""
+    return re.sub(r"[^a-z0-9]", "", model.rpartition("/")[2].lower())
+
+
+def _files(directory: Path) -> list[Path]:
+    return sorted(directory.glob("[!.]*.toml"))
+
+
+def _load(directory: Path) -> dict[str, KnownFault]:
+    found: dict[str, KnownFault] = {}
+    for path in _files(directory):
+        file = TomlFile.read(path)
+        for index, fault in enumerate(file.validate(_File).fault):
+            if fault.id in found:
+                place = f"{path}:{file.line('fault', index, 'id')}"
+                raise InputError(f"{place}: another fault has the id '{fault.id}'.", "Rename one of them.")
+            consumer = fault.consumer or path.stem
+            provider = fault.provider or next((name for name in fault.when if name != consumer), consumer)
+            defaults = {"consumer": consumer, "provider": provider, "symbol": fault.symbol or fault.id}
+            found[fault.id] = fault.model_copy(update=defaults)
+    return found
+
+
 @functools.cache
-def faults() -> tuple[KnownFault, ...]:
-    return tuple(map(_fault, tables.table("known-faults")["fault"]))
+def _shipped() -> dict[str, KnownFault]:
+    return _load(SHIPPED)
 
 
-def _fault(entry: dict[str, Any]) -> KnownFault:
-    fields = {key.replace("-", "_"): value for key, value in entry.items()}
-    fields["when"] = {name: SpecifierSet(allowed) for name, allowed in entry["when"].items()}
-    return KnownFault(**fields)
+def faults(workspace: Path | None = None) -> tuple[KnownFault, ...]:
+    """The workspace's entries come first. One with the id of a shipped entry replaces it."""
+    own = _load(workspace / "faults") if workspace else {}
+    return (*own.values(), *(fault for fault in _shipped().values() if fault.id not in own))
+
+
+def fingerprint(workspace: Path | None) -> str:
+    """Changes when the workspace's entries do, and so belongs in the key of a saved result."""
+    paths = _files(workspace / "faults") if workspace else []
+    return hashlib.sha256(repr([(path.name, path.read_bytes()) for path in paths]).encode()).hexdigest()
 
 
 def findings(
@@ -94,6 +219,7 @@ def findings(
     python: str | None = None,
     unmet: Collection[tuple[str, str]] = (),
     advice: bool = False,
+    workspace: Path | None = None,
 ) -> list[Finding]:
     """The table alone, which reads no wheel.
 
@@ -101,7 +227,7 @@ def findings(
     each declared requirement that is not met. With `advice`, the entries that only give advice are returned.
     """
     found = []
-    for fault in faults():
+    for fault in faults(workspace):
         if (
             fault.advice_only != advice
             or not fault.applies(versions, models, python)
@@ -117,7 +243,7 @@ def findings(
             name for name, diff in (patches or {}).items() if fault.cured_by_editing and edited in diff
         ]
         if editors:
-            fix = f"The patch {editors[0]} edits that file and may cure this. If it does not: {fault.fix}"
+            fix = f"The patch {editors[0]} edits that file and may fix this. If it does not: {fault.fix}"
             finding = dataclasses.replace(finding, severity="warning", advice=fix)
         found.append(finding)
     return found
