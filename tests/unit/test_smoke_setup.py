@@ -15,6 +15,7 @@ from rlbake.smoke import hub, job, options
 from rlbake.smoke.job import recipes, steps
 from rlbake.smoke.options import Options
 from rlbake.smoke.targets import Job, container_request
+from rlbake.workspace import shipped_trainers
 
 JOB = Path(job.__file__).parent
 LOCKS = {path.parent.name: Lock.read(path) for path in REPOSITORY.glob("lockfiles/*/lock.json")}
@@ -22,7 +23,8 @@ SERVING = sorted(name for name, lock in LOCKS.items() if recipes.engine_of(lock.
 
 
 def recipe(variant, device, **more):
-    return recipes.select(options.recipes(), LOCKS[variant].versions() | more, device)
+    trainer = shipped_trainers().of_lock(LOCKS[variant])
+    return recipes.select(options.recipes(trainer), LOCKS[variant].versions() | more, device)
 
 
 @pytest.mark.parametrize(
@@ -56,7 +58,7 @@ def test_every_shipped_engine_has_a_cpu_plugin_and_a_gpu_run_has_none(variant):
 @pytest.mark.parametrize("variant", SERVING)
 def test_the_gpu_trainer_has_a_critic_only_with_flash_attn(variant):
     for more, estimator in (({"flash-attn": "2.8.3"}, "gae"), ({}, "grpo")):
-        overrides = recipe(variant, "cuda", **more).overrides
+        overrides = recipe(variant, "cuda", **more).arguments
         assert f"algorithm.adv_estimator={estimator}" in overrides
         assert any("sdpa" in override for override in overrides) is (estimator == "grpo")
         keys = [override.partition("=")[0] for override in overrides]

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from rlbake.base import formats
 from rlbake.base.files import read_text
+from rlbake.model import released
 
 FORMAT: Final = 1
 IN_IMAGE = "/opt/rlbake/lock.json"
@@ -115,6 +116,11 @@ class Lock(_Entry):
     python: Word
     cuda: Word | None = None
     models: tuple[str, ...] = ()
+    trainer: Word | None = None
+    """Only if the variant names it."""
+    trainer_packages: tuple[Word, ...] = ()
+    """That trainer's packages. They get the top layers, and their versions are in the labels."""
+    entry: tuple[str, ...] = ()
     gpus: tuple[str, ...] = ()
     env: dict[str, str] = {}
     steps: tuple[str, ...] = ()
@@ -140,7 +146,7 @@ class Lock(_Entry):
         """The few versions by which people tell stacks apart."""
         versions = self.versions()
         stack = {"python": self.python} | ({"cuda": self.cuda} if self.cuda else {})
-        names = ("torch", "vllm", "sglang", "verl", "transformers")
+        names = ("torch", "vllm", "sglang", *(self.trainer_packages or [released.TRAINER]), "transformers")
         return stack | {name: versions[name] for name in names if name in versions}
 
     def driver_floor(self) -> int | None:

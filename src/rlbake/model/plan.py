@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rlbake.base.errors import InputError, did_you_mean
+from rlbake.model import released
 from rlbake.model.digest import lock_digest
 from rlbake.model.lock import Addon, Lock, Package
 from rlbake.model.variant import SEARCH_PATHS, prepended
@@ -25,9 +26,6 @@ HOME = "/home/rlbake"
 WORKDIR = "/workspace"
 COMMAND = ("/bin/bash",)
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-
-# What people change most, in rising order.
-_VOLATILE = ("trl", "transformers", "verl", "rllm")
 
 Kind = Literal["system", "python", "cuda", "cuda-links", "wheels", "lock"]
 
@@ -90,8 +88,10 @@ def _wheel_layers(lock: Lock, room: int) -> list[LayerPlan]:
     """A package's place depends on its own name and size, so a change to it moves no other."""
     patched = {patch.package for patch in lock.patches}
     packages = sorted(lock.packages, key=lambda package: package.name)
-    volatile = [p for p in packages if p.name in patched or p.name in _VOLATILE or p.git or p.path]
-    volatile.sort(key=lambda p: _VOLATILE.index(p.name) if p.name in _VOLATILE else -1)
+    order = [name for name in released.VOLATILE if name not in lock.trainer_packages]
+    order += lock.trainer_packages
+    volatile = [p for p in packages if p.name in patched or p.name in order or p.git or p.path]
+    volatile.sort(key=lambda p: order.index(p.name) if p.name in order else -1)
     groups: list[tuple[Package, ...]] = [(package,) for package in volatile]
     if len(groups) > MAX_VOLATILE:
         groups[: 1 - MAX_VOLATILE] = [tuple(volatile[: 1 - MAX_VOLATILE])]

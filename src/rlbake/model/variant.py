@@ -212,6 +212,13 @@ class VariantFile(_Table):
         Annotated[str, _shaped(r"[a-z0-9][a-z0-9._-]*", "a model family such as 'qwen3-vl'")], ...
     ] = ()
     """The model families that it must serve."""
+    trainer: Annotated[str, _shaped(NAME.pattern, "the name of a file in trainers/")] | None = None
+    """Which of trainers/ it is for, or "none". If left out, it is recognised from the lock."""
+    entry: tuple[
+        Annotated[str, _shaped(r"\w+(\.\w+)*|[^\x00-\x1f]+\.py", "a module, or a script that ends in .py")],
+        ...,
+    ] = ()
+    """The modules and scripts that you start, besides the trainer's own entry modules."""
     gpus: tuple[Annotated[str, _shaped(r"\d+\.\d[af]?", 'a compute capability such as "9.0"')], ...] = ()
     """The GPU architectures that it must run on."""
     base_image: Annotated[str, _shaped(r"[A-Za-z0-9][\w.:/-]*(@sha256:[0-9a-f]{64})?", "an image")] | None = (

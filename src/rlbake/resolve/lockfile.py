@@ -16,7 +16,7 @@ from rlbake.store import Store
 from rlbake.workspace import Workspace
 from rlbake.workspace.inputs import copied
 
-_NOT_RESOLVED = ("description", "env", "steps", "models")
+_NOT_RESOLVED = ("description", "env", "steps", "models", "trainer", "entry")
 
 
 @dataclass(frozen=True)
@@ -69,12 +69,15 @@ def make_lock(
     from rlbake.resolve import conda, debian, patches, python
 
     inputs = workspace.inputs(variant)
+    trainer_packages = workspace.trainer_packages(variant)
     own = starting_point(workspace, variant, upgrade)
     if own and upgrade == Upgrade():
         # What plays no part in resolving can change with no network.
         earlier = variant.model_copy(update={name: getattr(own, name) for name in _NOT_RESOLVED})
         if not workspace.staleness(earlier, own):
-            return own.model_copy(update=copied(variant) | {"inputs": inputs})
+            return own.model_copy(
+                update=copied(variant) | {"inputs": inputs, "trainer_packages": trainer_packages}
+            )
     relatives = list(_relatives(workspace, variant))
     known = fresh if upgrade.system else [*([own] if own else []), *relatives]
     extended = {path.stem for path in variant.files}
@@ -90,6 +93,7 @@ def make_lock(
         format=FORMAT,
         inputs=inputs,
         python=next(file.version for file in toolchain if (file.prefix, file.name) == ("python", "python")),
+        trainer_packages=trainer_packages,
         patches=patches.select(workspace, variant, resolved.packages),
         addons=resolved.addons,
         packages=resolved.packages,

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from rlbake.base.errors import InputError, MachineError
 from rlbake.model.lock import Lock
+from rlbake.model.trainer import Trainer
 from rlbake.model.variant import requirement_name
 from rlbake.smoke.job import gpus, steps
 from rlbake.smoke.job.spec import TINY_MODELS, Spec
@@ -29,6 +30,7 @@ class Options:
     gpus: str = "all"
     memory_bytes: int | None = None
     report_dir: Path | None = None
+    trainer: Trainer | None = None
 
     @property
     def precision(self) -> str:
@@ -52,9 +54,9 @@ def choose_device(asked: str, lock: Lock | None) -> Device:
     return "cuda" if present else "cpu"
 
 
-def recipes() -> list[dict[str, Any]]:
+def recipes(trainer: Trainer | None = None) -> list[dict[str, Any]]:
     text = resources.files("rlbake.smoke").joinpath("recipes.toml").read_text()
-    return list(tomllib.loads(text)["recipe"])
+    return [*tomllib.loads(text)["recipe"], *(trainer.recipes() if trainer else ())]
 
 
 def families(lock: Lock | None) -> list[str]:
@@ -73,6 +75,8 @@ def make_spec(
 ) -> Spec:
     """`model`, `logs` and `editable` are as the job will see them."""
     asked = [name for name in map(requirement_name, lock.requirements) if lock.package(name)] if lock else []
+    lineage = options.trainer.lineage if options.trainer else ()
+    modules = [name for name in lock.entry if not name.endswith(".py")] if lock else []
     return Spec(
         device=options.device,
         dtype=options.precision,
@@ -84,7 +88,11 @@ def make_spec(
         families=families(lock) if lock else [TINY_MODELS[model]] if model in TINY_MODELS else [],
         requirements=[name for name in dict.fromkeys(asked) if in_image or name not in _INSTALLERS],
         architectures=list(lock.gpus) if lock else [],
+        uses_cuda=lock is None or lock.cuda is not None,
         has_toolkit=bool(in_image and lock and lock.cuda),
         editable=editable,
-        recipes=recipes(),
+        trainer=options.trainer.name if options.trainer else None,
+        trainer_modules=[part.top_module for part in lineage if part.top_module],
+        entry=[*filter(None, (part.marker for part in lineage)), *modules],
+        recipes=recipes(options.trainer),
     )

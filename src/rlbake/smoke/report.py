@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import math
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -11,6 +12,8 @@ from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, model
 from rlbake.base import formats
 from rlbake.base.errors import InputError
 from rlbake.base.files import read_text
+from rlbake.model import released
+from rlbake.smoke.job import recipes
 from rlbake.store import Store
 
 FORMAT = 1
@@ -32,6 +35,15 @@ class StepResult(_Record):
     metrics: dict[str, Figure] = {}
     log: str | None = None
     """A file beside the report."""
+
+
+def training_gaps(steps: Iterable[StepResult], packages: Mapping[str, str]) -> list[str]:
+    """The steps that did not pass, of those that show training: the trainer's own, and the weight push."""
+    needed = ["trainer-config", "trainer"]
+    if recipes.engine_of(packages):
+        needed.insert(0, "sync")
+    passed = {step.name for step in steps if step.status == "passed"}
+    return [name for name in needed if name not in passed]
 
 
 class Subject(_Record):
@@ -58,6 +70,8 @@ class Report(_Record):
     driver: str | None = None
     dtype: str
     model: str
+    trainer: str | None = None
+    """The trainer that the job was to run. Reports of the first release do not say."""
     image: Subject
     packages: dict[str, str] = {}
     started: AwareDatetime
@@ -73,6 +87,15 @@ class Report(_Record):
 
     def step(self, name: str) -> StepResult | None:
         return next((step for step in self.steps if step.name == name), None)
+
+    def training_gaps(self) -> list[str]:
+        """What `complete` must include for a stack with a trainer, and this report lacks.
+
+        The first release called a run complete without these steps, so a gate must ask this too.
+        """
+        is_old = "trainer" not in self.model_fields_set
+        has_trainer = released.TRAINER in self.packages if is_old else self.trainer is not None
+        return training_gaps(self.steps, self.packages) if has_trainer else []
 
     def dumps(self) -> str:
         return self.model_dump_json(indent=2) + "\n"

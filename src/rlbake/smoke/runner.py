@@ -11,7 +11,7 @@ from rlbake import check
 from rlbake.base.files import write_text
 from rlbake.base.progress import say
 from rlbake.model.lock import Lock
-from rlbake.smoke import hub, output, report
+from rlbake.smoke import hub, output, report, trainer
 from rlbake.smoke.job import causes, recipes
 from rlbake.smoke.job.steps import STEPS, with_needs
 from rlbake.smoke.job.supervisor import MARK
@@ -19,8 +19,9 @@ from rlbake.smoke.options import Options, model_name
 from rlbake.smoke.report import Report, StepResult
 from rlbake.smoke.targets import Job, Target
 from rlbake.store import Store
+from rlbake.workspace import shipped_trainers
 
-_REPORTED = ("torch", "vllm", "sglang", "verl", "transformers", "trl", "flash-attn", "qwen-vl-utils", "ray")
+_REPORTED = ("torch", "vllm", "sglang", "transformers", "flash-attn", "qwen-vl-utils", "ray")
 
 
 @dataclass
@@ -73,6 +74,7 @@ def is_complete(options: Options, events: Events) -> bool:
         options.device == "cuda" and status["probe-driver"] == "not-run",
         recipes.engine_of(events.packages) is not None and status["serve"] == "not-run",
         status["serve"] == "passed" and status["serve-video"] == "not-run",  # Not a Qwen model.
+        options.trainer is not None and report.training_gaps(events.results.values(), events.packages),
     )
     return not any(shortfalls)
 
@@ -114,9 +116,16 @@ def run(target: Target, options: Options, store: Store) -> tuple[Report, Path]:
     started, clock = datetime.datetime.now(datetime.UTC), time.monotonic()
     folder = report.new_folder(store, variant, started)
     say(f"Smoke job on the {'GPU' if options.device == 'cuda' else 'CPU'} with {name}; logs in {folder}")
+    reported = (
+        *_REPORTED,
+        *shipped_trainers().packages(),
+        *(options.trainer.packages if options.trainer else ()),
+    )
     events, ending = Events(), None
     try:
         with store.scratch() as code:
+            if options.trainer:
+                trainer.copy_files(options.trainer, code)
             ended = target.run(Job(options, model, code, folder), events.take)
         imported = events.results.get("editable")
         if options.editable and target.lock and imported and imported.status == "passed":
@@ -139,8 +148,9 @@ def run(target: Target, options: Options, store: Store) -> tuple[Report, Path]:
             dtype=options.precision,
             # A folder's path may name its owner, and reports are published.
             model=model.name if model and Path(name).expanduser().is_dir() else name,
+            trainer=options.trainer.name if options.trainer else None,
             image=target.subject,
-            packages={key: events.packages[key] for key in _REPORTED if key in events.packages},
+            packages={key: events.packages[key] for key in reported if key in events.packages},
             started=started,
             seconds=round(time.monotonic() - clock, 1),
             steps=steps,

@@ -14,6 +14,7 @@ from rlbake.base.errors import InputError
 from rlbake.base.progress import say
 from rlbake.engine import Engine, Mount, RunRequest
 from rlbake.model.lock import IN_IMAGE, Lock
+from rlbake.model.variant import prepended
 from rlbake.smoke import identity
 from rlbake.smoke.job import causes
 from rlbake.smoke.job.spec import Spec
@@ -75,7 +76,7 @@ def container_request(image: str, job: Job) -> RunRequest:
         network="none",
         hostname="localhost",  # Ray and torch look their own name up, and there is no DNS.
         gpus=options.gpus if on_gpu else "",
-        # Ray's object store, NCCL and verl's weight transfer all use shared memory; Docker gives 64 MB.
+        # Ray's object store, NCCL and trainers' weight transfers all use shared memory; Docker gives 64 MB.
         shm_bytes=8 << 30,
         ulimits={"memlock": -1, "stack": 64 << 20} if on_gpu else {},
         memory_bytes=options.memory_bytes,
@@ -124,7 +125,7 @@ def find_python(asked: str | None) -> Path:
     active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
     in_image = str(_IMAGE_PYTHON) if Path(IN_IMAGE).is_file() else None
     name = asked or in_image or active or "python3"
-    found = shutil.which(f"{name}/bin/python" if "/" in name and Path(name).is_dir() else name)
+    found = shutil.which(f"{name}/bin/python" if Path(name, "bin/python").exists() else name)
     if not found:
         raise InputError(
             f"There is no Python at '{name}'.", "Give --python an interpreter or its environment."
@@ -136,6 +137,15 @@ def image_lock(python: Path) -> Lock | None:
     """The lock of the image that this is running in, if `python` is that image's."""
     inside = python.parent == _IMAGE_PYTHON.parent and Path(IN_IMAGE).is_file()
     return Lock.read(Path(IN_IMAGE)) if inside else None
+
+
+def stated_env(lock: Lock | None, present: dict[str, str]) -> dict[str, str]:
+    """The variant's variables, with a value such as '/my/bin:$PATH' put in front of the present one."""
+    env = dict(lock.env) if lock else {}
+    for name, value in env.items():
+        if front := prepended(name, value):
+            env[name] = os.pathsep.join(filter(None, [front, present.get(name)]))
+    return env
 
 
 @dataclass(frozen=True)
@@ -168,7 +178,7 @@ class Here:
         if self.subject.contents:
             # The report vouches for the image's files, so no others may stand in for them.
             env = {name: value for name, value in env.items() if name != "PYTHONPATH"}
-            env |= {"PYTHONNOUSERSITE": "1", **(self.lock.env if self.lock else {})}
+            env |= {"PYTHONNOUSERSITE": "1", **stated_env(self.lock, env)}
         with subprocess.Popen(
             [self.python, *_ARGUMENTS],
             cwd=job.code,

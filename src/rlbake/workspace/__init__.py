@@ -8,7 +8,7 @@ from pathlib import Path
 from rlbake.base import progress
 from rlbake.base.errors import InputError, VerdictError, did_you_mean
 from rlbake.base.files import read_text
-from rlbake.model import variant_file
+from rlbake.model import trainer, variant_file
 from rlbake.model.lock import Lock
 from rlbake.model.variant import NAME, Variant
 from rlbake.workspace import inherited
@@ -31,7 +31,7 @@ class Workspace:
         return cls(directory.resolve())
 
     def folders(self, kind: str) -> list[Path]:
-        """Where files of `kind` (variants, lockfiles, patches, templates) are looked for, in order."""
+        """Where files of `kind` (such as variants, trainers or patches) are looked for, in order."""
         return list(dict.fromkeys([self.root / kind, self.shipped / kind]))
 
     def find(self, kind: str, relative: str) -> Path | None:
@@ -141,6 +141,19 @@ class Workspace:
             did_you_mean(name, [*names, *aliases]) or f"The variants are: {', '.join(names)}.",
         )
 
+    def trainers(self) -> trainer.Trainers:
+        return trainer.load(self.folders("trainers"))
+
+    def trainer_packages(self, variant: Variant) -> tuple[str, ...]:
+        """The packages of the trainer that the variant names. An unknown name is an error."""
+        if variant.trainer is None or variant.trainer == trainer.NO_TRAINER:
+            return ()
+        trainers = self.trainers()
+        try:
+            return trainers.get(variant.trainer).packages
+        except InputError as error:
+            raise InputError(f"{variant.where('trainer')}: 'trainer': {error.message}", error.hint) from None
+
     def patch_path(self, variant: Variant, name: str) -> Path:
         """The file of one of the variant's `patches`."""
         stem = name.removesuffix(".patch")
@@ -206,3 +219,9 @@ def behind_notice(name: str) -> str:
 
 
 _say_once = functools.cache(progress.say)
+
+
+@functools.cache
+def shipped_trainers() -> trainer.Trainers:
+    """For code that has no workspace."""
+    return Workspace(SHIPPED).trainers()

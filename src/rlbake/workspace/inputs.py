@@ -34,6 +34,8 @@ def copied(variant: Variant) -> dict[str, Any]:
         "as_of": variant.as_of,
         "cuda": variant.cuda,
         "models": variant.models,
+        "trainer": variant.trainer,
+        "entry": variant.entry,
         "gpus": variant.gpus,
         "env": dict(sorted(variant.env.items())),
         "steps": variant.steps,

@@ -69,7 +69,7 @@ def _container(
     "--editable",
     metavar="DIR",
     type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
-    help="A verl or rLLM checkout: use it, check it, and import its trainer.",
+    help="A checkout of a trainer: check it, and train with it in place of the image's.",
 )
 @click.option(
     "--rounds",
@@ -125,7 +125,7 @@ def cli(
 
     Builds VARIANT if need be, and runs the job in a container of it.
     """
-    from rlbake.smoke import hub, output, runner
+    from rlbake.smoke import hub, output, runner, trainer
     from rlbake.smoke.options import Options
 
     for flag, value in {"--image": image, "--without": without, "--gpus": gpus, "--memory": memory}.items():
@@ -141,6 +141,7 @@ def cli(
         target, chosen = _here(invocation, variant, python, device)
     else:
         target, chosen = _container(invocation, variant, image, without, device)
+    choices["trainer"] = trainer.choose(invocation.workspace.trainers(), target, choices["editable"])
     options = Options(device=chosen, gpus=gpus or "all", memory_bytes=memory and memory << 20, **choices)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # A closed terminal gets Ctrl-C's clean-up.
         signal.signal(signal.SIGHUP, signal.default_int_handler)

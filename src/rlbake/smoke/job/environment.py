@@ -1,6 +1,7 @@
 """The environment variables of the job's processes."""
 
 import ctypes
+import importlib.util
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +10,8 @@ from .recipes import Recipe
 from .spec import Spec
 
 PACKAGE = __name__.rpartition(".")[0]
+# The files that trainers/NAME.toml names are put beside this package.
+TRAINER_FILES = Path(__file__).parents[1] / "trainer-files"
 
 
 def prepended(name: str, *folders: object) -> dict[str, str]:
@@ -27,12 +30,26 @@ def has_driver_library() -> bool:
     return True
 
 
+def import_roots(checkout: Path) -> list[Path]:
+    """The directories of a checkout in which projects keep their packages."""
+    return [checkout / name for name in ("", "src", "python", "lib") if (checkout / name).is_dir()]
+
+
 def for_workers(spec: Spec, recipe: Recipe) -> dict[str, str]:
-    env = os.environ | recipe.env
-    if spec.editable:
-        checkout = Path(spec.editable)
-        env |= prepended("PYTHONPATH", checkout, checkout / "src")
-    return env
+    roots = import_roots(Path(spec.editable)) if spec.editable else []
+    return os.environ | recipe.env | prepended("PYTHONPATH", *roots, TRAINER_FILES)
+
+
+def missing_trainer_modules(spec: Spec) -> list[str]:
+    """A variant may hold only what its trainer needs, and leave the trainer itself to a checkout."""
+    return [name for name in spec.trainer_modules if not importlib.util.find_spec(name)]
+
+
+def own_or_given(module: str, subpackage: str = "") -> str:
+    """The full name of one of the job's modules. Any other name is taken to be among the trainer's files."""
+    parts = [*filter(None, [subpackage]), *module.split(".")]
+    is_own = Path(__file__).parent.joinpath(*parts).with_suffix(".py").is_file()
+    return ".".join([PACKAGE, *parts]) if is_own else module
 
 
 def stub_driver(scratch: Path) -> dict[str, str]:
@@ -54,8 +71,8 @@ def stub_driver(scratch: Path) -> dict[str, str]:
 def plugged_in(plugins: Sequence[str], scratch: Path) -> dict[str, str]:
     """Makes every Python process that is started with these variables load the CPU plug-ins.
 
-    'vllm:NAME' registers cpu/NAME.py as a vLLM platform, 'verl:NAME' as one of verl's external
-    modules, and 'site:NAME' imports it when the interpreter starts.
+    'vllm:NAME' registers cpu/NAME.py as a vLLM platform, and 'site:NAME' imports it when the interpreter
+    starts. 'VARIABLE:NAME' adds it to a variable that lists the modules which a trainer imports early.
     """
     if not plugins:
         return {}
@@ -65,7 +82,7 @@ def plugged_in(plugins: Sequence[str], scratch: Path) -> dict[str, str]:
     at_start = []
     for plugin in plugins:
         kind, _, name = plugin.partition(":")
-        module = f"{PACKAGE}.cpu.{name}"
+        module = own_or_given(name, "cpu")
         if kind == "vllm":
             # vLLM calls the entry point while it is half imported, so it can only return a name.
             (folder / "rlbake_cpu.py").write_text(f"def platform():\n    return '{module}.Platform'\n")
@@ -75,10 +92,10 @@ def plugged_in(plugins: Sequence[str], scratch: Path) -> dict[str, str]:
             (info / "entry_points.txt").write_text(
                 "[vllm.platform_plugins]\ncpu_torch = rlbake_cpu:platform\n"
             )
-        elif kind == "verl":
-            env["VERL_USE_EXTERNAL_MODULES"] = module
-        else:
+        elif kind == "site":
             at_start.append(f"import {module}\n")
+        else:
+            env[kind] = f"{env[kind]},{module}" if kind in env else module
     if at_start:
         (folder / "sitecustomize.py").write_text("".join(at_start))
     return env

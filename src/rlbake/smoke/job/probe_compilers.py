@@ -73,6 +73,8 @@ def _run(*command: str | Path) -> str:
 
 
 def nvcc(context: Context) -> Passed:
+    if not context.spec.uses_cuda:
+        raise NotRun("the variant has no CUDA")
     home = environment.cuda_home()
     compiler = shutil.which("nvcc", path=home / "bin")
     if not compiler:

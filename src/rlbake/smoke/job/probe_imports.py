@@ -12,11 +12,6 @@ from .context import Context
 from .recipes import normalise
 from .steps import Failed, NotRun, Passed
 
-# The modules through which each project's training runs start.
-_TRAINERS = {
-    "rllm": ("rllm.trainer.agent_trainer", "rllm.trainer.verl.train_agent_ppo"),
-    "verl": ("verl.trainer.main_ppo",),
-}
 _STRAYS = {"tests", "test", "docs", "examples", "benchmarks", "scripts"}
 
 
@@ -52,11 +47,17 @@ def _without_driver(context: Context) -> str:
     return "; with no libcuda, sgl_kernel was not among them"
 
 
+def _run_imports(context: Context) -> list[str]:
+    absent = environment.missing_trainer_modules(context.spec)
+    modules = dict.fromkeys([*context.spec.entry, *context.recipe.imports])
+    return [module for module in modules if module.partition(".")[0] not in absent]
+
+
 def stack(context: Context) -> Passed:
     if missing := [name for name in context.spec.requirements if name not in context.versions]:
         raise Failed(f"the variant requires {', '.join(missing)}, which this environment lacks")
     asked = [module for name in context.spec.requirements for module in top_modules(name)]
-    modules = list(dict.fromkeys([*asked, *context.recipe.imports]))
+    modules = list(dict.fromkeys([*asked, *_run_imports(context)]))
     if not modules:
         raise NotRun("the variant requires no Python package")
     caveat = _without_driver(context)
@@ -64,14 +65,22 @@ def stack(context: Context) -> Passed:
     return Passed(f"{len(modules)} modules import{caveat}", {"modules": len(modules)})
 
 
+def _lies_in(root: Path, module: str) -> bool:
+    found = importlib.util.find_spec(module.partition(".")[0])
+    places = [found.origin, *(found.submodule_search_locations or ())] if found else []
+    return any(root in Path(place).resolve().parents for place in places if place)
+
+
 def checkout(context: Context) -> Passed:
     if not context.spec.editable:
         raise NotRun("no checkout was given with --editable")
     root = Path(context.spec.editable).resolve()
-    for project, modules in _TRAINERS.items():
-        found = importlib.util.find_spec(project)
-        if found and found.origin and root in Path(found.origin).resolve().parents:
-            _without_driver(context)
-            _import_all(modules)
-            return Passed(f"{' and '.join(modules)} imported from the checkout")
-    raise Failed(f"the checkout holds no package called {' or '.join(_TRAINERS)}")
+    modules = [module for module in _run_imports(context) if _lies_in(root, module)]
+    if not modules:
+        raise Failed(
+            "the checkout holds no entry module of a known trainer. "
+            "Name your module in the variant's `entry`, or describe it in trainers/NAME.toml"
+        )
+    _without_driver(context)
+    _import_all(modules)
+    return Passed(f"{' and '.join(modules)} imported from the checkout")

@@ -50,7 +50,7 @@ def fits(version: str | None, condition: str) -> bool:
 
 @dataclass
 class Recipe:
-    """recipes.toml explains each field."""
+    """recipes.toml explains the engines' fields, and `Run` in model/trainer.py those of a trainer."""
 
     env: dict[str, str] = field(default_factory=dict)
     imports: list[str] = field(default_factory=list)
@@ -59,7 +59,16 @@ class Recipe:
     resets: list[str] = field(default_factory=list)
     engine_env: dict[str, str] = field(default_factory=dict)
     engine_plugins: list[str] = field(default_factory=list)
-    overrides: list[str] = field(default_factory=list)
+    command: list[str] = field(default_factory=list)
+    arguments: list[str] = field(default_factory=list)
+    metrics: dict[str, str] = field(default_factory=dict)
+    weights: str = ""
+    must_move: list[str] = field(default_factory=list)
+    data_file: str = ""
+    row: dict[str, Any] = field(default_factory=dict)
+    not_run: str = ""
+    config_function: str = ""
+    step_function: str = ""
     trainer_env: dict[str, str] = field(default_factory=dict)
     trainer_plugins: list[str] = field(default_factory=list)
 
@@ -74,12 +83,19 @@ def select(entries: Iterable[Mapping[str, Any]], versions: Mapping[str, str], de
             fits(versions.get(name), condition) for name, condition in conditions
         ):
             continue
+        if "command" in entry:
+            recipe.not_run = ""
         for key in entry.keys() - {"when", "device"}:
-            merged = getattr(recipe, key.replace("-", "_"))
-            (merged.update if isinstance(merged, dict) else merged.extend)(entry[key])
+            name, value = key.replace("-", "_"), entry[key]
+            if key in ("command", "row") or isinstance(value, str):
+                setattr(recipe, name, value)
+            elif isinstance(value, dict):
+                getattr(recipe, name).update(value)
+            else:
+                getattr(recipe, name).extend(value)
     return recipe
 
 
 def fill(words: Iterable[str], **values: object) -> list[str]:
-    """Replace each <name>. Braces would collide with JSON and with Hydra."""
-    return [re.sub(r"<(\w+)>", lambda found: str(values[found[1]]), word) for word in words]
+    """Replace each <name> that has a value. Braces would collide with JSON and with Hydra."""
+    return [re.sub(r"<([\w-]+)>", lambda found: str(values.get(found[1], found[0])), word) for word in words]

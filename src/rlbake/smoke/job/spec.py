@@ -25,9 +25,16 @@ class Spec:
     requirements: list[str] = field(default_factory=list)
     """Names of the packages that the variant asks for directly."""
     architectures: list[str] = field(default_factory=list)
+    uses_cuda: bool = True
+    """False if the variant is known to have no CUDA, so that this machine's nvcc is beside the point."""
     has_toolkit: bool = False
     """The environment is meant to hold nvcc, so its absence is a failure."""
     editable: str | None = None
+    trainer: str | None = None
+    trainer_modules: list[str] = field(default_factory=list)
+    """The top-level modules of the trainer's packages."""
+    entry: list[str] = field(default_factory=list)
+    """Modules at which a run starts. All of them must import."""
     recipes: list[dict[str, Any]] = field(default_factory=list)
 
     def write(self, path: Path) -> None:

@@ -38,7 +38,7 @@ def _write_data(path: Path) -> None:
 def _overrides(context: Context, versions: Mapping[str, str], device: str) -> list[str]:
     vision = json.loads((context.model / "config.json").read_text()).get("vision_config", {})
     return recipes.fill(
-        recipes.select(context.spec.recipes, versions, device).overrides,
+        recipes.select(context.spec.recipes, versions, device).arguments,
         model=context.model,
         data=context.scratch / "data.parquet",
         reward=Path(__file__).with_name("reward.py"),
@@ -66,7 +66,7 @@ def _validated(context: Context, overrides: list[str]) -> Any:
 def configuration(context: Context) -> Passed:
     context.require("verl")
     context.require_engine()
-    if not context.recipe.overrides:
+    if not context.recipe.arguments:
         raise NotRun(f"there are no trainer overrides for verl {context.versions['verl']}")
     from verl.utils import hf_processor, hf_tokenizer
     from verl.utils.dataset.rl_dataset import RLHFDataset
