@@ -8,7 +8,7 @@ from pathlib import Path
 from rlbake.base import progress
 from rlbake.base.errors import InputError, VerdictError, did_you_mean
 from rlbake.base.files import read_text
-from rlbake.model import trainer, variant_file
+from rlbake.model import family, trainer, variant_file
 from rlbake.model.lock import Lock
 from rlbake.model.variant import NAME, Variant
 from rlbake.workspace import inherited
@@ -141,6 +141,9 @@ class Workspace:
             did_you_mean(name, [*names, *aliases]) or f"The variants are: {', '.join(names)}.",
         )
 
+    def families(self) -> family.Families:
+        return family.load(self.folders("families"))
+
     def trainers(self) -> trainer.Trainers:
         return trainer.load(self.folders("trainers"))
 
@@ -219,6 +222,12 @@ def behind_notice(name: str) -> str:
 
 
 _say_once = functools.cache(progress.say)
+
+
+@functools.cache
+def shipped_families() -> family.Families:
+    """For code that has no workspace."""
+    return Workspace(SHIPPED).families()
 
 
 @functools.cache
