@@ -5,44 +5,49 @@ import math
 import pytest
 
 from rlbake.smoke.job import causes, gpus, trainer_metrics
-from rlbake.smoke.job.agreement import Gap, disagreement, staleness
+from rlbake.smoke.job.agreement import Comparison, Gap, disagreement, staleness
 
 CONTROL = Gap(largest=3.5, mean=1.2)
 ROUNDING = Gap(largest=2e-6, mean=6e-7)
 BF16 = Gap(largest=0.04, mean=0.01)
+NOT_A_NUMBER = Gap.between([0, math.nan, 0], [0, 0, 0])
 
 
 @pytest.mark.parametrize(
-    ("gap", "exact", "agrees"),
+    ("gap", "noise", "agrees"),
     [
-        (ROUNDING, True, True),
-        (Gap(0.0096, 0.0033), True, False),  # An image resized twice.
-        (BF16, False, True),
-        (Gap(2, 0.5), False, False),
-        (Gap.between([0, math.nan, 0], [0, 0, 0]), True, False),
-        (Gap.between([0, math.nan, 0], [0, 0, 0]), False, False),
+        (ROUNDING, None, True),
+        (Gap(0.0096, 0.0033), None, False),  # An image resized twice.
+        (BF16, BF16, True),
+        (Gap(0.1, 0.039), BF16, True),
+        (Gap(0.1, 0.041), BF16, False),
+        (Gap(2, 0.5), Gap(2, 0.5), False),  # So much noise excuses nothing.
+        (NOT_A_NUMBER, None, False),
+        (NOT_A_NUMBER, BF16, False),
+        (BF16, NOT_A_NUMBER, False),
     ],
 )
-def test_float32_is_judged_absolutely_and_bfloat16_against_the_control(gap, exact, agrees):
-    assert (disagreement(gap, CONTROL, "a wrong image", exact=exact) is None) is agrees
+def test_float32_is_judged_absolutely_and_bfloat16_against_its_noise(gap, noise, agrees):
+    assert (disagreement(Comparison(gap, noise), CONTROL, "a wrong image") is None) is agrees
 
 
 def test_agreement_counts_for_nothing_if_a_wrong_image_agrees_too():
-    assert "shows nothing" in disagreement(Gap(0, 0), ROUNDING, "a wrong image", exact=True)
+    assert "shows nothing" in disagreement(Comparison(Gap(0, 0), None), ROUNDING, "a wrong image")
 
 
 @pytest.mark.parametrize(
-    ("fresh", "seen", "exact", "cause"),
+    ("fresh", "seen", "noise", "cause"),
     [
-        (ROUNDING, ROUNDING, True, None),
-        (BF16, BF16, False, None),
-        (CONTROL, CONTROL, True, "the server does not hold the new weights"),
-        (ROUNDING, CONTROL, True, "stale image embeddings"),
-        (BF16, Gap(0.5, 0.15), False, "stale image embeddings"),
+        (ROUNDING, ROUNDING, None, None),
+        (BF16, BF16, BF16, None),
+        (CONTROL, CONTROL, None, "the server does not hold the new weights"),
+        (Gap(0.5, 0.15), Gap(0.5, 0.15), BF16, "the server does not hold the new weights"),
+        (ROUNDING, CONTROL, None, "stale image embeddings"),
+        (BF16, Gap(0.5, 0.15), BF16, "stale image embeddings"),
     ],
 )
-def test_stale_weights_and_stale_embeddings_are_told_apart(fresh, seen, exact, cause):
-    problem = staleness(fresh, seen, CONTROL, exact=exact)
+def test_stale_weights_and_stale_embeddings_are_told_apart(fresh, seen, noise, cause):
+    problem = staleness(Comparison(fresh, noise), Comparison(seen, noise), CONTROL)
     assert (problem and problem.partition(":")[0]) == cause
 
 

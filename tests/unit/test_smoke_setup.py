@@ -114,7 +114,7 @@ def test_auto_takes_a_listed_gpu_if_the_stack_can_use_one(asked, variant, device
 def test_a_bad_model_is_refused_without_the_network(name, complaint, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(InputError, match=complaint):
-        hub.check_name(name)
+        hub.check_name(name, options.Options("cpu").families)
 
 
 def test_only_brings_the_steps_that_a_step_needs():

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from rlbake.model.family import Families
 from rlbake.model.variant import Variant
-from rlbake.smoke.job.spec import TINY_MODELS
 from rlbake.workspace import SHIPPED, Workspace
 
 # Every other part of rlbake can change an image or its test, where rlbake is in the same repository.
@@ -25,6 +25,7 @@ def inputs(workspace: Workspace, variant: Variant) -> Iterator[Path]:
     yield from filter(None, map(variant.folder, (*variant.sources, *variant.addons)))
     yield from (folder / variant.name for folder in workspace.folders("lockfiles"))
     yield workspace.root / "docker" / variant.name
+    yield from (folder for kind in ("families", "trainers") for folder in workspace.folders(kind))
     if variant.steps:
         yield workspace.root / "files"
     for folder in workspace.folders("templates"):
@@ -33,10 +34,9 @@ def inputs(workspace: Workspace, variant: Variant) -> Iterator[Path]:
     yield from _tool_files()
 
 
-def row(variant: Variant) -> dict[str, str]:
-    """`models` are the smoke job's tiny models of the variant's families, as words for a shell."""
-    families = {family.replace("-", "_").replace(".", "_") for family in variant.models}
-    models = [name for name, family in TINY_MODELS.items() if family in families] or list(TINY_MODELS)[:1]
+def row(variant: Variant, families: Families) -> dict[str, str]:
+    """`models` are the smoke job's models for the variant's families, as words for a shell."""
+    models = sorted(families.default_models(variant.models))
     return {"variant": variant.name, "device": "cuda" if variant.cuda else "cpu", "models": " ".join(models)}
 
 

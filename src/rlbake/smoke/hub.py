@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rlbake.base.errors import InputError, MachineError, did_you_mean
 from rlbake.base.progress import say
-from rlbake.smoke.job.spec import TINY_MODELS
+from rlbake.model.family import Families
 
 _WANTED = ["*.json", "*.jinja", "*.model", "*.safetensors", "*.txt"]
 
@@ -37,24 +37,24 @@ def _require_weights(name: str, folder: Path) -> None:
             )
 
 
-def check_name(name: str) -> None:
+def check_name(name: str, families: Families) -> None:
     """Refuses what can be refused without the network, and so before an image is built for it."""
-    folder = Path(name).expanduser()
-    if name in TINY_MODELS:
+    folder, tiny = Path(name).expanduser(), families.tiny_models
+    if name in tiny:
         return
     if folder.is_dir():
         _require_weights(name, folder)
     elif folder.exists() or not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name):
         raise InputError(
             f"--model: '{name}' is not a folder, a hub name (owner/model) or a tiny model.",
-            did_you_mean(name, TINY_MODELS) or f"The tiny models are {' and '.join(TINY_MODELS)}.",
+            did_you_mean(name, tiny) or f"The tiny models are {', '.join(tiny)}.",
         )
 
 
-def model_folder(name: str) -> Path | None:
+def model_folder(name: str, families: Families) -> Path | None:
     """None for a tiny model, which the job makes."""
-    check_name(name)
-    if name in TINY_MODELS:
+    check_name(name, families)
+    if name in families.tiny_models:
         return None
     folder = Path(name).expanduser()
     folder = folder if folder.is_dir() else _download(name)

@@ -1,17 +1,19 @@
 """What the user asked for, and the decisions that turn it into the job's spec."""
 
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import resources
 from pathlib import Path
 from typing import Any, Literal
 
 from rlbake.base.errors import InputError, MachineError
+from rlbake.model.family import Families
 from rlbake.model.lock import Lock
 from rlbake.model.trainer import Trainer
 from rlbake.model.variant import requirement_name
 from rlbake.smoke.job import gpus, steps
-from rlbake.smoke.job.spec import TINY_MODELS, Spec
+from rlbake.smoke.job.spec import Spec
+from rlbake.workspace import shipped_families
 
 Device = Literal["cpu", "cuda"]
 # They are in every image for the user's sake. A plain environment needs neither.
@@ -31,6 +33,8 @@ class Options:
     memory_bytes: int | None = None
     report_dir: Path | None = None
     trainer: Trainer | None = None
+    families: Families = field(default_factory=shipped_families)
+    seed: int = 0
 
     @property
     def precision(self) -> str:
@@ -59,15 +63,15 @@ def recipes(trainer: Trainer | None = None) -> list[dict[str, Any]]:
     return [*tomllib.loads(text)["recipe"], *(trainer.recipes() if trainer else ())]
 
 
-def families(lock: Lock | None) -> list[str]:
-    """As transformers spells them: a variant's 'qwen2.5-vl' is 'qwen2_5_vl'."""
-    return [name.replace("-", "_").replace(".", "_") for name in lock.models] if lock else []
+def _declared(options: Options, lock: Lock | None, model: str) -> list[str]:
+    """As model types. With no lock, the tiny model's own family is the one to try."""
+    if lock:
+        return list(dict.fromkeys(options.families.get(name).model_type for name in lock.models))
+    return [family for name, family in options.families.tiny_models.items() if name == model]
 
 
 def model_name(options: Options, lock: Lock | None) -> str:
-    """By default, the newest tiny model of a declared family, or else the one that most stacks serve."""
-    declared = [name for name, family in TINY_MODELS.items() if family in families(lock)]
-    return options.model or (declared[-1] if declared else next(iter(TINY_MODELS)))
+    return options.model or options.families.default_models(lock.models if lock else ())[0]
 
 
 def make_spec(
@@ -85,7 +89,9 @@ def make_spec(
         steps=steps.with_needs(options.only or steps.BY_NAME),
         time_limit=options.time_limit,
         rounds=options.rounds,
-        families=families(lock) if lock else [TINY_MODELS[model]] if model in TINY_MODELS else [],
+        seed=options.seed,
+        families=_declared(options, lock, model),
+        descriptions={family.model_type: family.model_dump(mode="json") for family in options.families.all},
         requirements=[name for name in dict.fromkeys(asked) if in_image or name not in _INSTALLERS],
         architectures=list(lock.gpus) if lock else [],
         uses_cuda=lock is None or lock.cuda is not None,

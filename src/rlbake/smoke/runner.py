@@ -110,7 +110,7 @@ def _save(result: Report, folder: Path, copy: Path | None) -> None:
 def run(target: Target, options: Options, store: Store) -> tuple[Report, Path]:
     """The report, and the folder that holds it with the logs. Both are written on Ctrl-C too."""
     name, variant = model_name(options, target.lock), target.lock.variant if target.lock else None
-    model = hub.model_folder(name)
+    model = hub.model_folder(name, options.families)
     if options.report_dir:
         options.report_dir.mkdir(parents=True, exist_ok=True)
     started, clock = datetime.datetime.now(datetime.UTC), time.monotonic()

@@ -16,6 +16,7 @@ def cli(invocation: Invocation, variants: tuple[str, ...], changed_since: str | 
 
     workspace = invocation.workspace
     changed = None if changed_since is None else Checkout.holding(workspace.root).changed_since(changed_since)
-    rows = [matrix.row(variant) for variant in matrix.select(workspace, variants, changed)]
+    families = workspace.families()
+    rows = [matrix.row(variant, families) for variant in matrix.select(workspace, variants, changed)]
     # One line, as $GITHUB_OUTPUT takes it.
     invocation.result({"include": rows}, json.dumps({"include": rows}))

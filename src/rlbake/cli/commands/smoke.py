@@ -60,7 +60,14 @@ def _container(
 @click.command()
 @click.argument("variant", required=False)
 @click.option("--device", type=click.Choice(["auto", "cuda", "cpu"]), default="auto", show_default=True)
-@click.option("--model", metavar="M", help="tiny-qwen3-vl, tiny-qwen2.5-vl, a hub name or a folder.")
+@click.option("--model", metavar="M", help="The name of a tiny model, a hub name or a directory.")
+@click.option(
+    "--seed",
+    metavar="N",
+    type=click.IntRange(0, 100000),
+    default=0,
+    help="For the tiny model's weights, the pictures and the sampling.",
+)
 @click.option("--here", is_flag=True, help="Test the current environment, with no container engine.")
 @click.option("--python", metavar="PATH", help="With --here: the interpreter or environment to test.")
 @click.option("--image", metavar="REF", help="Test this image, which the engine holds, and build nothing.")
@@ -135,8 +142,9 @@ def cli(
         raise InputError("--python needs --here.", "Add --here, or drop --python.")
     if image and without:
         raise InputError("--without is for a build, and --image builds nothing.", "Drop one of the two.")
+    choices["families"] = invocation.workspace.families()
     if choices["model"]:
-        hub.check_name(choices["model"])
+        hub.check_name(choices["model"], choices["families"])
     if here:
         target, chosen = _here(invocation, variant, python, device)
     else:

@@ -48,4 +48,4 @@ class Context:
         """A folder of the model under test, whose files may be replaced."""
         from . import checkpoints
 
-        return checkpoints.prepare(self.spec.model, self.scratch / "model")
+        return checkpoints.prepare(self.spec, self.spec.model, self.scratch / "model")

@@ -11,7 +11,7 @@ def _start(context: Context, gpus: int = 1, log: str = "server.log") -> None:
         raise NotRun(f"needs a GPU: there is no CPU plug-in for {engine} {context.versions[engine]}")
     from .session import Session
 
-    context.session = Session(context, gpus, log)
+    context.session = Session(context, context.model, gpus, log)
 
 
 def serve(context: Context) -> Passed:
@@ -32,7 +32,6 @@ def agree_video(context: Context) -> Passed:
 
 
 def ppo_step(context: Context) -> Passed:
-    context.require("verl", "trl")
     return context.session.train()
 
 
@@ -56,7 +55,7 @@ def more_rounds(context: Context) -> Passed:
     rounds, session = context.spec.rounds, context.session
     if rounds < 2:
         raise NotRun("--rounds was not given")
-    videos = (session.roll_out_videos, session.agree_on_videos) if session.prompter.is_qwen else ()
+    videos = (session.roll_out_videos, session.agree_on_videos) if session.prompter.takes_videos else ()
     used = [_megabytes(context)]
     for number in range(2, rounds + 1):
         try:

@@ -6,6 +6,7 @@ import os
 import sys
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from . import environment, media, recipes
@@ -33,12 +34,11 @@ def _data_urls(prompt: Prompt) -> tuple[list[str], list[str]]:
 
 
 class Engine(ABC):
-    def __init__(self, context: Context, gpus: int, log: str) -> None:
+    def __init__(self, context: Context, folder: Path, gpus: int, log: str) -> None:
         self.context = context
+        self.folder = folder
         recipe, port = context.recipe, free_port()
-        arguments = recipes.fill(
-            recipe.serve, model=context.model, port=port, dtype=context.spec.dtype, gpus=gpus
-        )
+        arguments = recipes.fill(recipe.serve, model=folder, port=port, dtype=context.spec.dtype, gpus=gpus)
         env = os.environ | recipe.engine_env | environment.plugged_in(recipe.engine_plugins, context.scratch)
         self.server = Server([sys.executable, *arguments], port, env, context.logs / log)
 
@@ -113,8 +113,8 @@ class Sglang(Engine):
 
     def load_weights(self) -> None:
         # It flushes its caches itself, and answers 400 if it could not load.
-        self.server.post("/update_weights_from_disk", model_path=str(self.context.model))
+        self.server.post("/update_weights_from_disk", model_path=str(self.folder))
 
 
-def start(context: Context, gpus: int = 1, log: str = "server.log") -> Engine:
-    return (Vllm if context.engine == "vllm" else Sglang)(context, gpus, log)
+def start(context: Context, folder: Path, gpus: int, log: str) -> Engine:
+    return (Vllm if context.engine == "vllm" else Sglang)(context, folder, gpus, log)

@@ -18,9 +18,12 @@ VIDEO_FRAMES = (4, 6)
 
 
 def picture(seed: int, size: tuple[int, int] = _IMAGE_SIZE) -> Any:
-    """A mosaic around one colour. Successive seeds are far apart in hue."""
+    """A mosaic around one colour. Successive seeds are far apart in hue.
+
+    Its tiles are as small as a vision tower's patches and differ widely, so it matters which attend to which.
+    """
     colour = numpy.array(colorsys.hsv_to_rgb(seed * 0.382 % 1, 1, 1))
-    tiles = 170 * colour + numpy.random.RandomState(seed).randint(0, 86, (5, 7, 3))
+    tiles = 100 * colour + numpy.random.RandomState(seed).randint(0, 156, (10, 14, 3))
     return Image.fromarray(tiles.astype("uint8")).resize(size, Image.Resampling.NEAREST)
 
 

@@ -41,13 +41,25 @@ class Policy:
         rows = []
         for sample in samples:
             inputs, length = self.inputs(sample.prompt, sample.tokens), len(sample.tokens)
-            logits = self.model(**inputs).logits[0, -length - 1 : -1]
+            logits = self.model(**inputs).logits[0, -length - 1 : -1].float()
             rows.append(logits.log_softmax(-1).gather(-1, inputs["input_ids"][0, -length:, None])[:, 0])
         return torch.stack(rows)
 
     def score(self, samples: Sequence[Sample]) -> list[float]:
         with torch.no_grad():
             return list(self.log_probs(samples).flatten().tolist())
+
+    def score_as_served(self, samples: Sequence[Sample]) -> list[float]:
+        """In the server's type, to learn how far rounding alone moves the log-probs of these samples."""
+        # Not model.to(): that would round the rotary frequencies too, which no server does.
+        weights = list(self.model.parameters())
+        for weight in weights:
+            weight.data = weight.data.to(self.served_dtype)
+        try:
+            return self.score(samples)
+        finally:
+            for weight in weights:
+                weight.data = weight.data.float()
 
     def save(self) -> None:
         checkpoints.save_weights(self.model, self.folder)

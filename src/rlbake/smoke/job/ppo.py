@@ -1,53 +1,39 @@
-"""One PPO update, with verl's own advantage estimator and losses."""
+"""One PPO update in plain torch. It gives `sync` new weights to push, whichever trainer the stack has."""
 
-import dataclasses
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from verl.trainer.ppo import core_algos
-from verl.workers.config import ActorConfig
 
 from .agreement import Gap
 from .engines import Sample
 from .policy import Policy
 from .steps import Failed, Metrics
+from .weights import VISION
 
 # The first that lowers the loss is taken. A large step makes stale weights stand out from rounding,
 # and a small enough one lowers any loss whose gradient is right.
 _LEARNING_RATES = (3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6)
-_VISION = re.compile(r"visual|vision")
+_CLIP = 0.2
+_LAMBDA = 0.95
 
 
-def _actor_config() -> Any:
-    fields = {field.name for field in dataclasses.fields(ActorConfig)}
-    rollouts = {"rollout_n": 1} if "rollout_n" in fields else {}
-    return ActorConfig(strategy="fsdp", ppo_micro_batch_size_per_gpu=1, **rollouts)
+def _advantages(rewards: Any, values: Any) -> Any:
+    """Generalised advantage estimation, with no discount. One row for each sample."""
+    errors = rewards + torch.nn.functional.pad(values[:, 1:], (0, 1)) - values
+    decay = _LAMBDA ** torch.arange(errors.shape[1], device=errors.device)
+    sums = [errors[:, start:] @ decay[: len(decay) - start] for start in range(len(decay))]
+    return torch.stack(sums, dim=1)
 
 
-def _value_head(policy: Policy, samples: Sequence[Sample]) -> tuple[Any, Any]:
-    """trl's value head, wrapped as verl's critic wraps it, and its input at each response token."""
-    from verl.utils.model import patch_valuehead_model
-
-    try:
-        from trl.experimental.ppo import AutoModelForCausalLMWithValueHead
-    except ImportError:
-        from trl import AutoModelForCausalLMWithValueHead
-
-    configuration = policy.model.config
-    if not hasattr(configuration, "hidden_size"):
-        configuration.hidden_size = configuration.get_text_config().hidden_size
-    torch.manual_seed(0)
-    critic = AutoModelForCausalLMWithValueHead.from_pretrained(policy.model)
-    patch_valuehead_model(critic)
-    head = critic.v_head.to(policy.device).eval()
+def _log_probs_and_states(policy: Policy, samples: Sequence[Sample]) -> tuple[Any, Any]:
+    """The states are what the output layer reads at each response token. The value head reads them too."""
     states: list[Any] = []
-    with torch.no_grad(), head.register_forward_pre_hook(lambda _, given: states.append(given[0])):
-        for sample in samples:
-            critic(**policy.inputs(sample.prompt, sample.tokens))
-    length = len(samples[0].tokens)
-    return head, torch.cat([state[:, -length - 1 : -1] for state in states])
+    output_layer = policy.model.get_output_embeddings()
+    with output_layer.register_forward_pre_hook(lambda _, given: states.append(given[0].detach())):
+        log_probs = policy.log_probs(samples)
+    length = log_probs.shape[1]
+    return log_probs, torch.cat([state[:, -length - 1 : -1] for state in states])
 
 
 def _descend(name: str, module: Any, first: Any, loss: Callable[[], Any], dtype: Any) -> Metrics:
@@ -77,45 +63,33 @@ def _descend(name: str, module: Any, first: Any, loss: Callable[[], Any], dtype:
         "tensors_changed": len(changed),
     }
     if name == "policy":
-        metrics["vision_grad_norm"] = sum(n**2 for key, n in norms.items() if _VISION.search(key)) ** 0.5
-        if not metrics["vision_grad_norm"] > 0 or not any(map(_VISION.search, changed)):
+        metrics["vision_grad_norm"] = sum(n**2 for key, n in norms.items() if VISION.search(key)) ** 0.5
+        if not metrics["vision_grad_norm"] > 0 or not any(map(VISION.search, changed)):
             raise Failed("the policy gradient does not reach the vision tower, or does not change it")
     return {f"{name}_{key}": value for key, value in metrics.items()}
 
 
 def update(policy: Policy, samples: Sequence[Sample]) -> tuple[Metrics, Gap]:
     """Train `policy` on the samples. Also returns how far that moved their log-probs."""
-    head, states = _value_head(policy, samples)
-    first_log_probs = latest = policy.log_probs(samples)
-    old_log_probs = first_log_probs.detach()
+    first_log_probs, states = _log_probs_and_states(policy, samples)
+    old_log_probs = latest = first_log_probs.detach()
+    torch.manual_seed(0)
+    head = torch.nn.Linear(states.shape[-1], 1).to(policy.device)
     old_values = head(states)[..., 0].detach()
-    mask, rewards = torch.ones_like(old_values), torch.zeros_like(old_values)
+    rewards = torch.zeros_like(old_values)
     rewards[::2, -1] = 1  # Any reward serves, so long as the samples differ in it.
-    advantages, returns = core_algos.compute_gae_advantage_return(
-        token_level_rewards=rewards, values=old_values, response_mask=mask, gamma=1.0, lam=0.95
-    )
-    clipped, configuration = core_algos.get_policy_loss_fn("vanilla"), _actor_config()
+    advantages = _advantages(rewards, old_values)
+    returns = advantages + old_values
+    advantages = (advantages - advantages.mean()) / advantages.std()
 
     def policy_loss(log_probs: Any = None) -> Any:
         nonlocal latest
         latest = policy.log_probs(samples) if log_probs is None else log_probs
-        return clipped(
-            old_log_prob=old_log_probs,
-            log_prob=latest,
-            advantages=advantages,
-            response_mask=mask,
-            loss_agg_mode="token-mean",
-            config=configuration,
-        )[0]
+        ratio = (latest - old_log_probs).exp()
+        return -torch.minimum(ratio * advantages, ratio.clamp(1 - _CLIP, 1 + _CLIP) * advantages).mean()
 
     def value_loss() -> Any:
-        return core_algos.compute_value_loss(
-            vpreds=head(states)[..., 0],
-            returns=returns,
-            values=old_values,
-            response_mask=mask,
-            cliprange_value=0.5,
-        )[0]
+        return (head(states)[..., 0] - returns).square().mean() / 2
 
     metrics = _descend("value", head, value_loss(), value_loss, torch.float32)
     metrics |= _descend(

@@ -1,4 +1,4 @@
-"""Turns conversations into model inputs the way verl does: qwen-vl-utils first, then the processor."""
+"""Turns conversations into model inputs the way trainers do: the family's reader, then the processor."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,8 +7,9 @@ from typing import Any
 
 import transformers
 
-from . import media
+from . import checkpoints, media
 from .recipes import fits
+from .spec import Spec
 
 Message = dict[str, Any]
 
@@ -55,13 +56,14 @@ def _parts(messages: Sequence[Message], kind: str) -> list[Any]:
 
 
 class Prompter:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, spec: Spec, folder: Path) -> None:
         self.processor = transformers.AutoProcessor.from_pretrained(folder)
-        self.is_qwen = type(self.processor).__name__.startswith("Qwen")
+        reader = spec.descriptions.get(checkpoints.model_type(folder), {}).get("reader", "processor")
+        self.takes_videos = reader != "processor"
 
     def _decode(self, messages: list[Message]) -> dict[str, Any]:
         """The processor's arguments for the images and videos."""
-        if not self.is_qwen:
+        if not self.takes_videos:
             return {"images": _parts(messages, "image")}
         from qwen_vl_utils import process_vision_info
 

@@ -5,9 +5,10 @@ import itertools
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from . import agreement, engines, media, prompts
-from .agreement import Gap
+from .agreement import Comparison, Gap
 from .context import Context
 from .engines import Sample
 from .policy import Policy
@@ -15,21 +16,26 @@ from .prompts import Prompt
 from .steps import Failed, Metrics, NotRun, Passed
 
 _SAMPLES_PER_PROMPT = 2
+_DRAWS_PER_SEED = 1000
 
 
-def _metrics(**gaps: Gap) -> Metrics:
-    return {f"{name}_{key}": value for name, gap in gaps.items() for key, value in vars(gap).items()}
+def _metrics(**gaps: Gap | None) -> Metrics:
+    return {f"{name}_{key}": value for name, gap in gaps.items() if gap for key, value in vars(gap).items()}
+
+
+def _served(samples: Sequence[Sample]) -> list[float]:
+    return [value for sample in samples for value in sample.log_probs]
 
 
 class Session:
-    def __init__(self, context: Context, gpus: int, log: str) -> None:
+    def __init__(self, context: Context, folder: Path, gpus: int, log: str) -> None:
         self.scratch = context.scratch
         self.exact = context.spec.dtype == "float32"
-        self.seeds = itertools.count()
-        self.pictures = itertools.count()
-        folder, started = context.model, time.monotonic()
-        self.engine = engines.start(context, gpus, log)
-        self.prompter = prompts.Prompter(folder)
+        self.seeds = itertools.count(_DRAWS_PER_SEED * context.spec.seed)
+        self.pictures = itertools.count(_DRAWS_PER_SEED * context.spec.seed)
+        started = time.monotonic()
+        self.engine = engines.start(context, folder, gpus, log)
+        self.prompter = prompts.Prompter(context.spec, folder)
         self.engine.server.wait_until_healthy()
         self.start_seconds = time.monotonic() - started
         # Only now: an engine sizes its cache from the GPU memory that it sees in use while it starts.
@@ -48,16 +54,18 @@ class Session:
         with ThreadPoolExecutor(len(requests)) as pool:
             return list(pool.map(self.engine.sample, requests, self.seeds))
 
-    def _gap(self, samples: Sequence[Sample]) -> Gap:
-        served = [value for sample in samples for value in sample.log_probs]
-        return Gap.between(served, self.policy.score(samples))
+    def _compare(self, samples: Sequence[Sample]) -> Comparison:
+        reference = self.policy.score(samples)
+        noise = None if self.exact else Gap.between(self.policy.score_as_served(samples), reference)
+        return Comparison(Gap.between(_served(samples), reference), noise)
 
     def _judge(self, samples: Sequence[Sample], wrong: Sequence[Sample], what: str) -> Passed:
-        gap, control = self._gap(samples), self._gap(wrong)
-        metrics = _metrics(gap=gap, control=control)
-        if problem := agreement.disagreement(gap, control, what, exact=self.exact):
+        found = self._compare(samples)
+        control = Gap.between(_served(wrong), self.policy.score(wrong))
+        metrics = _metrics(gap=found.gap, control=control, noise=found.noise)
+        if problem := agreement.disagreement(found, control, what):
             raise Failed(problem, metrics)
-        return Passed(f"log-probs within {gap.largest:.1e}; {what} gives {control.largest:.2g}", metrics)
+        return Passed(f"log-probs {found}; {what} gives {control.largest:.2g}", metrics)
 
     def roll_out(self) -> Passed:
         self.prompts = self._new_prompts()
@@ -82,8 +90,8 @@ class Session:
         return self.prompter.prompt(prompts.with_tool_reply(first.prompt.messages, answer.strip(), videos))
 
     def roll_out_videos(self) -> Passed:
-        if not self.prompter.is_qwen:
-            raise NotRun("the job gives videos to Qwen models only")
+        if not self.prompter.takes_videos:
+            raise NotRun("this model's family names no reader of videos")
         prompt = self._second_turn()
         self.video_samples = self._sample([prompt])
         lengths = " and ".join(map(str, media.VIDEO_FRAMES))
@@ -112,13 +120,14 @@ class Session:
         self.policy.save()
         self.engine.load_weights()
         # The old images go first: new ones could evict what the engine has kept of them.
-        seen = self._gap(self._sample(self.prompts))
-        fresh = self._gap(self._sample(self._new_prompts()))
-        metrics = _metrics(new_image=fresh, seen_image=seen, update=self.update)
-        if problem := agreement.staleness(fresh, seen, self.update, exact=self.exact):
+        seen = self._compare(self._sample(self.prompts))
+        fresh = self._compare(self._sample(self._new_prompts()))
+        metrics = _metrics(new_image=fresh.gap, seen_image=seen.gap, update=self.update)
+        metrics |= _metrics(new_image_noise=fresh.noise, seen_image_noise=seen.noise)
+        if problem := agreement.staleness(fresh, seen, self.update):
             raise Failed(problem, metrics)
         return Passed(
-            f"log-probs within {fresh.largest:.1e} on new images and {seen.largest:.1e} on seen ones; "
-            f"the update moved them by {self.update.largest:.2g}",
+            f"log-probs within {fresh.gap.largest:.1e} on new images and {seen.gap.largest:.1e} on seen "
+            f"ones; the update moved them by {self.update.largest:.2g}",
             metrics,
         )

@@ -5,23 +5,24 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-# The models that the job makes itself, and transformers' name for each one's family.
-TINY_MODELS = {"tiny-qwen2.5-vl": "qwen2_5_vl", "tiny-qwen3-vl": "qwen3_vl"}
-FAMILIES = ("qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe")
-
 
 @dataclass(frozen=True)
 class Spec:
     device: str
     dtype: str
     model: str
-    """A key of TINY_MODELS, or a folder."""
+    """The name of a tiny model, or a folder."""
     logs: str
     steps: list[str]
     time_limit: float
     """Seconds for one step."""
     rounds: int = 1
+    seed: int = 0
+    """Of the tiny model's weights, the pictures and the sampling."""
     families: list[str] = field(default_factory=list)
+    """The model types that the variant declares."""
+    descriptions: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By model type, what its file under families/ says."""
     requirements: list[str] = field(default_factory=list)
     """Names of the packages that the variant asks for directly."""
     architectures: list[str] = field(default_factory=list)
@@ -36,6 +37,11 @@ class Spec:
     entry: list[str] = field(default_factory=list)
     """Modules at which a run starts. All of them must import."""
     recipes: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def tiny_models(self) -> dict[str, str]:
+        """The name of each, and its model type."""
+        return {name: family for family, described in self.descriptions.items() for name in described["tiny"]}
 
     def write(self, path: Path) -> None:
         path.write_text(json.dumps(asdict(self)))
