@@ -3,13 +3,15 @@
 import contextlib
 import json
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
+import tomlkit
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from rlbake.base.errors import InputError, VerdictError, did_you_mean
-from rlbake.model.variant import Variant, requirement_name
+from rlbake.base.errors import InputError, RlbakeError, VerdictError, did_you_mean
+from rlbake.model.variant import Build, Variant, requirement_name
+from rlbake.resolve.repair import Change
 from rlbake.resolve.uv import UnknownPackage, Unsatisfiable
 from rlbake.workspace import SHIPPED
 
@@ -24,6 +26,10 @@ _OFTEN_ADDED = (
     "swanlab",
     "timm",
 )
+
+
+class Conflict(VerdictError):
+    """Requirements that cannot all be met, explained by the variant's lines."""
 
 
 def _lines(variant: Variant, building: str = "") -> Iterator[tuple[str, tuple[str, ...], str]]:
@@ -49,7 +55,7 @@ def _lines(variant: Variant, building: str = "") -> Iterator[tuple[str, tuple[st
 
 def unsatisfiable(
     variant: Variant, error: Unsatisfiable, sourced: Mapping[str, str], building: str = ""
-) -> VerdictError:
+) -> Conflict:
     """`sourced` has each source's version. `building` names the package whose build is at fault, if any."""
     mentioned = {canonicalize_name(word.rstrip(".")) for word in re.findall(r"[\w.-]+", error.explanation)}
     involved = [
@@ -71,14 +77,50 @@ def unsatisfiable(
         re.sub(r" Consider using .*", "", remark).replace("`exclude-newer`", "'as-of'")
         for remark in error.remarks
     ]
-    hints.append(
-        "Move 'as-of' later, or ask for an older version."
-        if dated
-        else "Change one of these lines, or, if a package's declared range is wrong, add to [[overrides]]."
-    )
     subject = f"What it takes to build {building}" if building else f"The requirements of '{variant.name}'"
     lines = f" These lines take part:{quoted}" if involved else ""
-    return VerdictError(f"{subject} cannot all be met.{lines}\n\n{reasoning}\n", "\n".join(hints))
+    return Conflict(f"{subject} cannot all be met.{lines}\n\n{reasoning}\n", "\n".join(hints))
+
+
+def advised(error: RlbakeError, changes: Sequence[Change] | None) -> RlbakeError:
+    """The error, with changes that were tried and gave a lock. None means that no such change was found."""
+    if changes:
+        rows = [f"rlbake tried this, and the variant then locks ({len(changes)} changes):"]
+        if len(changes) == 1:
+            rows = ["rlbake tried this change, and the variant then locks:"]
+        for change in changes:
+            rows += ["", *(f"  {line}" for line in _edit(change).splitlines())]
+        advice = "\n".join(rows)
+    else:
+        advice = "rlbake found no small change that gives a lock."
+        if isinstance(error, Conflict):
+            advice += " Remove one of these requirements, or ask for another version of it."
+    return VerdictError(error.message, f"{error.hint}\n{advice}".strip())
+
+
+def _edit(change: Change) -> str:
+    """The change as text to put into the variant."""
+    match change.kind:
+        case "override":
+            return tomlkit.dumps({"overrides": [{"requirement": change.value, "reason": change.reason}]})
+        case "require":
+            edit = f"In 'requirements', ask for \"{change.value}\"."
+        case "remove":
+            edit = f"Remove {change.name} from 'requirements'. If it is inherited, add it to 'drop'."
+        case "as-of":
+            edit = f"as-of = {change.value}"
+        case "build-requires" | "build-env":
+            settings = change.built(Build()).model_dump(exclude_defaults=True)
+            edit = tomlkit.dumps({"builds": {change.name: settings}})
+    return f"# {change.reason}\n{edit}"
+
+
+def undated(variant: Variant, names: Sequence[str]) -> str:
+    listed = ", ".join(sorted(names)[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+    return (
+        f"warning: as-of = {variant.as_of} was not applied to {listed}. "
+        "Their index gives no upload dates, or uv's settings turn the date off for it."
+    )
 
 
 def unknown(variant: Variant, error: UnknownPackage, building: str = "") -> InputError:

@@ -3,9 +3,10 @@
 import contextlib
 import dataclasses
 import datetime
+import functools
 import subprocess
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -13,25 +14,44 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from rlbake.base import progress
-from rlbake.base.errors import InputError, VerdictError
+from rlbake.base.errors import InputError, MachineError, VerdictError
 from rlbake.model.lock import Addon, Lock, Package, with_build_requirements
+from rlbake.model.variant import Addon as StatedAddon
 from rlbake.model.variant import Build, Variant, requirement_name
+from rlbake.net import http
 from rlbake.net.fetch import download, fetch
-from rlbake.net.index import Index
+from rlbake.net.index import Index, local_path
 from rlbake.packages import tree
-from rlbake.resolve import explain, python_sources, uv
+from rlbake.packages.backend import BuildFailed
+from rlbake.resolve import explain, python_sources, releases, repair, shipped_addons, uv
 from rlbake.resolve.python_builds import BuildLocker
 from rlbake.resolve.python_metadata import Metadata
+from rlbake.resolve.repair import Stuck
 from rlbake.resolve.uv import Pin
-from rlbake.store import Store
+from rlbake.store import Store, key_of
 
-__all__ = ["Pin", "PythonLock", "resolve", "solve"]
+__all__ = ["Choice", "Pin", "PythonLock", "Resolver", "resolve", "solve"]
+
+# rlbake adds these to every image, so an old stack's date must not rule them out.
+_INSTALLERS = ("pip", "uv")
+_EARLIEST_INSTALLERS = datetime.date(2025, 1, 1)
 
 
 @dataclass(frozen=True)
 class PythonLock:
     packages: tuple[Package, ...]
     addons: tuple[Addon, ...]
+    notes: tuple[str, ...] = ()
+    """What the user should know of how it came about."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    pins: Mapping[str, Pin]
+    addons: Mapping[str, StatedAddon]
+    """The variant's own, and those that take the place of a requirement."""
+    passed_over: Mapping[str, str]
+    """By package, the newer release that was not taken because it has no wheel."""
 
 
 def solve(
@@ -63,38 +83,93 @@ def resolve(
     progress.say(f"Resolving the Python packages of {variant.name} as of {variant.as_of}")
     with store.scratch() as stand_ins:
         kept = None if upgrade_all else previous
-        return _Resolution(
-            variant, store, python, kept, set(map(canonicalize_name, upgrade)), stand_ins
-        ).run()
+        resolver = Resolver(store, python, stand_ins, kept, set(map(canonicalize_name, upgrade)))
+        try:
+            resolved = resolver.lock(variant)
+        except Stuck as stuck:
+            progress.say("That failed. Looking for a change that works")
+            raise explain.advised(stuck.error, repair.advise(variant, stuck, resolver.lock)) from None
+    for note in resolved.notes:
+        progress.say(note)
+    return resolved
+
+
+@dataclass(frozen=True)
+class Resolver:
+    """Resolves a variant, and changed copies of it, while it reads each source once.
+
+    Its methods raise `Stuck` if a change to the variant might help.
+    """
+
+    store: Store
+    python: Path
+    folder: Path
+    """An empty directory, for stand-ins."""
+    previous: Lock | None = None
+    upgrade: Collection[str] = ()
+    prefer: Mapping[str, str] = field(default_factory=dict)
+    """Versions to keep where they fit, besides those of `previous`."""
+    guessed: Collection[str] = ()
+    """Packages that nobody asked for by name. Their build code is never run."""
+    described: dict[str, tuple[Package, Metadata]] = field(default_factory=dict)
+
+    def choose(self, variant: Variant) -> Choice:
+        """The versions alone, which is much faster than finding out how to build the sdists among them."""
+        return _Resolution(self, variant).choose()
+
+    def lock(self, variant: Variant) -> PythonLock:
+        return _Resolution(self, variant).run()
+
+    def metadata(self, variant: Variant, name: str) -> Metadata:
+        """What one of the variant's sources says that it is and needs."""
+        return _Resolution(self, variant).source(name)[1]
+
+
+@functools.cache
+def _release(python: Path, wanted: str) -> str:
+    """Given "3.12", uv would judge markers and Requires-Python as 3.12.0 does."""
+    ask = [str(python), "-ISc", "import sys; print(*sys.version_info[:3], sep='.')"]
+    release = subprocess.run(ask, check=True, capture_output=True, text=True).stdout.strip()
+    # Until the image's own interpreter is at hand, assume a late bug-fix release, as conda-forge will give.
+    return release if release.startswith(f"{wanted}.") else f"{wanted}.99"
+
+
+def _size_of(url: str) -> int | None:
+    """An index with HTML pages gives no sizes, and a package's size decides which layer it gets."""
+    if path := local_path(url):
+        return path.stat().st_size
+    try:
+        headers = {"Accept-Encoding": "identity"}
+        answer = http.retrying(url, lambda: http.client().head(url, headers=headers).raise_for_status())
+    except MachineError:
+        return None  # Some hosts refuse HEAD. A download will tell.
+    length = answer.headers.get("Content-Length", "")
+    return int(length) if length.isdigit() and int(length) else None
 
 
 class _Resolution:
-    def __init__(
-        self,
-        variant: Variant,
-        store: Store,
-        python: Path,
-        previous: Lock | None,
-        upgrade: Collection[str],
-        folder: Path,
-    ) -> None:
-        self.variant, self.store, self.python, self.folder = variant, store, python, folder
-        self.upgrade = upgrade
-        # Given "3.12", uv would judge markers and Requires-Python as 3.12.0 does.
-        ask = [str(python), "-ISc", "import sys; print(*sys.version_info[:3], sep='.')"]
-        self.release = subprocess.run(ask, check=True, capture_output=True, text=True).stdout.strip()
+    def __init__(self, resolver: Resolver, variant: Variant) -> None:
+        self.resolver, self.variant = resolver, variant
+        self.store, self.python, self.folder = resolver.store, resolver.python, resolver.folder
+        self.upgrade, previous = resolver.upgrade, resolver.previous
+        self.release = _release(self.python, variant.python)
         installed, addons = (previous.packages, previous.addons) if previous else ((), ())
         forms = [form for addon in addons for form in (addon.prebuilt, addon.source) if form]
-        self.before = {p.name: p for p in installed if p.name not in upgrade}
-        self.all_before = [p for p in with_build_requirements((*installed, *forms)) if p.name not in upgrade]
-        self.builds = BuildLocker(store, python, variant.gpus, self._build_requirements)
+        self.before = {p.name: p for p in installed if p.name not in self.upgrade}
+        self.all_before = [
+            p for p in with_build_requirements((*installed, *forms)) if p.name not in self.upgrade
+        ]
+        self.builds = BuildLocker(self.store, self.python, variant.gpus, self._build_requirements)
         # Packages that the resolver knows by a stand-in, and the stand-ins' addresses.
         self.sourced: dict[str, Package] = {}
         self.addresses: dict[str, str] = {}
         self.versions: dict[str, str] = {}
         self.building: list[str] = []
+        self.wheels_only = set(resolver.guessed)
+        self.passed_over: dict[str, str] = {}
+        self.notes: list[str] = []
 
-    def run(self) -> PythonLock:
+    def choose(self) -> Choice:
         variant = self.variant
         if both := set(variant.sources) & set(variant.addons):
             name = min(both)
@@ -102,21 +177,50 @@ class _Resolution:
                 f"{variant.where('sources', name)}: '{name}' is both a source and an add-on.",
                 f"Move the source to [addons.{name}.source], or leave the add-on out with 'drop'.",
             )
-        for name, source in variant.sources.items():
-            key = ("sources", name)
-            self._stand_in(python_sources.acquire(variant, self.store, key, source, self._previous(name)))
-        for name, addon in variant.addons.items():
-            described = Metadata(name, self._addon_version(name), addon.requires)
-            self.addresses[name] = described.stand_in(self.folder, ())
-
-        pins = {name: pin for name, pin in self._installed().items() if name not in variant.addons}
+        for name in variant.sources:
+            self._stand_in(*self.source(name))
+        for name in variant.addons:
+            self._stand_in_for_addon(name)
+        for requirement in map(Requirement, variant.requirements):
+            if not requirement.marker and self._needs_addon(canonicalize_name(requirement.name)):
+                self._add_addon(requirement)
+        pins = {name: pin for name, pin in self._installed().items() if name not in self.variant.addons}
         self.versions = {name: pin.version for name, pin in pins.items()}
         explain.refuse_overruled(variant, self.versions)
-        packages = tuple(self._package(pins[name]) for name in sorted(pins))
+        return Choice(pins, self.variant.addons, self.passed_over)
+
+    def run(self) -> PythonLock:
+        pins = self.choose().pins
+        variant = self.variant
+        packages = []
+        for name in sorted(pins):
+            with self._blaming(name, pins[name].version):
+                packages.append(self._package(pins[name]))
         addons = tuple(self._addon(name) for name in variant.addons)
         everything = with_build_requirements((*packages, *(addon.source for addon in addons if addon.source)))
         explain.refuse_idle(variant, {package.name for package in everything} | set(variant.addons))
-        return PythonLock(packages, addons)
+        for name, version in self.passed_over.items():
+            if name in pins:
+                self.notes.append(f"{name} {version} has no wheel, so the lock has {pins[name].version}.")
+        if undated := [name for name, pin in pins.items() if self._escapes_as_of(pin)]:
+            self.notes.append(explain.undated(variant, undated))
+        return PythonLock(tuple(packages), addons, tuple(self.notes))
+
+    def source(self, name: str) -> tuple[Package, Metadata]:
+        variant, described = self.variant, self.resolver.described
+        key = key_of(name, variant.sources[name].model_dump(), self._settings(name).model_dump())
+        if key not in described:
+            package = python_sources.acquire(
+                variant, self.store, ("sources", name), variant.sources[name], self._previous(name)
+            )
+            with self._blaming(name, ""):
+                described[key] = package, self._described(package)
+        return described[key]
+
+    def _escapes_as_of(self, pin: Pin) -> bool:
+        if pin.name in self.sourced or pin.name in _INSTALLERS or not pin.url.startswith("http"):
+            return False
+        return pin.uploaded is None or pin.uploaded > self.variant.as_of
 
     def _previous(self, name: str) -> Package | None:
         return next((package for package in self.all_before if package.name == name and package.build), None)
@@ -130,6 +234,7 @@ class _Resolution:
             prefer=prefer,
             prefer_files=files,
             python=self.python,
+            later=dict.fromkeys(_INSTALLERS, max(self.variant.as_of, _EARLIEST_INSTALLERS)),
         )
 
     def _overrides(self) -> list[str]:
@@ -149,52 +254,119 @@ class _Resolution:
             yield
         except uv.Unsatisfiable as error:
             sourced = {name: package.version for name, package in self.sourced.items()}
-            raise explain.unsatisfiable(self.variant, error, sourced, building) from None
+            explained = explain.unsatisfiable(self.variant, error, sourced, building)
+            raise (explained if building else Stuck(explained, error.explanation)) from None
         except uv.UnknownPackage as error:
             raise explain.unknown(self.variant, error, building) from None
 
-    def _installed(self) -> dict[str, Pin]:
+    @contextlib.contextmanager
+    def _blaming(self, name: str, version: str) -> Iterator[None]:
+        """What goes wrong in here is a failure to build this package."""
+        try:
+            yield
+        except (BuildFailed, explain.Conflict, uv.UnreadableSdist) as error:
+            raise Stuck(error, error.message, unbuildable=name, version=version) from None
+
+    def _ask(self, wheels_only: Collection[str] = ()) -> uv.Answer:
         variant = self.variant
-        while True:
-            stated = [*variant.requirements, *(line for a in variant.addons.values() for line in a.requires)]
-            stated += [f"{name} @ {address}" for name, address in self.addresses.items()]
-            question = self._question(
-                stated, {name: package.version for name, package in self.before.items()}
+        stated = [*variant.requirements, *(line for a in variant.addons.values() for line in a.requires)]
+        stated += [f"{name} @ {address}" for name, address in self.addresses.items()]
+        prefer = {**self.resolver.prefer, **{name: package.version for name, package in self.before.items()}}
+        return uv.ask(
+            dataclasses.replace(
+                self._question(stated, prefer),
+                overrides=self._overrides(),
+                wheels_only={*self.wheels_only, *wheels_only},
             )
+        )
+
+    def _installed(self) -> dict[str, Pin]:
+        considered: set[str] = set()
+        while True:
+            unreadable = None
             try:
                 with self._explained():
-                    answer = uv.ask(dataclasses.replace(question, overrides=self._overrides()))
+                    answer = self._ask()
+                sdists = {
+                    n: pin.version for n, pin in answer.pins.items() if not pin.filename.endswith(".whl")
+                }
             except uv.UnreadableSdist as error:
                 if error.name in self.sourced:
                     raise
-                # uv knows nothing of [builds], so ask the sdist here, where those settings apply.
-                self._stand_in(self._index_sdist(error.name, error.version))
+                unreadable, sdists = error, {error.name: error.version}
+            fresh = {name: version for name, version in sdists.items() if name not in considered}
+            if any(self._avoid_building(name, version, considered) for name, version in fresh.items()):
                 continue
-            for warning in answer.warnings:
-                progress.say(f"warning: {warning}")
-            return answer.pins
+            if unreadable is None:
+                self.notes += [f"warning: {warning}" for warning in answer.warnings]
+                return answer.pins
+            # uv knows nothing of [builds], so ask the sdist here, where those settings apply.
+            with self._blaming(unreadable.name, unreadable.version):
+                package = self._index_sdist(unreadable.name, unreadable.version)
+                self._stand_in(package, self._described(package))
+
+    def _avoid_building(self, name: str, version: str, considered: set[str]) -> bool:
+        """Take an add-on, or a release with a wheel, in place of this sdist. Says whether that was done."""
+        considered.add(name)
+        if self._needs_addon(name):
+            self._add_addon(Requirement(f"{name}=={version}"))
+            return True
+        chosen_before = name in self.before and self.before[name].version == version
+        if chosen_before or name in self.variant.builds:
+            return False
+        if not releases.has_compiled_wheels(name, self.variant.python, self.variant.as_of):
+            return False
+        try:
+            self._ask([name])
+        except uv.Unsatisfiable:
+            return False
+        except uv.UnreadableSdist:
+            pass  # That is another package's sdist, which is considered next.
+        self.wheels_only.add(name)
+        self.passed_over[name] = version
+        return True
+
+    def _needs_addon(self, name: str) -> bool:
+        variant = self.variant
+        settled = {*variant.addons, *variant.sources, *variant.builds}
+        return name not in settled and name in shipped_addons.names()
+
+    def _add_addon(self, requirement: Requirement) -> None:
+        name, variant = canonicalize_name(requirement.name), self.variant
+        addon = shipped_addons.like_shipped(name, requirement.specifier, variant.python, variant.as_of)
+        self.variant = variant.model_copy(update={"addons": {**variant.addons, name: addon}})
+        self._stand_in_for_addon(name)
+        self.notes.append(f"{name} {addon.version} is locked as an add-on, as in the shipped variants.")
+
+    def _stand_in_for_addon(self, name: str) -> None:
+        described = Metadata(name, self._addon_version(name), self.variant.addons[name].requires)
+        self.addresses[name] = described.stand_in(self.folder, ())
 
     def _index_sdist(self, name: str, version: str) -> Package:
+        # The version is exact, so the date has nothing to choose.
         question = dataclasses.replace(
-            self._question([f"{name}=={version}"], {}), no_deps=True, sdists_only=True
+            self._question([f"{name}=={version}"], {}), no_deps=True, sdists_only=True, as_of=None, later={}
         )
         package = self._from_index(uv.ask(question).pins[name])
         fetch(self.store, [package])
         return package
 
-    def _stand_in(self, package: Package) -> None:
-        name = package.name
+    def _described(self, package: Package) -> Metadata:
         try:
-            described = self._metadata(package)
+            return self._metadata(package)
         except ValueError as error:
+            name = package.name
             raise InputError(
                 f"{self.variant.where('sources', name)}: the metadata of '{name}' is not valid: {error}",
                 "Correct it, or use another source.",
             ) from None
+
+    def _stand_in(self, package: Package, described: Metadata) -> None:
+        name = package.name
         if described.name != name:
             raise InputError(
                 f"{self.variant.where('sources', name)}: the source of '{name}' holds '{described.name}'.",
-                f"Call it [sources.{described.name}], or name the right folder with `subdirectory`.",
+                f"Call it [sources.{described.name}], or name the right directory with `subdirectory`.",
             )
         self.sourced[name] = package.model_copy(update={"version": described.version})
         self.addresses[name] = described.stand_in(self.folder, {*self.variant.sources, *self.variant.addons})
@@ -217,9 +389,11 @@ class _Resolution:
                 f"If you trust the new file, lock it with `rlbake lock --upgrade-package {pin.name}`.",
             )
         sha256, size = (known.sha256, known.size or pin.size) if known else (pin.sha256, pin.size)
-        if sha256 is None:
+        if sha256 is None or size is None:
             Index.default()  # This takes up the user's credentials, which uv leaves out of its addresses.
-            sha256 = download(self.store, pin.url, None)
+            size = size or _size_of(pin.url)
+        if sha256 is None or size is None:
+            sha256 = download(self.store, pin.url, sha256)
             size = self.store.path(sha256).stat().st_size
         return Package(name=pin.name, version=pin.version, filename=pin.filename, size=size, sha256=sha256)
 

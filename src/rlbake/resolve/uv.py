@@ -6,7 +6,7 @@ import re
 import sys
 import tempfile
 import tomllib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -34,6 +34,7 @@ class Pin:
     size: int | None
     url: str
     """Where the file is just now. It may name a mirror, so it is never stored."""
+    uploaded: datetime.date | None = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,10 @@ class Question:
     """The interpreter that runs an sdist's code when its metadata can't be read without that."""
     no_deps: bool = False
     sdists_only: bool = False
+    wheels_only: Collection[str] = ()
+    """Packages whose sdists are neither chosen nor run."""
+    later: Mapping[str, datetime.date] = field(default_factory=dict)
+    """Packages that have a date of their own in place of `as_of`."""
 
 
 @dataclass(frozen=True)
@@ -143,9 +148,11 @@ def _command(question: Question, folder: Path, output: Path) -> list[str]:
     command += ["--python-platform", f"x86_64-manylinux_2_{GLIBC_MINOR}"]
     command += ["--resolution", "highest", "--no-universal", "--no-sources", "--no-upgrade"]
     if question.as_of:
-        # A bare date would be read in the host's time zone.
-        end = min(question.as_of, _LAST_DAY) + datetime.timedelta(days=1)
-        command += ["--exclude-newer", f"{end}T00:00:00Z"]
+        command += ["--exclude-newer", _end_of(question.as_of)]
+    for name, day in question.later.items():
+        command += ["--exclude-newer-package", f"{name}={_end_of(day)}"]
+    for name in sorted(question.wheels_only):
+        command += ["--only-binary", name]
     if question.overrides:
         command += ["--overrides", listed("overrides.in", question.overrides)]
     if question.constraints:
@@ -155,6 +162,11 @@ def _command(question: Question, folder: Path, output: Path) -> list[str]:
     if question.sdists_only:
         command += ["--no-binary", ":all:"]
     return command
+
+
+def _end_of(day: datetime.date) -> str:
+    """A bare date would be read in the host's time zone."""
+    return f"{min(day, _LAST_DAY) + datetime.timedelta(days=1)}T00:00:00Z"
 
 
 def _filename(file: Mapping[str, Any]) -> str:
@@ -185,7 +197,8 @@ def _pin(entry: Mapping[str, Any], question: Question) -> Pin:
         )
     url = file.get("url") or Path(file["path"]).absolute().as_uri()
     sha256 = file.get("hashes", {}).get("sha256")
-    return Pin(name, entry["version"], _filename(file), sha256, file.get("size"), url)
+    uploaded = file["upload-time"].date() if "upload-time" in file else None
+    return Pin(name, entry["version"], _filename(file), sha256, file.get("size"), url, uploaded)
 
 
 def _failure(stderr: str, question: Question) -> RlbakeError:
