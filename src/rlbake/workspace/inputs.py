@@ -62,7 +62,7 @@ def contradictions(variant: Variant, patches: Mapping[str, str], lock: Lock) -> 
     stated |= {requirement_name(override.requirement): override.requirement for override in variant.overrides}
     for name, line in stated.items():
         wanted, package = Requirement(line), lock.package(name)
-        if wanted.marker or name in variant.addons:
+        if wanted.marker or any(addon.name == name for addon in lock.addons):
             continue
         if package is None and line in variant.requirements:
             yield f"{name} is required but not locked"
