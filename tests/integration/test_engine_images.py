@@ -1,6 +1,7 @@
 """Loading, naming and reading back. CI runs this file against every kind of engine."""
 
 import os
+import time
 import uuid
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ import pytest
 from support.made_images import make_image, make_layer
 
 from rlbake.base.errors import InputError, MachineError
+from rlbake.engine import Loader, loading
 from rlbake.store import Store
 
 
@@ -79,8 +81,77 @@ def test_a_known_layer_above_a_new_one_still_arrives(engine, new_tag, tmp_path):
     assert engine.read_file(tag, "/top") == top["top"]
 
 
-def test_a_damaged_layer_is_named_and_moves_no_tag(engine, new_tag, tmp_path):
-    good, bad, tag = make_image(tmp_path, unique("a")), make_image(tmp_path, unique("b")), new_tag()
+@pytest.fixture
+def stages_of(engine, monkeypatch):
+    """Makes each layer a stage of its own, and lists those that the engine holds of an image."""
+    monkeypatch.setattr(loading, "STAGE_SIZE", 1)
+
+    def stages(image):
+        held = filter(None, map(engine.inspect, engine.image_ids(loading.STAGE_LABEL)))
+        return [stage for stage in held if stage.diff_ids[0] == image.layers[0].diff_id]
+
+    return stages
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_layers_are_unpacked_before_the_image_exists_and_each_is_sent_once(
+    engine, new_tag, tmp_path, stages_of
+):
+    files = [unique(f"file{number}") for number in range(4)]
+    image, tag = make_image(tmp_path, *files), new_tag()
+
+    with Loader(engine) as loader:
+        loader.add(image.layers[0])
+        eventually(lambda: stages_of(image))
+        loaded = loader.finish(image, [tag])
+
+    assert (loaded.layers_sent, stages_of(image)) == (4, [])
+    assert engine.identity(tag) == image.config_digest
+    assert [engine.read_file(tag, f"/file{n}") for n in (0, 2)] == [files[0]["file0"], files[2]["file2"]]
+
+
+def test_an_interrupted_load_goes_on_where_it_stopped(engine, new_tag, tmp_path, stages_of):
+    lower = unique("lower")
+    image, tag = make_image(tmp_path, lower, unique("top")), new_tag()
+    with pytest.raises(KeyboardInterrupt), Loader(engine) as loader:
+        loader.add(image.layers[0])
+        loader._stages[0].result()
+        raise KeyboardInterrupt
+
+    assert (engine.load(image, [tag]).layers_sent, stages_of(image)) == (1, [])
+    assert engine.read_file(tag, "/lower") == lower["lower"]
+
+
+def test_a_build_that_fails_leaves_no_stage(engine, tmp_path, stages_of):
+    image = make_image(tmp_path, unique("lower"), unique("top"))
+    with pytest.raises(InputError), Loader(engine) as loader:
+        loader.add(image.layers[0])
+        eventually(lambda: stages_of(image))
+        raise InputError("The check fails.")
+
+    assert stages_of(image) == []
+
+
+def test_a_layer_that_is_pruned_during_the_load_is_sent_after_all(engine, new_tag, tmp_path):
+    lower, first, tag = unique("lower"), new_tag(), new_tag()
+    engine.load(make_image(tmp_path, lower), [first])
+
+    with Loader(engine) as loader:
+        engine.untag(first)
+        loader.finish(make_image(tmp_path, lower, unique("top")), [tag])
+
+    assert engine.read_file(tag, "/lower") == lower["lower"]
+
+
+def test_a_damaged_layer_is_named_and_moves_no_tag(engine, new_tag, tmp_path, stages_of):
+    good, tag = make_image(tmp_path, unique("a")), new_tag()
+    bad = make_image(tmp_path, unique("b"), unique("c"), unique("d"))
     engine.load(good, [tag])
     bad.layers[0].path.write_bytes(bytes(bad.layers[0].size))
 

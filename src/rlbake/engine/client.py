@@ -22,6 +22,7 @@ from rlbake.base import progress
 from rlbake.base.errors import InputError, MachineError
 from rlbake.engine import buildkit, container, image_stream, saved
 from rlbake.engine.failures import FREE_ROOM, refusal, root_cause, trying_to
+from rlbake.engine.loading import Loader
 from rlbake.engine.request import OWNER_LABEL, RunRequest, container_spec
 from rlbake.oci.image import Image, Layer
 from rlbake.store import Store
@@ -30,7 +31,6 @@ Progress = Callable[[int, int], None]
 """Called with the bytes done and the bytes in all."""
 
 _SECONDS_TO_ANSWER = 20
-_LONG_TO_UNPACK = 100_000_000
 
 
 def _most_processes() -> int:
@@ -63,22 +63,6 @@ class ImageInfo:
     labels: Mapping[str, str]
     env: Mapping[str, str]
     size: int
-
-
-@contextlib.contextmanager
-def _meter(label: str, total: int, on_progress: Progress | None) -> Iterator[progress.Advance]:
-    if on_progress is None:
-        with progress.meter(label, total) as advance:
-            yield advance
-        return
-    done = 0
-
-    def report(size: int) -> None:
-        nonlocal done
-        done += size
-        on_progress(done, total)
-
-    yield report
 
 
 class Engine:
@@ -139,10 +123,10 @@ class Engine:
         if not self.about.containerd_store:
             return image_id
         # Here the id is the manifest's digest, and only a save shows the manifest.
-        manifest = _recall_manifest(image_id)
+        manifest = saved.recall_manifest(image_id)
         if manifest is None:
             manifest = saved.read_manifest(self.save(image_id), image_id)
-            _remember_manifest(image_id, manifest)
+            saved.remember_manifest(image_id, manifest)
         return str(manifest["config"])
 
     def tag(self, reference: str, tag: str) -> None:
@@ -154,65 +138,24 @@ class Engine:
         with trying_to(f"remove {reference}"), contextlib.suppress(NotFound):
             self._api.remove_image(reference)
 
-    def _image_ids(self) -> list[str]:
+    def image_ids(self, label: str | None = None) -> list[str]:
         with trying_to("list its images"):
-            return [str(image["Id"]) for image in self._api.images()]
+            found = self._api.images(all=True, filters={"label": label}) if label else self._api.images()
+        return [str(image["Id"]) for image in found]
 
-    def _lacking(self, image: Image) -> list[Layer]:
-        if self.about.containerd_store:
-            # This store keeps blobs, and would take an image without one and say nothing.
-            manifests = filter(None, map(_recall_manifest, self._image_ids()))
-            return image_stream.without(
-                image.layers, {blob for known in manifests for blob in known["layers"]}
-            )
-        chains = [info.diff_ids for info in map(self.inspect, self._image_ids()) if info]
-        shared = image_stream.shared_prefix([layer.diff_id for layer in image.layers], chains)
-        return image_stream.without(image.layers[shared:], ())
-
-    def _send(
-        self, image: Image, layers: Sequence[Layer], on_progress: Progress | None
-    ) -> image_stream.Loaded:
-        size = sum(layer.path.stat().st_size for layer in layers)
-        # Every engine first copies the whole archive to its own disk.
-        self.require_room(size + image_stream.unpacked_size(layers), "load the image")
+    def receive(self, archive: Iterator[bytes]) -> None:
+        """`docker load`. Safe in threads."""
         with trying_to("load the image"):
-            with _meter(f"Sending to {self.about.name}", size, on_progress) as advance:
-                replies = self._api.load_image(image_stream.archive(image, layers, advance))
-            if size > _LONG_TO_UNPACK and on_progress is None:
-                progress.say(f"{self.about.name} is unpacking the layers")
-            for reply in replies or ():
+            for reply in self._api.load_image(archive) or ():
                 reason = reply.get("error") or reply.get("message")
                 # The containerd store reports a failure to unpack as ordinary output.
                 if reason or str(reply.get("stream")).startswith("Error"):
                     raise refusal("load the image", reason or reply["stream"])
-        return image_stream.Loaded(len(layers), size)
 
-    def load(
-        self, image: Image, tags: Sequence[str], on_progress: Progress | None = None
-    ) -> image_stream.Loaded:
+    def load(self, image: Image, tags: Sequence[str]) -> image_stream.Loaded:
         """Put the image in the engine under these names, sending only the layers that it lacks."""
-        image_id = image.digest if self.about.containerd_store else image.config_digest
-        loaded = image_stream.Loaded(0, 0)
-        if not self._is_whole(image_id):
-            lacking, everything = self._lacking(image), image_stream.without(image.layers, ())
-            try:
-                loaded = self._send(image, lacking, on_progress)
-            except MachineError as error:
-                # An engine may insist on a whole archive, or a layer may have been pruned just now.
-                if len(lacking) == len(everything) or error.hint == FREE_ROOM:
-                    raise
-                loaded = self._send(image, everything, on_progress)
-        if self.about.containerd_store:
-            layers = [layer.digest for layer in image.layers]
-            _remember_manifest(image_id, {"config": image.config_digest, "layers": layers})
-        for tag in tags:
-            self.tag(image_id, tag)
-        return loaded
-
-    def _is_whole(self, image_id: str) -> bool:
-        # An interrupted load leaves the containerd store a nameless image that is not unpacked.
-        found = self.inspect(image_id)
-        return found is not None and (bool(found.tags) or not self.about.containerd_store)
+        with Loader(self) as loader:
+            return loader.finish(image, tags)
 
     def save(self, reference: str) -> Iterator[bytes]:
         """The image as `docker save` writes it."""
@@ -298,14 +241,6 @@ class Engine:
         """Build the folder's Dockerfile with BuildKit and no network. The image stays in the engine."""
         self.require_buildkit()
         buildkit.build(context, tag, arguments or {}, progress.say)
-
-
-def _recall_manifest(digest: str) -> dict[str, Any] | None:
-    return Store.default().record("engine-manifests", digest.removeprefix("sha256:"))
-
-
-def _remember_manifest(digest: str, manifest: dict[str, Any]) -> None:
-    Store.default().remember("engine-manifests", digest.removeprefix("sha256:"), manifest)
 
 
 def _describe(api: docker.APIClient, address: str) -> About:

@@ -162,3 +162,11 @@ def recall_image(store: Store, image_id: str, known: Mapping[str, Layer]) -> Ima
     diff_ids = json.loads(record["config"])["rootfs"]["diff_ids"]
     layers = [layer for diff_id in diff_ids if (layer := known.get(diff_id) or _recall(store, diff_id))]
     return Image.of(record["config"].encode(), layers) if len(layers) == len(diff_ids) else None
+
+
+def recall_manifest(digest: str) -> dict[str, Any] | None:
+    return Store.default().record("engine-manifests", digest.removeprefix("sha256:"))
+
+
+def remember_manifest(digest: str, manifest: dict[str, Any]) -> None:
+    Store.default().remember("engine-manifests", digest.removeprefix("sha256:"), manifest)

@@ -1,6 +1,5 @@
 """Compares two images, in one pass over each layer and with nothing unpacked to disk."""
 
-import contextlib
 import hashlib
 import json
 import os
@@ -12,11 +11,9 @@ from dataclasses import dataclass, fields, replace
 from fnmatch import fnmatchcase
 from typing import IO, Any, cast
 
-import zstandard
-from isal import igzip, isal_zlib
-
 from rlbake.base.errors import MachineError
 from rlbake.oci.image import Image, Layer
+from rlbake.oci.layer_reader import OPAQUE, UNREADABLE, WHITEOUT, uncompressed
 
 # Each installer's account of its own work: all that the two builders' images may differ in.
 INSTALLER_METADATA = tuple(
@@ -25,14 +22,6 @@ INSTALLER_METADATA = tuple(
 )
 CONFIGURATION = "configuration"
 ABSENT = "absent"
-_WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
-_UNREADABLE: tuple[Any, ...] = (
-    tarfile.TarError,
-    EOFError,
-    igzip.BadGzipFile,
-    isal_zlib.error,
-    zstandard.ZstdError,
-)
 _KINDS = {
     tarfile.DIRTYPE: "folder",
     tarfile.SYMTYPE: "symbolic link",
@@ -79,18 +68,6 @@ class Entry:
 Listing = dict[str, Entry]
 
 
-@contextlib.contextmanager
-def _uncompressed(layer: Layer) -> Iterator[IO[bytes]]:
-    with layer.path.open("rb") as file:
-        magic = file.peek(2)[:2]
-        if magic == b"\x1f\x8b":
-            yield igzip.open(file)  # type: ignore[no-untyped-call]
-        elif magic == b"\x28\xb5":
-            yield zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
-        else:
-            yield file
-
-
 def _absolute(name: str) -> str:
     return posixpath.normpath("/" + name.lstrip("/"))
 
@@ -118,9 +95,9 @@ def _entry(archive: tarfile.TarFile, member: tarfile.TarInfo) -> Entry:
 def listing(layer: Layer) -> Listing:
     """Every member of the layer, in order."""
     try:
-        with _uncompressed(layer) as stream, tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as tar:
+        with uncompressed(layer) as stream, tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as tar:
             return {_absolute(member.name): _entry(tar, member) for member in tar}
-    except _UNREADABLE as error:
+    except UNREADABLE as error:
         message = f"The layer {layer.path} cannot be read: {error}"
         raise MachineError(message, "Delete it, and try again.") from error
 
@@ -137,10 +114,10 @@ def _stacked(layers: Iterable[Listing]) -> Listing:
         added: Listing = {}
         for path, entry in layer.items():
             folder, name = posixpath.split(path)
-            if name == _OPAQUE:
+            if name == OPAQUE:
                 _drop_below(tree, folder)
-            elif name.startswith(_WHITEOUT):
-                gone = posixpath.join(folder, name.removeprefix(_WHITEOUT))
+            elif name.startswith(WHITEOUT):
+                gone = posixpath.join(folder, name.removeprefix(WHITEOUT))
                 if tree.pop(gone, entry).kind == "folder":
                     _drop_below(tree, gone)
             else:
