@@ -52,7 +52,9 @@ def _deterministic(wanted):
         torch.use_deterministic_algorithms(enabled, warn_only=warn_only)
 
 
-def fwd(q, k, v, out, alibi_slopes, dropout_p, scale, causal, left, right, softcap, return_softmax, generator):
+def fwd(
+    q, k, v, out, alibi_slopes, dropout_p, scale, causal, left, right, softcap, return_softmax, generator
+):
     return varlen_fwd(
         *(q, k, v, out, None, None, None, None, None, alibi_slopes, q.shape[1], k.shape[1]),
         *(dropout_p, scale, False, causal, left, right, softcap, return_softmax, generator),

@@ -18,7 +18,7 @@ from rlbake.model.lock import Lock
 from rlbake.net import uv_settings
 from rlbake.net.index import Index as ProductIndex
 from rlbake.packages import interpreter, wheels
-from rlbake.resolve import patches, python
+from rlbake.resolve import addons, patches, python
 from rlbake.store import Store
 from rlbake.workspace import Workspace
 
@@ -51,7 +51,7 @@ class Bench:
             as_of=variant.as_of,
             python=PYTHON,
             packages=resolved.packages,
-            addons=resolved.addons,
+            addons=addons.complete(self.workspace, variant, resolved.addons, resolved.packages),
             patches=patches.select(self.workspace, variant, resolved.packages),
         )
 

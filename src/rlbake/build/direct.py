@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rlbake.base.errors import InputError
+from rlbake.base.errors import InputError, VerdictError
 from rlbake.build.layers import LayerMaker, Made, layer_files
 from rlbake.model.plan import COMMAND, SYSTEM_PATH, WORKDIR, Plan
 from rlbake.oci.image import GZIP_LAYER, PLATFORM, Image, Layer, canonical
@@ -46,6 +46,21 @@ def conflicts(layers: "Iterable[Owned]") -> tuple[Conflict, ...]:
                 shared.setdefault((name, earlier), {})[f"/{path}"] = checksum == theirs
             owners[path] = name, checksum
     return tuple(Conflict(*pair, tuple(sorted(paths)), all(paths.values())) for pair, paths in shared.items())
+
+
+def refuse_overwrites(plan: Plan, found: Iterable[Conflict]) -> None:
+    """An add-on's layer is last, so its files would silently replace those of a locked package."""
+    # Locks from before these two fields existed must go on building what they built.
+    careful = {addon.name for addon in plan.addons if addon.leave_out or addon.fallback}
+    for conflict in found:
+        if conflict.winner in careful and not conflict.identical:
+            path = conflict.paths[0].partition("/site-packages/")[2] or conflict.paths[0]
+            raise VerdictError(
+                f"The add-on {conflict.winner} would overwrite {len(conflict.paths)} of the files of "
+                f"{conflict.loser}, such as {path}.",
+                f"List them in `leave-out` under [addons.{conflict.winner}], "
+                f"or build `--without {conflict.winner}`.",
+            )
 
 
 def base_image(plan: Plan, store: Store) -> Image | None:
@@ -111,8 +126,10 @@ def assemble(
         made = maker.make(plan.layers)
     config = _config(plan, made, json.loads(base.config) if base else {})
     image = Image.of(config, [*(map(_as_oci, base.layers) if base else ()), *(layer.layer for layer in made)])
+    shared = conflicts(layer.owned for layer in made)
+    refuse_overwrites(plan, shared)
     return Assembled(
         image,
-        conflicts(layer.owned for layer in made),
+        shared,
         frozenset(layer.layer.digest for layer in made if not layer.reused),
     )

@@ -67,8 +67,8 @@ def layer_key(lock: Lock, planned: LayerPlan) -> str:
 
 def layer_keys(lock: Lock) -> set[tuple[str, str]]:
     """Kind and key of the records of all the layers that a build of `lock` may use."""
-    compiled = [addon.name for addon in lock.addons if addon.source]
-    layers = (*make_plan(lock).layers, *make_plan(lock, from_source=compiled).layers)
+    forms = (form for addon in lock.addons for form in addon.forms().values())
+    layers = (*make_plan(lock).layers, *(LayerPlan("wheels", form.name, (form,)) for form in forms))
     return {(RECORD_KIND, layer_key(lock, layer)) for layer in layers}
 
 

@@ -17,7 +17,6 @@ from rlbake.model.plan import Plan, make_plan, minor
 from rlbake.model.variant import Variant
 from rlbake.oci.image import Image, require_layout, write_layout
 from rlbake.packages import wheels
-from rlbake.packages.wheels import prepared
 from rlbake.store import Store
 from rlbake.workspace import Workspace
 
@@ -37,8 +36,11 @@ class BuildOptions:
     oci: Path | None = None
     without: tuple[str, ...] = ()
     from_source: tuple[str, ...] = ()
+    fallback: tuple[str, ...] = ()
     strict: bool = False
-    """Fail if an add-on cannot be had, instead of leaving it out."""
+    """Fail if an add-on's compiled form is unavailable, instead of taking its fallback or leaving it out."""
+    whole: bool = False
+    """Fail instead of leaving an add-on out. Its fallback is good enough."""
     check: bool = True
 
 
@@ -97,25 +99,33 @@ def _settle_addons(maker: LayerMaker, options: BuildOptions) -> Plan:
     from rlbake.packages import addons
 
     lock, store = maker.lock, maker.store
-    without, from_source = list(options.without), list(options.from_source)
-    asked = make_plan(lock, without, from_source)
+    without, from_source, fallback = list(options.without), list(options.from_source), list(options.fallback)
+    asked = make_plan(lock, without, from_source, fallback)
     for addon, layer in zip(
         asked.addons, [each for each in asked.layers if each.tier == "addon"], strict=True
     ):
-        if layer.packages[0].build or maker.cached(layer):
+        route = asked.routes[addon.name]
+        no_prebuilt = route == "fallback" and addon.name not in fallback
+        if no_prebuilt and (options.strict or addons.substitute(lock, addon, store) == "source"):
+            from_source.append(addon.name)
+        if route != "prebuilt" or maker.cached(layer):
             continue
         try:
             addons.obtain(lock, addon, store, workspace=maker.workspace)
         except addons.PrebuiltUnreachable as error:
-            if addon.source and prepared(lock, store, addon.source):
+            substitute = addons.substitute(lock, addon, store)
+            if substitute == "source":
                 progress.say(f"{error.message}\nUsing the cached source build of {addon.name}.")
                 from_source.append(addon.name)
-            elif options.strict:
+            elif substitute == "fallback" and not options.strict:
+                progress.say(f"{error.message}\nUsing the fallback of {addon.name}.")
+                fallback.append(addon.name)
+            elif options.strict or options.whole:
                 raise
             else:
                 progress.say(f"{error.message}\n{error.hint}\nGoing on without {addon.name}.")
                 without.append(addon.name)
-    return make_plan(lock, without, from_source)
+    return make_plan(lock, without, from_source, fallback)
 
 
 def _choose_builder(workspace: Workspace, name: str, asked: BuilderName | None) -> BuilderName:
@@ -190,8 +200,10 @@ def _with_buildkit(
 
     files = _ingredients(maker, plan)
     owned = wheel_layer.owned(list(files.wheels.values()), minor(plan.lock.python))
+    conflicts = direct.conflicts([owned])
+    direct.refuse_overwrites(plan, conflicts)
     image = dockerfile.build(workspace, maker.store, engine, plan, files, keep=load)
-    return direct.Assembled(image, direct.conflicts([owned]), frozenset())
+    return direct.Assembled(image, conflicts, frozenset())
 
 
 def _directly(
@@ -234,7 +246,7 @@ def build(workspace: Workspace, store: Store, name: str, options: BuildOptions |
     variant = workspace.variant(name)
     lock = workspace.lock(variant.name)
     # What can be refused at once is refused before any long work.
-    make_plan(lock, options.without, options.from_source)
+    make_plan(lock, options.without, options.from_source, options.fallback)
     if options.oci:
         require_layout(options.oci)
     builder = _choose_builder(workspace, variant.name, options.builder)

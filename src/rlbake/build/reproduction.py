@@ -6,7 +6,7 @@ from rlbake.base.errors import InputError
 from rlbake.base.files import write_text
 from rlbake.build.pipeline import BuildOptions, Built
 from rlbake.model import digest
-from rlbake.model.plan import LAYER_FORMAT
+from rlbake.model.plan import LAYER_FORMAT, portable_plan
 from rlbake.workspace import Workspace
 
 
@@ -20,7 +20,9 @@ def recordable(workspace: Workspace, name: str, options: BuildOptions) -> BuildO
         )
     if workspace.lock_path(name).parent != workspace.lock_folder(lock.variant):
         raise InputError(f"The lock of '{name}' ships with rlbake and has its record.", "Leave out --record.")
-    return replace(options, builder="direct", without=tuple(addon.name for addon in lock.addons))
+    plan = portable_plan(lock)
+    fallback = tuple(plan.by_route("fallback"))
+    return replace(options, builder="direct", without=tuple(plan.without), from_source=(), fallback=fallback)
 
 
 def record(workspace: Workspace, built: Built) -> None:
@@ -36,7 +38,7 @@ def record(workspace: Workspace, built: Built) -> None:
 
 def expected_digest(workspace: Workspace, built: Built) -> str | None:
     """The manifest digest that was recorded for a build such as this one, if any was."""
-    if built.builder != "direct" or built.plan.addons or built.lock.steps:
+    if built.builder != "direct" or built.plan.routes != portable_plan(built.lock).routes or built.lock.steps:
         return None
     expected = digest.expected(workspace.lock_path(built.lock.variant).parent, built.lock)
     return expected.digest if expected and expected.layer_format == LAYER_FORMAT else None

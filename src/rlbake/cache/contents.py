@@ -83,7 +83,7 @@ def needed(store: Store, locks: Iterable[Lock]) -> set[str]:
     """Every blob that these locks name or that was made for them. Nothing is marked as used."""
     wanted: set[str] = set()
     for lock in locks:
-        forms = tuple(form for addon in lock.addons for form in (addon.prebuilt, addon.source) if form)
+        forms = tuple(form for addon in lock.addons for form in addon.forms().values())
         packages = list(with_build_requirements((*lock.packages, *forms)))
         wanted |= {file.sha256 for file in (*lock.files(), *packages)} | base_image_blobs(store, lock)
         keys = {(wheels.RECORD_KIND, key) for package in packages for key in wheels.records(lock, package)}

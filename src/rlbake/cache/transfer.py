@@ -114,14 +114,21 @@ def _bring_in(
 ) -> dict[str, str]:
     """Make sure that the store has the files, and name each hash."""
     plan = make_plan(lock, without, from_source)
-    addons = tuple(package for layer in plan.layers if layer.tier == "addon" for package in layer.packages)
+    carried = []
     # First, since theirs are the hosts most likely to be out of reach.
-    for addon in addons:
+    for addon in plan.addons:
+        form = addon.forms()[plan.routes[addon.name]]
         try:
-            gather(store, with_build_requirements((addon,)), workspace)
+            gather(store, with_build_requirements((form,)), workspace)
         except (http.UnreachableError, http.RefusedError) as error:
-            choices = f"Or export `--without {addon.name}`, or `--from-source {addon.name}`."
-            raise MachineError(error.message, f"{error.hint} {choices}") from None
+            if form is not addon.prebuilt or addon.fallback is None:
+                choices = f"Or export `--without {addon.name}`, or `--from-source {addon.name}`."
+                raise MachineError(error.message, f"{error.hint} {choices}") from None
+            progress.say(f"{error.message}\nExporting the fallback of {addon.name}.")
+            form = addon.fallback.package
+            gather(store, [form], workspace)
+        carried.append(form)
+    addons = tuple(carried)
     fetch(store, lock.files(), lock.system.date if lock.system else None)
     gather(store, with_build_requirements(lock.packages), workspace)
     direct.base_image(plan, store)

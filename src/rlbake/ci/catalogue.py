@@ -10,7 +10,7 @@ from rlbake.base import formats
 from rlbake.base.files import read_text
 from rlbake.model import digest
 from rlbake.model.lock import Lock
-from rlbake.model.plan import LAYER_FORMAT, make_plan
+from rlbake.model.plan import LAYER_FORMAT, portable_plan
 from rlbake.publish import gate
 from rlbake.publish.pull import Summary
 from rlbake.publish.record import Override, SmokeRun, newest
@@ -34,6 +34,8 @@ class Entry(BaseModel, frozen=True):
     gpus: tuple[str, ...]
     driver_floor: int | None
     addons: tuple[str, ...] = ()
+    fallback: tuple[str, ...] = ()
+    """Those of the add-ons that are installed as their fallback."""
     without: tuple[str, ...] = ()
     lock: str
     size: int | None = None
@@ -45,7 +47,7 @@ class Entry(BaseModel, frozen=True):
     smoke: tuple[SmokeRun, ...] = ()
     """Runs on this very digest."""
     smoke_on_other_builds: tuple[OtherRun, ...] = ()
-    """Runs on the image with add-ons, or on an earlier build of the same versions."""
+    """Runs on the image with compiled add-ons, or on an earlier build of the same versions."""
     override: Override | None = None
 
 
@@ -68,14 +70,14 @@ class Catalogue(BaseModel, frozen=True):
 
 
 def from_lock(workspace: Workspace, lock: Lock, reports: Sequence[smoke.Report], last: Entry | None) -> Entry:
-    """The image without add-ons, whose digest is recorded beside the lock.
+    """The image with no compiled add-on, whose digest is recorded beside the lock.
 
     Results in `last`, the entry as it was, are kept: they may come from another machine.
     """
     recorded = digest.expected(workspace.lock_path(lock.variant).parent, lock)
     recorded = recorded if recorded and recorded.layer_format == LAYER_FORMAT else None
     identity = recorded.config_digest if recorded else None
-    versions, without = lock.main_versions(), tuple(addon.name for addon in lock.addons)
+    versions, plan = lock.main_versions(), portable_plan(lock)
 
     lock_digest, locked = digest.lock_digest(lock), lock.versions()
     same_lock = last is not None and last.lock == lock_digest
@@ -108,12 +110,14 @@ def from_lock(workspace: Workspace, lock: Lock, reports: Sequence[smoke.Report],
     return Entry(
         variant=lock.variant,
         description=lock.description,
-        tag=make_plan(lock, without).version,
+        tag=plan.version,
         versions=versions,
         models=lock.models,
         gpus=lock.gpus,
         driver_floor=lock.driver_floor(),
-        without=without,
+        addons=tuple(plan.routes),
+        fallback=tuple(plan.by_route("fallback")),
+        without=tuple(plan.without),
         lock=lock_digest,
         size=recorded.size if recorded else None,
         digest=recorded.digest if recorded else None,
@@ -137,6 +141,7 @@ def from_registry(summary: Summary) -> Entry:
         gpus=stack.gpus,
         driver_floor=stack.driver_floor,
         addons=stack.addons,
+        fallback=stack.fallback,
         without=stack.without,
         lock=stack.lock,
         size=summary.size,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rlbake.base.progress import human_size
 from rlbake.ci.catalogue import Catalogue, Entry, OtherRun
 from rlbake.ci.markdown import markdown_table
-from rlbake.publish.labels import spell_versions
+from rlbake.publish.labels import spell_addons, spell_versions
 from rlbake.publish.record import SmokeRun
 
 START, END = "<!-- catalogue:start -->", "<!-- catalogue:end -->"
@@ -49,7 +49,7 @@ def _facts(entry: Entry) -> Iterator[tuple[str, str]]:
     yield "Model families", ", ".join(entry.models)
     yield "GPU architectures", ", ".join(entry.gpus)
     yield "NVIDIA driver", f"{entry.driver_floor} or later" if entry.driver_floor else "none needed"
-    yield "Add-ons in this image", ", ".join(entry.addons)
+    yield "Add-ons in this image", spell_addons(entry.addons, entry.fallback)
     yield "Add-ons not in this image", ", ".join(entry.without)
     yield "Moving tag", f"`{entry.tag}`"
     yield "Size, compressed", human_size(entry.size) if entry.size else ""
@@ -70,7 +70,7 @@ def page(catalogue: Catalogue) -> str:
     else:
         origin = (
             "None of these images is published: build one with `rlbake build VARIANT`. Sizes and digests "
-            "are those of a build without add-ons."
+            "are those of a build with no compiled add-on."
         )
     parts = [
         "# Catalogue",

@@ -21,7 +21,7 @@ def _tool_files() -> Iterator[Path]:
 def inputs(workspace: Workspace, variant: Variant) -> Iterator[Path]:
     """The files and folders whose change calls for building and smoking the variant again."""
     yield from variant.files
-    yield from (workspace.patch_path(variant, name) for name in variant.patches)
+    yield from (workspace.patch_path(variant, name) for name in variant.patch_files())
     yield from filter(None, map(variant.folder, (*variant.sources, *variant.addons)))
     yield from (folder / variant.name for folder in workspace.folders("lockfiles"))
     yield workspace.root / "docker" / variant.name

@@ -1,4 +1,4 @@
-"""digest.json, beside a lock: what building that lock without add-ons is expected to give."""
+"""digest.json, beside a lock: what building its `portable_plan` is expected to give."""
 
 import hashlib
 from pathlib import Path

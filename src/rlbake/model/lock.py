@@ -22,6 +22,8 @@ DRIVER_FLOORS = {"11": 450, "12": 525, "13": 580}
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.+~!:%-]*$")]
 
+Route = Literal["prebuilt", "source", "fallback"]
+
 
 class _Entry(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -47,6 +49,19 @@ class CondaFile(File):
     """The folder under /opt that it is installed in."""
 
 
+class Module(_Entry):
+    filename: Word
+    text: str
+
+
+class Assembly(_Entry):
+    """How a wheel is made from an sdist with no build. The lock holds the added modules whole."""
+
+    keep: tuple[Word, ...]
+    """The top-level directories whose Python files are copied."""
+    modules: tuple[Module, ...] = ()
+
+
 class Package(File):
     """A Python package: a wheel, an sdist, or the normalised archive of a commit or folder."""
 
@@ -57,7 +72,8 @@ class Package(File):
     """A local folder, relative to the workspace."""
     subdirectory: str | None = None
     build: "Build | None" = None
-    """Present unless the file is a wheel."""
+    assembly: Assembly | None = None
+    """A file that is not a wheel has either this or `build`."""
 
 
 class Build(_Entry):
@@ -69,6 +85,12 @@ class Build(_Entry):
         return hash(self.requires)
 
 
+class Fallback(_Entry):
+    suffix: Word
+    package: Package
+    note: str = ""
+
+
 class Addon(_Entry):
     name: Word
     version: Word
@@ -77,6 +99,17 @@ class Addon(_Entry):
     source: Package | None = None
     env: dict[str, str] = {}
     without: str = ""
+    leave_out: tuple[str, ...] = ()
+    fallback: Fallback | None = None
+
+    def forms(self) -> dict[Route, Package]:
+        """The ways in which it can be installed, best first."""
+        forms: dict[Route, Package | None] = {
+            "prebuilt": self.prebuilt,
+            "source": self.source,
+            "fallback": self.fallback.package if self.fallback else None,
+        }
+        return {route: package for route, package in forms.items() if package}
 
 
 class Override(_Entry):

@@ -8,7 +8,7 @@ from typing import Literal
 from rlbake.base.errors import InputError, did_you_mean
 from rlbake.model import released
 from rlbake.model.digest import lock_digest
-from rlbake.model.lock import Addon, Lock, Package
+from rlbake.model.lock import Addon, Lock, Package, Route
 from rlbake.model.variant import SEARCH_PATHS, prepended
 
 # Goes up whenever the same lock would give other bytes. Recorded digests state it.
@@ -46,6 +46,8 @@ class Plan:
     layers: tuple[LayerPlan, ...]
     """Bottom to top. Where two packages own one path, the later wins."""
     addons: tuple[Addon, ...]
+    routes: dict[str, Route]
+    """How each of the add-ons is installed, by name."""
     env: dict[str, str]
     labels: dict[str, str]
     repository: str
@@ -55,6 +57,13 @@ class Plan:
     @property
     def tag(self) -> str:
         return f"{self.repository}:{self.version}"
+
+    @property
+    def without(self) -> list[str]:
+        return [addon.name for addon in self.lock.addons if addon.name not in self.routes]
+
+    def by_route(self, route: Route) -> list[str]:
+        return _by_route(self.routes, route)
 
     def fixed_tag(self, config_digest: str) -> str:
         """The tag that never moves."""
@@ -166,7 +175,11 @@ def _env(lock: Lock, addons: Sequence[Addon]) -> dict[str, str]:
     return dict(sorted((env | stated).items()))
 
 
-def _version(lock: Lock, addons: Sequence[Addon]) -> str:
+def _by_route(routes: Mapping[str, Route], route: Route) -> list[str]:
+    return [name for name in routes if routes[name] == route]
+
+
+def _version(lock: Lock, addons: Sequence[Addon], routes: Mapping[str, Route]) -> str:
     versions = lock.versions()
     parts = [f"cu{lock.cuda.replace('.', '')}" if lock.cuda else f"py{minor(lock.python)}"]
     parts += [
@@ -174,10 +187,13 @@ def _version(lock: Lock, addons: Sequence[Addon]) -> str:
         for name in ("torch", "vllm", "sglang")
         if name in versions
     ]
-    return "-".join([*parts, *(addon.suffix for addon in addons)])
+    for addon in addons:
+        fallback = addon.fallback if routes[addon.name] == "fallback" else None
+        parts.append(fallback.suffix if fallback else addon.suffix)
+    return "-".join(parts)
 
 
-def _labels(lock: Lock, addons: Sequence[Addon], compiled: Sequence[str], version: str) -> dict[str, str]:
+def _labels(lock: Lock, addons: Sequence[Addon], routes: Mapping[str, Route], version: str) -> dict[str, str]:
     base = lock.base_image
     labels = {
         "org.opencontainers.image.title": f"rlbake/{lock.variant}",
@@ -192,7 +208,8 @@ def _labels(lock: Lock, addons: Sequence[Addon], compiled: Sequence[str], versio
         "dev.rlbake.driver-floor": str(lock.driver_floor() or ""),
         "dev.rlbake.gpus": ",".join(lock.gpus),
         "dev.rlbake.addons": ",".join(addon.name for addon in addons),
-        "dev.rlbake.from-source": ",".join(compiled),
+        "dev.rlbake.from-source": ",".join(_by_route(routes, "source")),
+        "dev.rlbake.fallback": ",".join(_by_route(routes, "fallback")),
         "dev.rlbake.without": ",".join(addon.name for addon in lock.addons if addon not in addons),
     }
     return {name: value for name, value in sorted(labels.items()) if value}
@@ -209,30 +226,66 @@ def chosen(addon: Addon, *, from_source: bool) -> Package:
     return package
 
 
-def make_plan(lock: Lock, without: Collection[str] = (), from_source: Collection[str] = ()) -> Plan:
-    """The plan for `lock`, with its add-ons but those in `without`: prebuilt, unless in `from_source`."""
+def _route(addon: Addon, from_source: Collection[str], fallback: Collection[str]) -> Route:
+    if addon.name in fallback:
+        if addon.name in from_source:
+            raise InputError(f"--from-source and --fallback both name {addon.name}.", "Give one of them.")
+        if addon.fallback is None:
+            raise InputError(
+                f"The lock has no fallback for {addon.name} {addon.version}.",
+                f"Add [addons.{addon.name}.fallback] if the variant lacks it, and run `rlbake lock`.",
+            )
+        return "fallback"
+    if addon.name in from_source:
+        chosen(addon, from_source=True)
+        return "source"
+    if addon.prebuilt:
+        return "prebuilt"
+    # A compile takes hours, so it is the default only when there is no other way.
+    return "fallback" if addon.fallback else "source"
+
+
+def make_plan(
+    lock: Lock,
+    without: Collection[str] = (),
+    from_source: Collection[str] = (),
+    fallback: Collection[str] = (),
+) -> Plan:
+    """The plan for `lock`, with its add-ons but those in `without`. By default they are prebuilt."""
     names = [addon.name for addon in lock.addons]
-    for name in (*without, *from_source):
+    for name in (*without, *from_source, *fallback):
         if name not in names:
             raise InputError(
                 f"'{lock.variant}' has no add-on '{name}'.",
                 did_you_mean(name, names) or f"Its add-ons: {', '.join(names) or 'none'}.",
             )
     addons = tuple(addon for addon in lock.addons if addon.name not in without)
-    forms = [chosen(addon, from_source=addon.name in from_source) for addon in addons]
-    version = _version(lock, addons)
+    routes = {addon.name: _route(addon, from_source, fallback) for addon in addons}
+    forms = [addon.forms()[routes[addon.name]] for addon in addons]
+    version = _version(lock, addons, routes)
     return Plan(
         lock=lock,
         layers=(*_layers(lock), *(LayerPlan("wheels", form.name, (form,), "addon") for form in forms)),
         addons=addons,
+        routes=routes,
         env=_env(lock, addons),
-        labels=_labels(lock, addons, [form.name for form in forms if form.build], version),
+        labels=_labels(lock, addons, routes, version),
         repository=f"rlbake/{lock.variant}",
         version=version,
     )
 
 
+def portable_plan(lock: Lock, without: Collection[str] = ()) -> Plan:
+    """The image that any machine builds, with no add-on's host and no compiler. Its digest is recorded."""
+    fallback = [addon.name for addon in lock.addons if addon.fallback]
+    others = [addon.name for addon in lock.addons if not addon.fallback]
+    return make_plan(lock, [*without, *others], fallback=fallback)
+
+
 def plan_from_labels(lock: Lock, labels: Mapping[str, str]) -> Plan:
     """The plan that an image with this lock and these labels was built from."""
-    without, from_source = (labels.get(f"dev.rlbake.{name}", "") for name in ("without", "from-source"))
-    return make_plan(lock, without.replace(",", " ").split(), from_source.replace(",", " ").split())
+    without, from_source, fallback = (
+        labels.get(f"dev.rlbake.{name}", "").replace(",", " ").split()
+        for name in ("without", "from-source", "fallback")
+    )
+    return make_plan(lock, without, from_source, fallback)

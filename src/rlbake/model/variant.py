@@ -88,6 +88,8 @@ PackageName = Annotated[
 EnvName = Annotated[str, _shaped(r"[A-Za-z_][A-Za-z0-9_]*", "the name of an environment variable")]
 MinorVersion = Annotated[str, _shaped(r"\d+\.\d+", 'a major and minor version such as "3.12" or "12.8"')]
 
+Suffix = Annotated[str, _shaped(r"[a-z0-9][a-z0-9.]*", "a tag suffix such as 'fa2'")]
+
 
 class _Table(BaseModel):
     model_config = ConfigDict(
@@ -144,11 +146,27 @@ class Prebuilt(_Table):
     sha256: Sha256
 
 
+class Fallback(_Table):
+    """The add-on's Python files over replacements for its compiled modules. It needs no compiler."""
+
+    suffix: Suffix
+    local_version: Annotated[str, _shaped(r"[a-z0-9]+", "a local version such as 'torchops'")]
+    """What follows the '+' in its version."""
+    keep: tuple[Annotated[str, _shaped(r"\w+", "a top-level Python package")], ...]
+    """The directories of the source whose Python files are installed."""
+    modules: tuple[Annotated[str, _shaped(r"\w[\w.-]*/\w+\.py", "'package/name.py'")], ...] = ()
+    """Files under patches/ that are installed as top-level modules."""
+    when: tuple[Pep508, ...] = ()
+    """The versions that the modules are written for. A lock with others gets no fallback."""
+    note: str = ""
+    """What to tell a user whose image has it."""
+
+
 class Addon(_Table):
     """A compiled package that the image can do without. It gets the last layer and a tag suffix."""
 
     version: Line
-    suffix: Annotated[str, _shaped(r"[a-z0-9][a-z0-9.]*", "a tag suffix such as 'fa2'")]
+    suffix: Suffix
     requires: tuple[Pep508, ...] = ()
     """What it needs at run time. These are in the image with or without it."""
     prebuilt: Prebuilt | None = None
@@ -159,6 +177,9 @@ class Addon(_Table):
     """Set in the image only when the add-on is in it."""
     without: str = ""
     """What to tell a user whose image lacks it."""
+    leave_out: tuple[Annotated[str, _shaped(r"\w[\w.-]*(/\w[\w.-]*)*", "a path such as 'pkg/sub'")], ...] = ()
+    """Files or directories of its wheel that are not installed, because another package owns them."""
+    fallback: Fallback | None = None
 
 
 class System(_Table):
@@ -251,6 +272,11 @@ class Variant(VariantFile):
         """`origin` as 'file:line', for messages."""
         path, line = self.origin(*key)
         return f"{path.parent.name}/{path.name}:{line}"
+
+    def patch_files(self) -> tuple[str, ...]:
+        """Everything that it names under patches/."""
+        fallbacks = (addon.fallback for addon in self.addons.values() if addon.fallback)
+        return (*self.patches, *(name for fallback in fallbacks for name in fallback.modules))
 
     def folder(self, name: str) -> Path | None:
         """The local folder that a package or an add-on is built from, if it has one."""

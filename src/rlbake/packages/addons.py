@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from rlbake.base.errors import MachineError
-from rlbake.model.lock import Addon, Lock
+from rlbake.model.lock import Addon, Lock, Route
 from rlbake.model.plan import chosen
 from rlbake.packages.wheels import Builder, Wheel, prepare, prepared
 from rlbake.store import Store
@@ -32,6 +32,8 @@ def obtain(
         return prepare(lock, store, [package], builder=builder, workspace=workspace)[0]
 
     compile_it = f"compile it with `--from-source {addon.name}`, " if addon.source else ""
+    if addon.fallback:
+        compile_it = f"use `--fallback {addon.name}`, {compile_it}"
     otherwise = f"{compile_it}or build `--without {addon.name}`."
     try:
         if package.url and not (prepared(lock, store, package) or store.has(package.sha256)):
@@ -45,6 +47,13 @@ def obtain(
         ) from None
     except http.NotFoundError as error:
         raise http.NotFoundError(error.message, f"Name another wheel in the variant, {otherwise}") from None
+
+
+def substitute(lock: Lock, addon: Addon, store: Store) -> Route | None:
+    """The best route that takes no compile, for an add-on whose prebuilt wheel is unavailable."""
+    if addon.source and prepared(lock, store, addon.source):
+        return "source"
+    return "fallback" if addon.fallback else None
 
 
 def _knock(url: str) -> None:

@@ -1,4 +1,4 @@
-"""Assembles an add-on's fallback wheel: the Python files of its sdist, and the modules that the lock holds."""
+"""Assembles an add-on's fallback wheel: its sdist's Python files, and the modules that the lock holds."""
 
 import re
 from pathlib import Path

@@ -20,6 +20,13 @@ def installed_path(member: str) -> str:
     return _LIBRARY_FOLDER.sub("", member)
 
 
+def members_under(wheel: Path, paths: Iterable[str]) -> list[str]:
+    """The members that are installed at or below these paths."""
+    prefixes = tuple(f"{path}/" for path in paths)
+    with zipfile.ZipFile(wheel) as archive:
+        return [name for name in archive.namelist() if f"{installed_path(name)}/".startswith(prefixes)]
+
+
 def normalise(source: Path, target: Path) -> None:
     """Take the building host out of a wheel: its order, times, modes and compressor."""
     with zipfile.ZipFile(source) as wheel, target.open("wb") as out:

@@ -37,8 +37,10 @@ class Wheel:
 def identity(lock: Lock, package: Package) -> str:
     """The hash of everything that the prepared wheel's bytes depend on. It reads no file."""
     unpatched = _unpatched_identity(lock, package)
-    patches = _patches(lock, package)
-    return key_of(FORMAT, unpatched, [patch.diff for patch in patches]) if patches else unpatched
+    diffs = [patch.diff for patch in _patches(lock, package)]
+    if left_out := _left_out(lock, package):
+        return key_of(FORMAT, unpatched, diffs, left_out)
+    return key_of(FORMAT, unpatched, diffs) if diffs else unpatched
 
 
 def prepare(
@@ -66,11 +68,18 @@ def records(lock: Lock, package: Package) -> set[str]:
 def _patches(lock: Lock, package: Package) -> list[Patch]:
     patches = [patch for patch in lock.patches if patch.package == package.name]
     # A build dependency may be another version of a patched package.
-    installed = (*lock.packages, *(form for addon in lock.addons for form in (addon.prebuilt, addon.source)))
+    installed = (*lock.packages, *(form for addon in lock.addons for form in addon.forms().values()))
     return patches if patches and package in installed else []
 
 
+def _left_out(lock: Lock, package: Package) -> tuple[str, ...]:
+    return next((addon.leave_out for addon in lock.addons if package in addon.forms().values()), ())
+
+
 def _unpatched_identity(lock: Lock, package: Package) -> str:
+    if package.assembly:
+        recipe = package.assembly.model_dump(mode="json", exclude_defaults=True)
+        return key_of(FORMAT, package.sha256, package.subdirectory, package.version, recipe)
     if package.build is None:
         return package.sha256
     native = package.build.native
@@ -116,11 +125,13 @@ class _Preparation:
         return not any(self.cached(package, key) for key in records(self.lock, package))
 
     def _wheel(self, package: Package) -> Wheel:
-        if _patches(self.lock, package):
+        if _patches(self.lock, package) or _left_out(self.lock, package):
             return self._once(package, identity(self.lock, package), self._patch)
         return self._unpatched(package)
 
     def _unpatched(self, package: Package) -> Wheel:
+        if package.assembly:
+            return self._once(package, _unpatched_identity(self.lock, package), self._assemble)
         if package.build:
             return self._once(package, _unpatched_identity(self.lock, package), self._build)
         path = self.store.path(package.sha256)
@@ -152,10 +163,20 @@ class _Preparation:
         from rlbake.packages.patches import changes
 
         original, patches = self._unpatched(package), _patches(self.lock, package)
-        progress.say(f"Patching {package.name} {package.version}: {', '.join(p.name for p in patches)}")
+        if patches:
+            progress.say(f"Patching {package.name} {package.version}: {', '.join(p.name for p in patches)}")
         self.store.require_room(original.path.stat().st_size, f"patch {package.name}")
-        repack.replace(original.path, scratch / original.filename, changes(original.path, package, patches))
+        edits = changes(original.path, package, patches)
+        edits |= dict.fromkeys(repack.members_under(original.path, _left_out(self.lock, package)))
+        repack.replace(original.path, scratch / original.filename, edits)
         return scratch / original.filename
+
+    def _assemble(self, package: Package, scratch: Path) -> Path:
+        from rlbake.packages import fallback, tree
+
+        return fallback.assemble(
+            package, tree.unpack(self.store, package, scratch / "source").project, scratch
+        )
 
     def _build(self, package: Package, scratch: Path) -> Path:
         from rlbake.packages import backend, tree

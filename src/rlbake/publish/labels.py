@@ -1,7 +1,7 @@
 """What an image says of itself in its labels, which its digest covers."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +23,7 @@ class Stack:
     gpus: tuple[str, ...]
     addons: tuple[str, ...]
     without: tuple[str, ...]
+    fallback: tuple[str, ...] = ()
 
     @classmethod
     def from_labels(cls, labels: Mapping[str, str], image: str) -> "Stack":
@@ -46,6 +47,7 @@ class Stack:
             gpus=words("gpus"),
             addons=words("addons"),
             without=words("without"),
+            fallback=words("fallback"),
         )
 
     @classmethod
@@ -60,6 +62,10 @@ class Stack:
         """Images with one name can share what their JIT compilers made."""
         names = ("python", "cuda", "torch", "vllm", "sglang")
         return "-".join(f"{name}{self.versions[name]}" for name in names if name in self.versions)
+
+
+def spell_addons(names: Iterable[str], fallback: Collection[str]) -> str:
+    return ", ".join(f"{name} (its fallback)" if name in fallback else name for name in names)
 
 
 def spell_versions(versions: Mapping[str, str]) -> str:

@@ -10,7 +10,7 @@ from rlbake.base.errors import InputError, RlbakeError, VerdictError
 from rlbake.base.progress import say
 from rlbake.model.digest import lock_digest
 from rlbake.model.lock import IN_IMAGE, Lock
-from rlbake.model.plan import make_plan
+from rlbake.model.plan import make_plan, portable_plan
 from rlbake.oci.image import LAYER_NAME, digest_of
 from rlbake.oci.reference import Reference, names_a_host
 from rlbake.oci.registry import LARGEST_DOCUMENT, RemoteImage, Repository
@@ -89,6 +89,10 @@ def _member(store: Store, sha256: str) -> bytes | None:
 def _by_local_lock(repository: Repository, lock: Lock, without: Collection[str]) -> RemoteImage:
     whole = make_plan(lock, without)
     if found := repository.find_image(whole.version):
+        return found
+    portable = portable_plan(lock, without)
+    if portable.addons and (found := repository.find_image(portable.version)):
+        say(f"The registry has no {whole.version}, so this is {portable.version}.")
         return found
     bare = make_plan(lock, [addon.name for addon in lock.addons])
     if bare.version != whole.version and (found := repository.find_image(bare.version)):

@@ -64,8 +64,8 @@ def _next_step(candidate: Candidate, deciding: Sequence[smoke.Report], require: 
     if not candidate.check.passed:
         return f"`rlbake check {variant}` explains."
     command = f"rlbake smoke {variant}" + "".join(f" --without {name}" for name in candidate.stack.without)
-    if any(addon.build for addon in candidate.addons) or not any(layer.name for layer in image.layers):
-        # `smoke` would build another image: the direct builder's, with prebuilt add-ons.
+    if set(plan.routes.values()) - {"prebuilt"} or not any(layer.name for layer in image.layers):
+        # `smoke` might build another image: the direct builder's, with prebuilt add-ons.
         command = f"rlbake smoke --image {plan.fixed_tag(image.config_digest)}"
     if failed := next((report for report in deciding if report.status != "passed"), None):
         return (

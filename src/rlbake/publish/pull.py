@@ -12,7 +12,7 @@ from rlbake.engine import Engine
 from rlbake.oci.image import Image, write_layout
 from rlbake.oci.registry.blobs import as_image, fetch_layers
 from rlbake.publish import evidence
-from rlbake.publish.labels import spell_versions
+from rlbake.publish.labels import spell_addons, spell_versions
 from rlbake.publish.locate import Published
 from rlbake.publish.record import Release, combined
 from rlbake.publish.signing import Cosign
@@ -54,7 +54,7 @@ class Summary:
         rows = [
             ("Digest", self.published.remote.digest),
             ("Versions", spell_versions(stack.versions)),
-            ("Add-ons", ", ".join(stack.addons)),
+            ("Add-ons", spell_addons(stack.addons, stack.fallback)),
             ("Without", ", ".join(stack.without)),
             ("Driver", f"NVIDIA {stack.driver_floor} or later" if stack.driver_floor else "none needed"),
             ("Built for", f"compute capability {', '.join(stack.gpus)}" if stack.gpus else ""),

@@ -66,7 +66,7 @@ def make_lock(
     workspace: Workspace, store: Store, variant: Variant, upgrade: Upgrade, fresh: list[Lock]
 ) -> Lock:
     """Resolve `variant`. `fresh` are the locks just made in this run, whose system an upgrade may share."""
-    from rlbake.resolve import conda, debian, patches, python
+    from rlbake.resolve import addons, conda, debian, patches, python
 
     inputs = workspace.inputs(variant)
     trainer_packages = workspace.trainer_packages(variant)
@@ -95,7 +95,7 @@ def make_lock(
         python=next(file.version for file in toolchain if (file.prefix, file.name) == ("python", "python")),
         trainer_packages=trainer_packages,
         patches=patches.select(workspace, variant, resolved.packages),
-        addons=resolved.addons,
+        addons=addons.complete(workspace, variant, resolved.addons, resolved.packages),
         packages=resolved.packages,
         toolchain_requested={str(prefix): specs for prefix, specs in conda.requests(variant).items()},
         toolchain=toolchain,

@@ -11,12 +11,12 @@ from packaging.utils import parse_wheel_filename
 from rlbake.base import programs, progress
 from rlbake.base.errors import InputError, MachineError
 from rlbake.doctor import live
-from rlbake.model.lock import Addon, Lock
+from rlbake.model.lock import Addon, Lock, Route
 from rlbake.model.plan import make_plan, minor
 from rlbake.net.fetch import fetch
 from rlbake.packages import addons, interpreter
 from rlbake.packages.repack import installed_path
-from rlbake.packages.wheels import Wheel, prepare, prepared
+from rlbake.packages.wheels import Wheel, prepare
 from rlbake.store import Store
 
 LOCK_COPY = "rlbake-lock.json"
@@ -56,12 +56,14 @@ def create(
     left_out = [(addon, "--without asked for that") for addon in lock.addons if addon not in plan.addons]
     env: dict[str, str] = {}
     for addon in plan.addons:
-        try:
-            wheel: Wheel | None = addons.obtain(lock, addon, store, workspace=workspace)
-        except addons.PrebuiltUnreachable:
-            wheel = prepared(lock, store, addon.source) if addon.source else None
-        if wheel:
-            wheels.append(wheel)
+        route: Route | None = plan.routes[addon.name]
+        if route == "prebuilt":
+            try:
+                addons.obtain(lock, addon, store, workspace=workspace)
+            except addons.PrebuiltUnreachable:
+                route = addons.substitute(lock, addon, store)
+        if route:
+            wheels += prepare(lock, store, [addon.forms()[route]], workspace=workspace)
             env |= addon.env
         else:
             left_out.append((addon, "the host of its prebuilt wheel cannot be reached"))

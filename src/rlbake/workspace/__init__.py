@@ -108,7 +108,7 @@ class Workspace:
         return None
 
     def _used(self, variant: Variant) -> list[Path]:
-        return [*variant.files, *(self.patch_path(variant, name) for name in variant.patches)]
+        return [*variant.files, *(self.patch_path(variant, name) for name in variant.patch_files())]
 
     def _same_texts(self, one: Variant, other: Variant) -> bool:
         try:
@@ -158,9 +158,16 @@ class Workspace:
             raise InputError(f"{variant.where('trainer')}: 'trainer': {error.message}", error.hint) from None
 
     def patch_path(self, variant: Variant, name: str) -> Path:
-        """The file of one of the variant's `patches`."""
+        """The file of one of the variant's `patch_files`."""
         stem = name.removesuffix(".patch")
         source = Workspace(self.root, variant.inherited_from or self.shipped)
+        if name not in variant.patches:
+            if path := source.find("patches", name):
+                return path
+            raise InputError(
+                f"{variant.where('addons')}: 'modules': there is no file patches/{name}.",
+                "Add the file, or remove the name.",
+            )
         if path := source.find("patches", f"{stem}.patch"):
             return path
         known = [
@@ -174,7 +181,7 @@ class Workspace:
         )
 
     def _patches(self, variant: Variant) -> dict[str, str]:
-        return {name: read_text(self.patch_path(variant, name)) for name in variant.patches}
+        return {name: read_text(self.patch_path(variant, name)) for name in variant.patch_files()}
 
     def inputs(self, variant: Variant) -> str:
         """What a fresh lock of `variant` holds as its `inputs`."""

@@ -26,6 +26,6 @@ def keep(lock_folder: Path, shipped: Path, used: Iterable[Path]) -> None:
     wanted = {folder / path.relative_to(shipped): path for path in used}
     for copy, path in wanted.items():
         write_text(copy, read_text(path))
-    for path in (*folder.glob("variants/*.toml"), *folder.glob("patches/*/*.patch")):
+    for path in (*folder.glob("variants/*.toml"), *folder.glob("patches/*/*.*")):
         if path not in wanted:
             path.unlink()

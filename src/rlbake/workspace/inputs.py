@@ -58,6 +58,10 @@ def contradictions(variant: Variant, patches: Mapping[str, str], lock: Lock) -> 
     for patch in lock.patches:
         if not any(patch.diff.strip() in text for text in patches.values()):
             yield f"its patch {patch.package}/{patch.name} is not one of the variant's"
+    for form in (form for addon in lock.addons for form in addon.forms().values()):
+        for module in form.assembly.modules if form.assembly else ():
+            if module.text not in patches.values():
+                yield f"its module {module.filename} is not the variant's"
     stated = {requirement_name(line): line for line in variant.requirements}
     stated |= {requirement_name(override.requirement): override.requirement for override in variant.overrides}
     for name, line in stated.items():

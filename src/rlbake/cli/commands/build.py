@@ -27,9 +27,10 @@ if TYPE_CHECKING:
 @click.option(
     "--from-source", multiple=True, metavar="ADDON", help="Compile an add-on instead of fetching it."
 )
-@click.option("--strict", is_flag=True, help="Fail if an add-on cannot be had.")
+@click.option("--fallback", multiple=True, metavar="ADDON", help="Use an add-on's fallback, not its wheel.")
+@click.option("--strict", is_flag=True, help="Fail if an add-on's compiled wheel is unavailable.")
 @click.option("--check/--no-check", default=True, help="Refuse a stack in which `rlbake check` finds errors.")
-@click.option("--record", is_flag=True, help="Build without add-ons and record the digest beside the lock.")
+@click.option("--record", is_flag=True, help="Build with no compiled add-on, and record the digest.")
 @invoked
 def cli(
     invocation: Invocation,
@@ -66,6 +67,7 @@ def _data(built: "Built", expected: str | None) -> dict[str, Any]:
         "oci": str(built.layout),
         "loaded": built.loaded,
         "addons": [addon.name for addon in built.plan.addons],
+        "routes": built.plan.routes,
         "without": [addon.name for addon in built.left_out],
         "conflicts": [dataclasses.asdict(conflict) for conflict in built.conflicts],
         "layers": [
@@ -104,6 +106,11 @@ def _lines(built: "Built", expected: str | None) -> list[str]:
             f"  tar -C {layout} -c . | docker load",
             f"  apptainer build {built.lock.variant}.sif oci:{layout}:{built.plan.version}",
         ]
+    for addon in built.plan.addons:
+        if addon.fallback and built.plan.routes[addon.name] == "fallback":
+            version = addon.fallback.package.version
+            lines += ["", f"This image has the fallback of {addon.name}, {version}."]
+            lines += addon.fallback.note.splitlines()
     for addon in built.left_out:
         lines += ["", f"This image does NOT have {addon.name}.", *addon.without.splitlines()]
     return lines

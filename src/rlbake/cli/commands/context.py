@@ -15,7 +15,8 @@ from rlbake.cli.commands import Invocation, invoked
 @click.option(
     "--from-source", multiple=True, metavar="ADDON", help="Compile an add-on instead of fetching it."
 )
-@click.option("--strict", is_flag=True, help="Fail if an add-on cannot be had.")
+@click.option("--fallback", multiple=True, metavar="ADDON", help="Use an add-on's fallback, not its wheel.")
+@click.option("--strict", is_flag=True, help="Fail if an add-on's compiled wheel is unavailable.")
 @invoked
 def cli(
     invocation: Invocation,
@@ -23,6 +24,7 @@ def cli(
     folder: Path,
     without: tuple[str, ...],
     from_source: tuple[str, ...],
+    fallback: tuple[str, ...],
     strict: bool,
 ) -> None:
     """Write a folder that any BuildKit builds with no network: the Dockerfile and all that it reads."""
@@ -30,7 +32,9 @@ def cli(
 
     workspace = invocation.workspace
     context.require_usable(folder)
-    options = pipeline.BuildOptions(without=without, from_source=from_source, strict=strict)
+    options = pipeline.BuildOptions(
+        without=without, from_source=from_source, fallback=fallback, strict=strict
+    )
     plan, ingredients = pipeline.ingredients(workspace, invocation.store, variant, options)
     context.write_context(workspace, plan, ingredients, folder)
 
@@ -45,6 +49,7 @@ def cli(
         "tag": plan.tag,
         "context": str(folder.absolute()),
         "commands": commands,
+        "routes": plan.routes,
         "without": [addon.name for addon in left_out],
     }
     invocation.result(data, "\n".join(lines))

@@ -14,7 +14,7 @@ _NOTES = {"stale": "  (the lock is stale)", "missing": "(not locked yet)", "unre
 
 
 def _describe(workspace: "Workspace", name: str) -> dict[str, Any]:
-    from rlbake.model.plan import make_plan
+    from rlbake.model.plan import portable_plan
 
     variant, lock = workspace.variant(name), workspace.stored_lock(name)
     return {
@@ -24,7 +24,7 @@ def _describe(workspace: "Workspace", name: str) -> dict[str, Any]:
         "file": str(variant.files[-1]),
         "lock": "missing" if lock is None else "stale" if workspace.staleness(variant, lock) else "fresh",
         "versions": lock.main_versions() if lock else {},
-        "tag": make_plan(lock, [addon.name for addon in lock.addons]).tag if lock else None,
+        "tag": portable_plan(lock).tag if lock else None,
     }
 
 

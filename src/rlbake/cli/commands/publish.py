@@ -45,6 +45,7 @@ if TYPE_CHECKING:
 @click.option(
     "--from-source", multiple=True, metavar="ADDON", help="Compile an add-on instead of fetching it."
 )
+@click.option("--fallback", multiple=True, metavar="ADDON", help="Use an add-on's fallback, not its wheel.")
 @click.option(
     "--builder", type=click.Choice(["direct", "dockerfile"]), help="How to build (default: direct)."
 )
@@ -78,9 +79,7 @@ def cli(
     given = gate.load_reports(reports)
     cosign = Cosign.find(sign) if sign else None
 
-    built = build(
-        workspace, store, chosen.name, BuildOptions(load=False, strict=True, check=False, **options)
-    )
+    built = build(workspace, store, chosen.name, BuildOptions(load=False, whole=True, check=False, **options))
     report = check.check_lock(
         built.lock, store, chosen.accept, without=options["without"], workspace=workspace.root
     )

@@ -18,7 +18,10 @@ def read(lock: Lock, package: Package, store: Store, workspace: Path) -> Distrib
     name, version = package.name, package.version
     compiled = package.build is not None and package.build.native
     ready = prepared(lock, store, package) if compiled or package.build is None else None
-    if ready is None and not compiled and any(patch.package == name for patch in lock.patches):
+    edited = package.assembly or any(patch.package == name for patch in lock.patches)
+    # Once an add-on's wheel is here, it is read without the files that it leaves to other packages.
+    edited = edited or (package.build is None and store.has(package.sha256))
+    if ready is None and not compiled and edited:
         (ready,) = wheels.prepare(lock, store, [package], workspace=workspace)
     if ready:
         return wheel.on_disk(name, version, ready.path, ready.sha256)
@@ -41,9 +44,10 @@ def read(lock: Lock, package: Package, store: Store, workspace: Path) -> Distrib
 
 
 def addon_package(addon: Addon, store: Store) -> Package:
-    """The prebuilt wheel once it is fetched. Until then the source stands in: its Python is the same."""
+    """The prebuilt wheel once it is fetched. Until then another form stands in: its Python is the same."""
     fetched = addon.prebuilt is not None and store.has(addon.prebuilt.sha256)
-    package = addon.prebuilt if fetched else addon.source or addon.prebuilt
+    forms = addon.forms()
+    package = addon.prebuilt if fetched else forms.get("fallback") or addon.source or addon.prebuilt
     assert package
     return package
 

@@ -60,7 +60,9 @@ def _reference(case: Case, query: "Tensor", key: "Tensor", value: "Tensor") -> "
         visible &= column >= row - case.window[0]
     shared = torch.arange(case.heads) // (case.heads // case.key_heads)
     scores = torch.einsum("qhd,khd->hqk", query, key[:, shared]) * (case.scale or case.size**-0.5)
-    return torch.einsum("hqk,khd->qhd", scores.masked_fill(~visible, -torch.inf).softmax(-1), value[:, shared])
+    return torch.einsum(
+        "hqk,khd->qhd", scores.masked_fill(~visible, -torch.inf).softmax(-1), value[:, shared]
+    )
 
 
 def _flash(case: Case, query: "Tensor", key: "Tensor", value: "Tensor") -> "Tensor":

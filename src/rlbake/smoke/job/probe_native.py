@@ -46,7 +46,7 @@ def fault_in(library: Path) -> str | None:
     return fault
 
 
-def _load_all(context: Context, distributions: Sequence[str]) -> int:
+def load_all(context: Context, distributions: Sequence[str]) -> int:
     import torch  # noqa: F401  (They link to torch's libraries, and count on those being loaded.)
 
     files = [library for name in distributions for library in libraries(name)]
@@ -66,25 +66,6 @@ def _load_all(context: Context, distributions: Sequence[str]) -> int:
 def extensions(context: Context) -> Passed:
     context.require_engine()
     names = [name for name in context.recipe.extensions if name in context.versions]
-    count = _load_all(context, names)
+    count = load_all(context, names)
     unused = "" if context.on_gpu else "; none of their kernels was run"
     return Passed(f"{count} extensions of {' and '.join(names)} load{unused}", {"extensions": count})
-
-
-def flash_attn(context: Context) -> Passed:
-    context.require("flash-attn")
-    _load_all(context, ["flash-attn"])
-    from flash_attn import flash_attn_func
-
-    if not context.on_gpu:
-        return Passed("its extension loads; none of its kernels was run")
-
-    import torch
-
-    # Batch, tokens, heads, head size.
-    query, key, value = torch.randn(3, 2, 64, 2, 128, device="cuda", dtype=torch.bfloat16)
-    heads_first = (tensor.float().transpose(1, 2) for tensor in (query, key, value))
-    expected = torch.nn.functional.scaled_dot_product_attention(*heads_first, is_causal=True).transpose(1, 2)
-    actual = flash_attn_func(query, key, value, causal=True)
-    torch.testing.assert_close(actual.float(), expected, atol=0.03, rtol=0.03)
-    return Passed("its extension loads, and its attention matches torch's")

@@ -22,7 +22,7 @@ class Step:
 STEPS = (
     Step("probe-imports", "imports", "probe_imports:stack"),
     Step("probe-extensions", "native", "probe_native:extensions"),
-    Step("probe-flash-attn", "native", "probe_native:flash_attn"),
+    Step("probe-flash-attn", "native", "probe_flash_attn:attention"),
     Step("probe-driver", "native", "probe_gpu:driver"),
     Step("probe-triton", "native", "probe_compilers:triton"),
     Step("probe-nvcc", "native", "probe_compilers:nvcc"),
