@@ -62,7 +62,7 @@ LABEL dev.rlbake.addons="flash-attn" \
       dev.rlbake.driver-floor="525" \
       dev.rlbake.gpus="8.0,8.9,9.0,10.0" \
       dev.rlbake.layer-format="1" \
-      dev.rlbake.lock="sha256:be967878160dea6c12d8f46442ea37253ff80efc3805b909179e1a6044fdae15" \
+      dev.rlbake.lock="sha256:cec90077b397ce375b6d68e802a35bc1c0c691d0f8ed2a36728f2a55f213250a" \
       dev.rlbake.variant="rllm" \
       dev.rlbake.versions="python=3.12.15 cuda=12.8 torch=2.8.0 vllm=0.11.0 verl=0.6.1 transformers=4.57.1" \
       org.opencontainers.image.description="The vllm variant and what rLLM 0.2.1 needs; mount your own rLLM checkout" \

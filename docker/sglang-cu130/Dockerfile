@@ -58,7 +58,7 @@ LABEL dev.rlbake.addons="flash-attn" \
       dev.rlbake.driver-floor="580" \
       dev.rlbake.gpus="8.0,8.9,9.0,10.0" \
       dev.rlbake.layer-format="1" \
-      dev.rlbake.lock="sha256:1efb9c61571356dab2c20c1a46cdc0a5496b01c9b6b08ea98a9424151917cccb" \
+      dev.rlbake.lock="sha256:c80b35c19398ccf66b33c7a2449b70e5e357fdab9e0461498db35b0e7fd3ff99" \
       dev.rlbake.variant="sglang-cu130" \
       dev.rlbake.versions="python=3.12.15 cuda=13.0 torch=2.11.0 sglang=0.5.13 verl=0.9.1 transformers=5.8.1" \
       org.opencontainers.image.description="verl 0.9.1 with SGLang 0.5.13 on CUDA 13.0" \

@@ -62,7 +62,7 @@ LABEL dev.rlbake.addons="flash-attn" \
       dev.rlbake.driver-floor="525" \
       dev.rlbake.gpus="8.0,8.9,9.0,10.0" \
       dev.rlbake.layer-format="1" \
-      dev.rlbake.lock="sha256:5ab8546fc37e2f709076fed93b5c9579cae2c39a031b60c45decc3fd23a66b4f" \
+      dev.rlbake.lock="sha256:11703e51c09076e0c85995989368e10444eb1bdeb221d28f438fd20fccdb6f6f" \
       dev.rlbake.variant="sglang" \
       dev.rlbake.versions="python=3.12.15 cuda=12.8 torch=2.8.0 sglang=0.5.4.post3 verl=0.6.1 transformers=4.57.1" \
       org.opencontainers.image.description="verl 0.6.1 with SGLang 0.5.4 on CUDA 12.8" \

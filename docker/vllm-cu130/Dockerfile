@@ -58,7 +58,7 @@ LABEL dev.rlbake.addons="flash-attn" \
       dev.rlbake.driver-floor="580" \
       dev.rlbake.gpus="8.0,8.9,9.0,10.0" \
       dev.rlbake.layer-format="1" \
-      dev.rlbake.lock="sha256:39678d0618441eb684ae91588525751c75a35f4dac9ac5f8f5eba6e4c50e3020" \
+      dev.rlbake.lock="sha256:e100d546073e41ecb731e7a7fc27be87c08723646b8a7c3ab6d4adc21a07dd72" \
       dev.rlbake.variant="vllm-cu130" \
       dev.rlbake.versions="python=3.12.15 cuda=13.0 torch=2.11.0 vllm=0.24.0 verl=0.9.1 transformers=5.9.0" \
       org.opencontainers.image.description="verl 0.9.1 with vLLM 0.24.0 on CUDA 13.0" \

@@ -62,7 +62,7 @@ LABEL dev.rlbake.addons="flash-attn" \
       dev.rlbake.driver-floor="525" \
       dev.rlbake.gpus="8.0,8.9,9.0,10.0" \
       dev.rlbake.layer-format="1" \
-      dev.rlbake.lock="sha256:c41c98110ab49f07ad5dda16e8e29225d4f3dd6c55f2b28b10b52274c41cb166" \
+      dev.rlbake.lock="sha256:95cbadd940571101ac515f8cf14652a9f64c1d39b2bb0bfbc4410dae0dca89fb" \
       dev.rlbake.variant="vllm" \
       dev.rlbake.versions="python=3.12.15 cuda=12.8 torch=2.8.0 vllm=0.11.0 verl=0.6.1 transformers=4.57.1" \
       org.opencontainers.image.description="verl 0.6.1 with vLLM 0.11.0 on CUDA 12.8" \
