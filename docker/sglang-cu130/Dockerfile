@@ -25,7 +25,7 @@ RUN --mount=source=wheels/torch,target=/run/wheels \
 RUN --mount=source=wheels/large,target=/run/wheels \
     --mount=source=tools,target=/run/tools sh /run/tools/install-wheels
 
-# nvidia-cuda-cupti 13.0.85, cuda-bindings 13.5.1, pycountry 26.2.16 and 209 more
+# nvidia-cuda-cupti 13.0.85, cuda-bindings 13.5.1, pycountry 26.2.16 and 211 more
 RUN --mount=source=wheels/small,target=/run/wheels \
     --mount=source=tools,target=/run/tools sh /run/tools/install-wheels
 
@@ -58,7 +58,7 @@ LABEL dev.rlbake.addons="flash-attn" \
       dev.rlbake.driver-floor="580" \
       dev.rlbake.gpus="8.0,8.9,9.0,10.0" \
       dev.rlbake.layer-format="1" \
-      dev.rlbake.lock="sha256:c80b35c19398ccf66b33c7a2449b70e5e357fdab9e0461498db35b0e7fd3ff99" \
+      dev.rlbake.lock="sha256:c1b510b783004a7affe36e1df744b590062fbf81d4513ba5501f0d2cd1818151" \
       dev.rlbake.variant="sglang-cu130" \
       dev.rlbake.versions="python=3.12.15 cuda=13.0 torch=2.11.0 sglang=0.5.13 verl=0.9.1 transformers=5.8.1" \
       org.opencontainers.image.description="verl 0.9.1 with SGLang 0.5.13 on CUDA 13.0" \
