@@ -71,6 +71,8 @@ class FamilyFile(_Table):
     """By package, the modules that load for this family. A name may hold *; absent ones are passed over."""
     reader: Literal["processor", "qwen-vl-utils"] = "processor"
     """What decodes images and videos before the processor. With 'processor', the job sends no video."""
+    hidden_axis: dict[str, Annotated[int, Field(ge=1, le=2)]] = {}
+    """For stacked experts, by the end of their name: the axis that has the hidden size in a checkpoint."""
     checkpoint: str | None = None
     """A small model on the hub, which the smoke job serves if no declared family has a tiny model."""
     tiny: dict[Annotated[str, Field(pattern=r"^tiny-[\w.-]+$")], TinyModel] = {}

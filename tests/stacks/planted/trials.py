@@ -47,9 +47,9 @@ def main(folder):
     session = start(spec, switch)
     model = session.engine.folder
     for seed in plan["seeds"]:
-        checkpoints.save_weights(weights.random_model(model, seed), model)
+        checkpoints.save_weights(spec, weights.random_model(model, seed), model)
         session.engine.load_weights()
-        session.policy = Policy(model, spec.device, spec.dtype)
+        session.policy = Policy(spec, model)
         for fault in plan["faults"]:
             plant(session, switch, fault)
             status, metrics = trial(session, plan["videos"])

@@ -18,6 +18,11 @@ def model_type(folder: Path) -> str:
     return str(json.loads((folder / "config.json").read_text())["model_type"])
 
 
+def description(spec: Spec, folder: Path) -> dict[str, Any]:
+    """What the file of this model's family says. Empty if it has none."""
+    return spec.descriptions.get(model_type(folder), {})
+
+
 def write_description(spec: Spec, name: str, folder: Path) -> Path:
     """Every file of the tiny model `name` except its weights."""
     folder.mkdir(parents=True)
@@ -27,10 +32,25 @@ def write_description(spec: Spec, name: str, folder: Path) -> Path:
     return folder
 
 
-def save_weights(model: Any, folder: Path) -> None:
+def _turn_experts(path: Path, hidden_axes: dict[str, int], hidden_size: int) -> None:
+    from safetensors.torch import load_file, save_file
+
+    tensors = load_file(path)
+    for name, tensor in tensors.items():
+        if any(name.endswith(end) and tensor.shape[axis] != hidden_size for end, axis in hidden_axes.items()):
+            tensors[name] = tensor.mT.contiguous()
+    turned = path.with_suffix(".turned")  # The tensors may still be mapped from the file.
+    save_file(tensors, turned, {"format": "pt"})
+    turned.replace(path)
+
+
+def save_weights(spec: Spec, model: Any, folder: Path) -> None:
     """Replace the weights in `folder`, and nothing else in it."""
     draft = folder.with_name(f"{folder.name}-draft")
     model.save_pretrained(draft)
+    if hidden_axes := description(spec, folder).get("hidden_axis"):
+        for path in list(draft.glob("*.safetensors")):
+            _turn_experts(path, hidden_axes, model.config.get_text_config().hidden_size)
     for old in folder.glob("*.safetensors*"):
         old.unlink()
     for new in draft.glob("*.safetensors*"):
@@ -43,7 +63,8 @@ def prepare(spec: Spec, model: str, folder: Path) -> Path:
     from . import weights
 
     if model in spec.tiny_models:
-        save_weights(weights.random_model(write_description(spec, model, folder), spec.seed), folder)
+        write_description(spec, model, folder)
+        save_weights(spec, weights.random_model(folder, spec.seed), folder)
         return folder
     folder.mkdir()
     for file in Path(model).iterdir():

@@ -39,7 +39,10 @@ class Engine(ABC):
         self.folder = folder
         recipe, port = context.recipe, free_port()
         arguments = recipes.fill(recipe.serve, model=folder, port=port, dtype=context.spec.dtype, gpus=gpus)
-        env = os.environ | recipe.engine_env | environment.plugged_in(recipe.engine_plugins, context.scratch)
+        plugins = list(recipe.engine_plugins)
+        if not context.on_gpu and context.spec.dtype == "bfloat16":
+            plugins.append("site:bfloat16")
+        env = os.environ | recipe.engine_env | environment.plugged_in(plugins, context.scratch)
         self.server = Server([sys.executable, *arguments], port, env, context.logs / log)
 
     @abstractmethod

@@ -1,5 +1,6 @@
 """The trainer's copy of the model, in transformers."""
 
+import importlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,17 +11,21 @@ import transformers
 from . import checkpoints
 from .engines import Sample
 from .prompts import Prompt
+from .spec import Spec
 
 
 class Policy:
     """Computes in float32, on weights that the server's type holds exactly."""
 
-    def __init__(self, folder: Path, device: str, dtype: str) -> None:
+    def __init__(self, spec: Spec, folder: Path) -> None:
+        self.spec = spec
         self.folder = folder
-        self.device = device
-        self.served_dtype = getattr(torch, dtype)
+        self.device = spec.device
+        self.served_dtype = getattr(torch, spec.dtype)
+        if (spec.device, spec.dtype) == ("cpu", "bfloat16"):
+            importlib.import_module(".cpu.bfloat16", __package__)
         model = transformers.AutoModelForImageTextToText.from_pretrained(folder)
-        self.model = model.to(device, torch.float32).eval()
+        self.model = model.to(self.device, torch.float32).eval()
         for weight in self.model.parameters():
             weight.data.copy_(weight.data.to(self.served_dtype))
 
@@ -62,4 +67,4 @@ class Policy:
                 weight.data = weight.data.float()
 
     def save(self) -> None:
-        checkpoints.save_weights(self.model, self.folder)
+        checkpoints.save_weights(self.spec, self.model, self.folder)

@@ -58,8 +58,7 @@ def _parts(messages: Sequence[Message], kind: str) -> list[Any]:
 class Prompter:
     def __init__(self, spec: Spec, folder: Path) -> None:
         self.processor = transformers.AutoProcessor.from_pretrained(folder)
-        reader = spec.descriptions.get(checkpoints.model_type(folder), {}).get("reader", "processor")
-        self.takes_videos = reader != "processor"
+        self.takes_videos = checkpoints.description(spec, folder).get("reader") == "qwen-vl-utils"
 
     def _decode(self, messages: list[Message]) -> dict[str, Any]:
         """The processor's arguments for the images and videos."""

@@ -59,6 +59,7 @@ class Recipe:
     resets: list[str] = field(default_factory=list)
     engine_env: dict[str, str] = field(default_factory=dict)
     engine_plugins: list[str] = field(default_factory=list)
+    gpu_only: list[str] = field(default_factory=list)
     command: list[str] = field(default_factory=list)
     arguments: list[str] = field(default_factory=list)
     metrics: dict[str, str] = field(default_factory=dict)

@@ -3,7 +3,9 @@
 import contextlib
 import http.client
 import json
+import os
 import random
+import signal
 import socket
 import subprocess
 import time
@@ -51,6 +53,11 @@ class Server:
             connection.request(method, path, payload, {"Content-Type": "application/json"})
             response = connection.getresponse()
             return response.status, response.read()
+
+    def stop(self) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
 
     def wait_until_healthy(self) -> None:
         while self.process.poll() is None:

@@ -39,7 +39,7 @@ class Session:
         self.engine.server.wait_until_healthy()
         self.start_seconds = time.monotonic() - started
         # Only now: an engine sizes its cache from the GPU memory that it sees in use while it starts.
-        self.policy = Policy(folder, context.spec.device, context.spec.dtype)
+        self.policy = Policy(context.spec, folder)
         self.prompts: list[Prompt] = []
         self.samples: list[Sample] = []
         self.video_samples: list[Sample] = []

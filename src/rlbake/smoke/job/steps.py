@@ -35,6 +35,7 @@ STEPS = (
     Step("ppo-step", "rollout", "cycle:ppo_step", ("serve",)),
     Step("sync", "rollout", "cycle:sync", ("serve", "agree", "ppo-step")),
     Step("rounds", "rollout", "cycle:more_rounds", ("serve", "agree", "ppo-step", "sync")),
+    Step("serve-others", "others", "cycle:serve_others", weight=3),
     Step("trainer-config", "trainer", "training:configuration"),
     Step("trainer", "trainer", "training:train", ("trainer-config",), weight=2),
     Step("nccl", "parallel", "probe_gpu:all_reduce"),

@@ -14,4 +14,8 @@ class Platform(CpuPlatform):
 
     @classmethod
     def get_attn_backend_cls(cls, *_: Any, **__: Any) -> str:
+        from vllm.model_executor.layers.fused_moe import cpu_fused_moe
+
+        # On x86 it asks for Intel's kernels. The other is its own torch code.
+        cpu_fused_moe.IPEXFusedMOE = cpu_fused_moe.CPUFusedMOE
         return f"{__name__}_attention.Backend"

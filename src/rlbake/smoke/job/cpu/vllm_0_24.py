@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from vllm.platforms.cpu import CpuPlatform
 
-from . import paged_attention
+from . import paged_attention, vllm_0_24_delta_rule
 
 
 def _map_slots(starts: Any, positions: Any, tables: Any, slots: Any, block_size: int) -> None:
@@ -52,7 +52,10 @@ class Platform(CpuPlatform):
     @classmethod
     def get_attn_backend_cls(cls, *arguments: Any, **keywords: Any) -> Any:
         from vllm import _custom_ops
+        from vllm.model_executor.layers.mamba.ops.cpu import gdn_attention
 
+        gdn_attention.register_cpu_gdn_attention_ops()  # Later, it would put its own kernel back.
+        torch.ops.vllm.cpu_gdn_attention_core = vllm_0_24_delta_rule.attend
         _custom_ops.cpu_attn_get_scheduler_metadata = lambda **_: None  # Read only by the kernel below.
         _custom_ops.cpu_attn_reshape_and_cache = _store
         _custom_ops.cpu_attention_with_kv_cache = _attend
