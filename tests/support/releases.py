@@ -65,6 +65,7 @@ def report_of(image: Image | None, lock: Lock, status="passed", device="cpu", ho
         "dtype": "float32",
         "model": "tiny-qwen3-vl",
         "image": subject,
+        "steps": steps,
     }
     started = NOON + datetime.timedelta(hours=hours)
     return Report(
@@ -74,6 +75,5 @@ def report_of(image: Image | None, lock: Lock, status="passed", device="cpu", ho
         device=device,
         started=started,
         seconds=1,
-        steps=steps,
         **plain | gpu | fields,
     )

@@ -6,6 +6,8 @@ from rlbake.ci import catalogue, catalogue_pages
 from rlbake.ci.catalogue import Catalogue
 from rlbake.model import digest
 from rlbake.model.plan import LAYER_FORMAT
+from rlbake.publish.record import SmokeRun
+from rlbake.smoke.report import StepResult
 from rlbake.workspace import SHIPPED, Workspace
 
 LOCK = shipped_lock("vllm")
@@ -44,8 +46,28 @@ def test_a_cpu_pass_never_reads_as_a_gpu_pass_nor_the_image_as_published(entry_f
     assert cells(entry)[2:] == ["525+", "5.2 GB", "passed", "not run"]
     page = catalogue_pages.page(Catalogue(variants=(entry,)))
     assert "None of these images is published" in page
-    assert "passed on a CPU with tiny-qwen3-vl, 2026-03-02: 2 steps passed, 1 not run (nccl)" in page
+    assert "passed on a CPU with tiny-qwen3-vl, 2026-03-02: 2 steps passed, 1 not run." in page
+    assert "Passed: serve, sync. Not run: nccl." in page
     assert builds[0].digest in page
+
+
+def training(status):
+    steps = {"sync": "passed", "trainer-config": "passed", "trainer": status}
+    return tuple(StepResult(name=name, status=status, reason="") for name, status in steps.items())
+
+
+def test_only_a_run_whose_trainer_passed_reads_as_trained(entry_for, builds):
+    trained = report_of(builds[0], LOCK, trainer="verl", steps=training("passed"))
+    assert cells(entry_for(builds[0], trained))[4] == "trained"
+    untrained = report_of(builds[0], LOCK, trainer="verl", steps=training("not-run"))
+    assert cells(entry_for(builds[0], untrained))[4] == "not run"
+
+
+def test_a_recorded_pass_that_never_ran_its_trainer_reads_as_incomplete(entry_for, builds):
+    run = SmokeRun.of(report_of(builds[0], LOCK, steps=training("not-run")))
+    entry = entry_for(builds[0], last=entry_for(builds[0]).model_copy(update={"smoke": (run,)}))
+    assert cells(entry)[4] == "incomplete"
+    assert "the trainer itself was not run" in catalogue_pages.page(Catalogue(variants=(entry,)))
 
 
 def test_a_newer_failure_shows(entry_for, builds):

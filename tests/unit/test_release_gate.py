@@ -1,9 +1,12 @@
+import json
+
 import pytest
 from support.releases import BROKEN_IMPORT, candidate_of, report_of, shipped_lock
 
 from rlbake.base.errors import InputError, VerdictError
 from rlbake.publish import gate
 from rlbake.publish.pipeline import admit
+from rlbake.smoke import report as smoke
 from rlbake.smoke.identity import contents_on_disk
 from rlbake.smoke.report import StepResult
 from rlbake.store import Store
@@ -40,6 +43,33 @@ def test_a_pass_on_another_image_of_the_same_lock_does_not(judge, candidate, tmp
     with pytest.raises(VerdictError, match="never been run on this image") as caught:
         judge(candidate, report_of(other.image, LOCK))
     assert "rlbake smoke tiny" in caught.value.hint
+
+
+def first_releases_report(candidate, **statuses):
+    """It says that it is complete, and has no `trainer` field."""
+    steps = {"serve": "passed", "sync": "passed", "trainer-config": "passed", "trainer": "passed"} | statuses
+    fields = report_of(candidate.image, LOCK).model_dump(mode="json", exclude={"trainer"})
+    fields["packages"] = {"verl": "0.6.1", "vllm": "0.11.0"}
+    fields["steps"] = [{"name": name, "status": status, "reason": ""} for name, status in steps.items()]
+    return smoke.loads(json.dumps(fields), "report.json")
+
+
+@pytest.mark.parametrize("step", ["trainer", "sync"])
+def test_an_old_report_that_shows_no_training_opens_and_does_not_admit(judge, candidate, capsys, step):
+    report = first_releases_report(candidate, **{step: "not-run"})
+    assert report.complete
+    with pytest.raises(VerdictError, match="never been run"):
+        judge(candidate, given=[report])
+    assert f"steps that did not pass: {step})" in capsys.readouterr().err
+
+
+def test_an_old_report_whose_trainer_passed_admits(judge, candidate):
+    assert judge(candidate, given=[first_releases_report(candidate)]).override is None
+
+
+def test_an_old_report_that_shows_no_training_does_not_clear_a_failure(candidate):
+    failure = report_of(candidate.image, LOCK, "failed", hours=-1)
+    assert gate.deciding([failure, first_releases_report(candidate, trainer="not-run")]) == [failure]
 
 
 def test_a_partial_run_does_not(judge, candidate):

@@ -10,14 +10,23 @@ from rlbake.publish.labels import spell_addons, spell_versions
 from rlbake.publish.record import SmokeRun
 
 START, END = "<!-- catalogue:start -->", "<!-- catalogue:end -->"
+_FAILED, _TRAINED, _PASSED, _INCOMPLETE = "**failed**", "trained", "passed", "incomplete"
+
+
+def _verdict(run: SmokeRun) -> str:
+    if run.status == "failed":
+        return _FAILED
+    if run.skipped_training:
+        return _INCOMPLETE
+    return _TRAINED if run.trained else _PASSED
 
 
 def _outcome(entry: Entry, device: str) -> str:
     """Any failure shows before any pass."""
-    for status, word in (("failed", "**failed**"), ("passed", "passed")):
+    for verdict in (_FAILED, _TRAINED, _PASSED, _INCOMPLETE):
         for runs, note in ((entry.smoke, ""), (entry.smoke_on_other_builds, " on another build")):
-            if any((run.device, run.status) == (device, status) for run in runs):
-                return word + note
+            if any((run.device, _verdict(run)) == (device, verdict) for run in runs):
+                return verdict + note
     return "not run"
 
 
@@ -40,8 +49,9 @@ def _run(run: SmokeRun) -> str:
     build = ""
     if isinstance(run, OtherRun):
         build = ", on another build" + (f" (`{run.config_digest[:19]}`)" if run.config_digest else "")
-    not_run = f" ({', '.join(run.not_run)})" if run.not_run else ""
-    return f"{run}{not_run}{build}"
+    passed = f" Passed: {', '.join(run.passed)}." if run.passed else ""
+    not_run = f" Not run: {', '.join(run.not_run)}." if run.not_run else ""
+    return f"{run}{build}.{passed}{not_run}"
 
 
 def _facts(entry: Entry) -> Iterator[tuple[str, str]]:
@@ -75,7 +85,8 @@ def page(catalogue: Catalogue) -> str:
     parts = [
         "# Catalogue",
         f"Written by `rlbake catalogue`, with the same facts in [catalogue.json](catalogue.json).\n{origin}\n"
-        "A pass on a CPU says nothing of the GPU kernels.",
+        f'"{_TRAINED}" means that the whole smoke job passed, with the training command of the image\'s own '
+        "trainer.\nA pass on a CPU says nothing of the GPU kernels.",
         table(catalogue),
     ]
     for entry in catalogue.variants:

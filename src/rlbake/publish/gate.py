@@ -24,17 +24,28 @@ def _steps(report: smoke.Report, status: str) -> set[str]:
     return {step.name for step in report.steps if step.status == status}
 
 
+def _is_whole(report: smoke.Report) -> bool:
+    """The first release called a run complete although its trainer had never run."""
+    return report.complete and not report.training_gaps()
+
+
+def why_not_whole(report: smoke.Report) -> str:
+    if gaps := report.training_gaps():
+        return f"it does not show that the image trains (steps that did not pass: {', '.join(gaps)})"
+    return "it was not the whole, plain job"
+
+
 def counts(report: smoke.Report) -> bool:
     """Only a whole run can pass an image, but any run can fail it, unless it tested a checkout instead."""
     failed = _steps(report, "failed")
-    return report.complete or (bool(failed) and "editable" not in failed | _steps(report, "passed"))
+    return _is_whole(report) or (bool(failed) and "editable" not in failed | _steps(report, "passed"))
 
 
 def _decide(history: Sequence[smoke.Report]) -> smoke.Report | None:
     whole = None
     partial: list[smoke.Report] = []
     for report in history:
-        if report.complete:
+        if _is_whole(report):
             whole, partial = report, []
         else:
             # A model that can never run the whole job is cleared by passing the steps that it failed.

@@ -98,9 +98,7 @@ def admit(
     ]
     for report in reports:
         if not gate.counts(report) and (report in given.values() or not deciding):
-            say(
-                f"The run of {report.started:%Y-%m-%d %H:%M} does not count: it was not the whole, plain job."
-            )
+            say(f"The run of {report.started:%Y-%m-%d %H:%M} does not count: {gate.why_not_whole(report)}.")
     if objections and not reason:
         raise VerdictError(
             f"{variant} ({image.config_digest[:19]}) was not published.\n  " + "\n  ".join(objections),

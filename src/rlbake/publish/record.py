@@ -61,6 +61,15 @@ class SmokeRun(_Entry):
             return "a CPU"
         return f"{len(self.gpus)} x {' / '.join(dict.fromkeys(self.gpus))}" if self.gpus else "a GPU"
 
+    @property
+    def trained(self) -> bool:
+        return "trainer" in self.passed
+
+    @property
+    def skipped_training(self) -> bool:
+        """It found a trainer and did not run it, which the first release counted as a pass."""
+        return self.status == "passed" and "trainer-config" in self.passed and not self.trained
+
     def __str__(self) -> str:
         outcome = (
             "passed" if self.status == "passed" else f"FAILED at {', '.join(self.failed) or 'its start'}"
@@ -69,7 +78,8 @@ class SmokeRun(_Entry):
         model = f" with {self.model}" if self.model else ""
         inside = ", run from inside the image" if self.mode == "here" else ""
         counts = f"{len(self.passed)} step{'s' * (len(self.passed) != 1)} passed, {len(self.not_run)} not run"
-        return f"{outcome} on {self.place}{driver}{model}{inside}, {self.started.date()}: {counts}"
+        caveat = "; the trainer itself was not run" if self.skipped_training else ""
+        return f"{outcome} on {self.place}{driver}{model}{inside}, {self.started.date()}: {counts}{caveat}"
 
 
 Run = TypeVar("Run", bound=SmokeRun)
