@@ -88,7 +88,7 @@ def test_a_job_that_dies_fails_the_step_that_it_was_in_and_accounts_for_the_rest
     [
         (Options("cpu"), {"vllm": "0.11.0"}, "probe-driver", True),
         (Options("cpu"), {}, "serve", True),
-        (Options("cpu"), {"vllm": "0.11.0"}, "serve-video", False),
+        (Options("cpu"), {"vllm": "0.11.0"}, "serve-video", True),
         (Options("cpu", dtype="bfloat16"), {}, None, False),
         (Options("cpu"), {"vllm": "0.15.0"}, "serve", False),
         (Options("cuda"), {}, "probe-driver", False),
@@ -98,6 +98,12 @@ def test_a_job_that_dies_fails_the_step_that_it_was_in_and_accounts_for_the_rest
 def test_a_run_that_leaves_out_what_matters_is_not_complete(options, packages, not_run, complete):
     results = {each.name: step(each.name, "not-run" if each.name == not_run else "passed") for each in STEPS}
     assert is_complete(options, Events(packages=packages, results=results)) is complete
+
+
+def test_serving_a_model_of_no_declared_family_is_not_complete():
+    events = Events(packages={"vllm": "0.11.0"}, results={each.name: step(each.name) for each in STEPS})
+    assert is_complete(Options("cpu"), events, of_declared_family=True)
+    assert not is_complete(Options("cpu"), events, of_declared_family=False)
 
 
 FILES = {"opt/rlbake/lock.json": b"{}", "opt/venv/lib/a.py": b"new", "etc/hosts": b"image's"}

@@ -74,7 +74,7 @@ class FamilyFile(_Table):
     hidden_axis: dict[str, Annotated[int, Field(ge=1, le=2)]] = {}
     """For stacked experts, by the end of their name: the axis that has the hidden size in a checkpoint."""
     checkpoint: str | None = None
-    """A small model on the hub, which the smoke job serves if no declared family has a tiny model."""
+    """What `smoke --model` is by default, if no declared family has a tiny model: often 'tiny:OWNER/NAME'."""
     tiny: dict[Annotated[str, Field(pattern=r"^tiny-[\w.-]+$")], TinyModel] = {}
 
 

@@ -11,6 +11,7 @@ from rlbake.model.family import Families
 from rlbake.model.lock import Lock
 from rlbake.model.trainer import Trainer
 from rlbake.model.variant import requirement_name
+from rlbake.smoke.hub import SHRUNK
 from rlbake.smoke.job import gpus, steps
 from rlbake.smoke.job.spec import Spec
 from rlbake.workspace import shipped_families
@@ -90,6 +91,7 @@ def make_spec(
         time_limit=options.time_limit,
         rounds=options.rounds,
         seed=options.seed,
+        shrink=model_name(options, lock).startswith(SHRUNK),
         families=_declared(options, lock, model),
         descriptions={family.model_type: family.model_dump(mode="json") for family in options.families.all},
         requirements=[name for name in dict.fromkeys(asked) if in_image or name not in _INSTALLERS],

@@ -10,6 +10,7 @@ from pathlib import Path
 from rlbake import check
 from rlbake.base.files import write_text
 from rlbake.base.progress import say
+from rlbake.model.family import same_type
 from rlbake.model.lock import Lock
 from rlbake.smoke import hub, output, report, trainer
 from rlbake.smoke.job import causes, recipes
@@ -65,7 +66,7 @@ class Events:
             self.results.setdefault(name, StepResult(name=name, status="not-run", reason=reason))
 
 
-def is_complete(options: Options, events: Events) -> bool:
+def is_complete(options: Options, events: Events, *, of_declared_family: bool = True) -> bool:
     status = {name: result.status for name, result in events.results.items()}
     shortfalls = (
         0 < len(with_needs(options.only)) < len(STEPS),
@@ -73,10 +74,22 @@ def is_complete(options: Options, events: Events) -> bool:
         options.precision != Options(options.device).precision,
         options.device == "cuda" and status["probe-driver"] == "not-run",
         recipes.engine_of(events.packages) is not None and status["serve"] == "not-run",
-        status["serve"] == "passed" and status["serve-video"] == "not-run",  # Not a Qwen model.
+        status["serve"] == "passed" and not of_declared_family,
         options.trainer is not None and report.training_gaps(events.results.values(), events.packages),
     )
     return not any(shortfalls)
+
+
+def _is_declared(model_type: str, options: Options, lock: Lock | None) -> bool:
+    """Serving a model of some other family says little about those that the variant is for."""
+    declared = [options.families.get(name).model_type for name in lock.models] if lock else []
+    if not declared or any(same_type(model_type, family) for family in declared):
+        return True
+    say(
+        f"The model's family, {model_type}, is not one that the variant declares, so the run cannot be "
+        f"complete. Give --model a {declared[0]} model, or {hub.SHRUNK}OWNER/NAME for a few layers of one."
+    )
+    return False
 
 
 def _check_checkout(lock: Lock, checkout: Path, store: Store, imported: StepResult) -> StepResult:
@@ -111,6 +124,7 @@ def run(target: Target, options: Options, store: Store) -> tuple[Report, Path]:
     """The report, and the folder that holds it with the logs. Both are written on Ctrl-C too."""
     name, variant = model_name(options, target.lock), target.lock.variant if target.lock else None
     model = hub.model_folder(name, options.families)
+    is_declared = _is_declared(hub.model_type(name, model, options.families), options, target.lock)
     if options.report_dir:
         options.report_dir.mkdir(parents=True, exist_ok=True)
     started, clock = datetime.datetime.now(datetime.UTC), time.monotonic()
@@ -140,14 +154,13 @@ def run(target: Target, options: Options, store: Store) -> tuple[Report, Path]:
             format=1,
             variant=variant,
             status="passed" if ending and "passed" in statuses and "failed" not in statuses else "failed",
-            complete=ending is not None and is_complete(options, events),
+            complete=ending is not None and is_complete(options, events, of_declared_family=is_declared),
             mode=target.mode,
             device=options.device,
             gpus=tuple(gpu for gpu, _ in events.gpus),
             driver=events.gpus[0][1] if events.gpus else None,
             dtype=options.precision,
-            # A folder's path may name its owner, and reports are published.
-            model=model.name if model and Path(name).expanduser().is_dir() else name,
+            model=hub.public_name(name),
             trainer=options.trainer.name if options.trainer else None,
             image=target.subject,
             packages={key: events.packages[key] for key in reported if key in events.packages},

@@ -60,7 +60,11 @@ def _container(
 @click.command()
 @click.argument("variant", required=False)
 @click.option("--device", type=click.Choice(["auto", "cuda", "cpu"]), default="auto", show_default=True)
-@click.option("--model", metavar="M", help="The name of a tiny model, a hub name or a directory.")
+@click.option(
+    "--model",
+    metavar="M",
+    help="A tiny model, a hub name or a directory. tiny:NAME is a few random layers of NAME.",
+)
 @click.option(
     "--seed",
     metavar="N",

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from . import shrinking
 from .spec import Spec
 
 
@@ -70,6 +71,22 @@ def prepare(spec: Spec, model: str, folder: Path) -> Path:
     for file in Path(model).iterdir():
         if file.is_file():
             (folder / file.name).symlink_to(file)
+    _use_fewer_tiles(folder)
+    if spec.shrink:
+        _cut_layers(folder)
+        save_weights(spec, weights.random_model(folder, spec.seed), folder)
+    return folder
+
+
+def _cut_layers(folder: Path) -> None:
+    import transformers
+
+    written = json.loads((folder / "config.json").read_text())
+    complete = transformers.AutoConfig.from_pretrained(folder).to_dict()
+    write_json(folder, "config.json", shrinking.shallow(written, complete))
+
+
+def _use_fewer_tiles(folder: Path) -> None:
     name = "preprocessor_config.json"
     settings = json.loads((folder / name).read_text()) if (folder / name).exists() else {}
     if settings.get("do_image_splitting") and {"size", "max_image_size"} <= settings.keys():
@@ -77,7 +94,6 @@ def prepare(spec: Spec, model: str, folder: Path) -> Path:
         edge = settings["max_image_size"]["longest_edge"] * (1 if _counts_an_uncut_image(folder) else 2)
         size = {"longest_edge": min(edge, settings["size"]["longest_edge"])}
         write_json(folder, name, settings | {"size": size})
-    return folder
 
 
 def _counts_an_uncut_image(folder: Path) -> bool:

@@ -19,6 +19,8 @@ class Spec:
     rounds: int = 1
     seed: int = 0
     """Of the tiny model's weights, the pictures and the sampling."""
+    shrink: bool = False
+    """Take only the settings from the model's folder, and make a few layers with random weights."""
     families: list[str] = field(default_factory=list)
     """The model types that the variant declares."""
     descriptions: dict[str, dict[str, Any]] = field(default_factory=dict)

@@ -55,8 +55,10 @@ def _rule_out(model: Any, tokens: list[int]) -> None:
 
 
 def _temper_tied_logits(model: Any) -> None:
-    """With tied embeddings the logits are large, and a token would always predict itself."""
-    norm = model.get_decoder().norm.weight
+    """With tied embeddings the logits are large, and each token predicts itself. The last norm stops both."""
+    norms = [weight for name, weight in model.named_parameters() if name.endswith("norm.weight")]
+    width = model.get_input_embeddings().weight.shape[1]
+    norm = [weight for weight in norms if len(weight) == width][-1]
     signs = torch.randint_like(norm[1:], 2) * 2 - 1
     norm[1:] *= signs / (_EMBEDDING_SCALE * len(norm) ** 0.5)
 
