@@ -13,10 +13,11 @@ from support.registry import PASSWORD, USER, basic, running_registry
 from support.registry_front import Reply, in_front_of
 
 from rlbake.base.errors import InputError, MachineError
+from rlbake.net import retry
 from rlbake.oci.image import Image
 from rlbake.oci.model import OCI_INDEX, OCI_MANIFEST, Descriptor, Index, Manifest, Platform
 from rlbake.oci.reference import Reference
-from rlbake.oci.registry import Repository, resolve, session
+from rlbake.oci.registry import Repository, resolve
 from rlbake.oci.registry.blobs import fetch_image, upload
 from rlbake.store import Store
 
@@ -31,7 +32,7 @@ def registry(program, tmp_path_factory):
 def logged_in(registry, monkeypatch):
     monkeypatch.setenv("DOCKER_CONFIG", registry.env["DOCKER_CONFIG"])
     monkeypatch.delenv("REGISTRY_AUTH_FILE", raising=False)
-    monkeypatch.setattr(session, "FIRST_PAUSE", 0)
+    monkeypatch.setattr(retry, "FIRST_PAUSE", 0)
 
 
 @pytest.fixture
@@ -141,7 +142,7 @@ def test_an_unknown_authority_is_refused_with_where_to_put_it(registry, tmp_path
 def test_a_registry_that_is_not_listening_is_one_clear_error():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
-        with pytest.raises(MachineError, match=r"in 3 attempts: .*refused"):
+        with pytest.raises(MachineError, match=r"in 2 attempts: .*refused"):
             resolve(f"127.0.0.1:{unused.getsockname()[1]}/base:1")
 
 

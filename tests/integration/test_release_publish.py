@@ -10,8 +10,9 @@ from support.registry_front import Reply, in_front_of
 from support.releases import candidate_of, report_of, shipped_lock
 
 from rlbake.base.errors import InputError, MachineError, VerdictError
+from rlbake.net import retry
 from rlbake.oci.image import Image
-from rlbake.oci.registry import Repository, session
+from rlbake.oci.registry import Repository
 from rlbake.publish import evidence, pull
 from rlbake.publish.locate import locate, repository_of
 from rlbake.publish.pipeline import Admission, publish
@@ -68,7 +69,7 @@ class Team:
 @pytest.fixture
 def team(registry, tmp_path, monkeypatch):
     monkeypatch.setenv("DOCKER_CONFIG", registry.env["DOCKER_CONFIG"])
-    monkeypatch.setattr(session, "FIRST_PAUSE", 0)
+    monkeypatch.setattr(retry, "FIRST_PAUSE", 0)
     return Team(registry.host, tmp_path)
 
 

@@ -12,7 +12,7 @@ from support.locking import bench_in
 from rlbake.base.errors import MachineError
 from rlbake.base.files import sha256_of
 from rlbake.model.lock import Package
-from rlbake.net import http
+from rlbake.net import http, retry
 from rlbake.net.fetch import WrongHashError, fetch
 from rlbake.net.index import Index
 
@@ -21,7 +21,7 @@ PASSWORD = "s3cr3t-w0rd"
 
 @pytest.fixture
 def bench(tmp_path, monkeypatch):
-    monkeypatch.setattr(http.time, "sleep", lambda seconds: None)
+    monkeypatch.setattr(retry, "FIRST_PAUSE", 0)
     with bench_in(tmp_path, monkeypatch) as made:
         yield made
 
@@ -67,7 +67,7 @@ def test_passing_faults_are_retried(bench, wheel):
 
 
 def test_a_later_run_resumes_what_a_failed_one_began(bench, wheel):
-    bench.index.faults[wheel.name] = ["cut", *[503] * (http.ATTEMPTS - 1)]
+    bench.index.faults[wheel.name] = ["cut", *[503] * retry.ATTEMPTS]
     with pytest.raises(http.UnreachableError, match="503"):
         fetch(bench.store, [locked(wheel)])
     assert not bench.store.has(sha256_of(wheel))

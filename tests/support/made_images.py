@@ -6,7 +6,8 @@ import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlbake.oci.image import PLATFORM, Image, Layer, canonical, digest_of
+from rlbake.oci.image import PLATFORM, Image, Layer, canonical
+from rlbake.oci.model import digest_of
 
 
 @dataclass(frozen=True)

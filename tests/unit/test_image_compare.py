@@ -8,7 +8,7 @@ from support.made_images import FOLDER, Entry, make_image, make_layer
 
 from rlbake.base.errors import MachineError
 from rlbake.oci.compare import differences, first_difference
-from rlbake.oci.image import digest_of
+from rlbake.oci.model import digest_of
 
 
 @pytest.fixture

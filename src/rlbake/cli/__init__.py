@@ -11,6 +11,7 @@ from typing import NoReturn
 
 import click
 
+from rlbake.base import cancellation
 from rlbake.base.errors import InputError, MachineError, RlbakeError, did_you_mean
 from rlbake.cli import commands, completing
 
@@ -81,7 +82,9 @@ def _fail(error: RlbakeError) -> NoReturn:
 
 def main() -> NoReturn:
     # A scheduler's SIGTERM gets the same clean-up as Ctrl-C.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, cancellation.interrupt)
+    if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
+        signal.signal(signal.SIGINT, cancellation.interrupt)
     try:
         status = rlbake.main(prog_name="rlbake", standalone_mode=False)
     except click.ClickException as error:

@@ -11,7 +11,8 @@ from typing import IO, Any
 import deflate
 
 from rlbake.base.errors import MachineError
-from rlbake.oci.image import GZIP_LAYER, TAR_LAYER, Image, Layer, blob_name, digest_of
+from rlbake.oci.image import GZIP_LAYER, TAR_LAYER, Image, Layer, blob_name
+from rlbake.oci.model import digest_of
 from rlbake.store import Store
 
 _CHUNK = 1 << 22

@@ -1,30 +1,34 @@
 """Brings locked files into the store: in parallel, resumed, retried and verified."""
 
+import contextlib
 import datetime
+import functools
 import hashlib
 import shutil
 import threading
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
+
+import httpx
 
 from rlbake.base import progress
+from rlbake.base.cancellation import in_parallel
 from rlbake.base.errors import MachineError
+from rlbake.base.files import sha256_of
 from rlbake.model.lock import CondaFile, DebianFile, File, Package
-from rlbake.net import http, mirrors
+from rlbake.net import http, mirrors, retry, transfer
 from rlbake.net.index import Index, local_path
 from rlbake.store import Store
 
 PARALLEL = 8
+# Debian's snapshot service limits parallel requests, and its limit takes about a minute to lift.
+_SNAPSHOT_CONNECTIONS = threading.Semaphore(2)
+_SNAPSHOT_ATTEMPTS = 8
 
 
 class WrongHashError(MachineError):
     """What a host sent is not what the lock names."""
-
-
-class _Cancelled(Exception):
-    pass
 
 
 def locate(file: File, debian_date: datetime.date | None = None) -> Iterator[str]:
@@ -40,72 +44,71 @@ def locate(file: File, debian_date: datetime.date | None = None) -> Iterator[str
         yield from Index.default().addresses(file.name, file.filename)
 
 
-def _transfer(url: str, partial: Path, advance: progress.Advance) -> str:
-    """Complete `partial` from `url`, and return its hash."""
-    with partial.open("a+b") as file:
-        file.seek(0)
-        digest = hashlib.file_digest(file, "sha256")
-        have = file.tell()
-        headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
-        with http.client().stream("GET", url, headers=headers) as response:
-            if have and response.status_code == 416:
-                return digest.hexdigest()
-            response.raise_for_status()
-            if have and response.status_code != 206:
-                file.truncate(0)
-                advance(-have)
-                digest = hashlib.sha256()
-            for chunk in response.iter_raw():
-                file.write(chunk)
-                digest.update(chunk)
-                advance(len(chunk))
-        return digest.hexdigest()
+@contextlib.contextmanager
+def _open(url: str, headers: dict[str, str]) -> Iterator[httpx.Response]:
+    turn = _SNAPSHOT_CONNECTIONS if url.startswith(mirrors.SNAPSHOT) else contextlib.nullcontext()
+    with turn, http.client().stream("GET", url, headers=headers) as response:
+        yield response if response.status_code == 416 else response.raise_for_status()
 
 
-def download(store: Store, url: str, sha256: str | None, advance: progress.Advance = lambda _: None) -> str:
+def _copy(store: Store, source: Path, sha256: str | None) -> str:
+    if sha256 and store.has(sha256):
+        return sha256
+    if not source.is_file():
+        raise http.NotFoundError(f"{source} does not exist.", "Check the path.")
+    with store.scratch() as folder:
+        found = sha256_of(Path(shutil.copyfile(source, folder / "copy")))
+        if sha256 not in (None, found):
+            raise transfer.Mismatch(found)
+        return store.add(folder / "copy", found)
+
+
+def download(
+    store: Store,
+    url: str,
+    sha256: str | None,
+    advance: progress.Advance = lambda _: None,
+    size: int | None = None,
+) -> str:
     """Put the file at `url` in the store and return its hash, which must be `sha256` if that is given."""
-    key = sha256 or hashlib.sha256(url.encode()).hexdigest()
-    with store.exclusive(key):
-        if sha256 and store.has(sha256):
-            return sha256
-        partial = store.directory("partial") / key
-        if not sha256:
-            partial.unlink(missing_ok=True)  # With no hash to judge it by, an old beginning can't be trusted.
-        resumed = partial.stat().st_size if partial.exists() else 0
-        advance(resumed)
-
-        def attempt() -> str:
-            if source := local_path(url):
-                if not source.is_file():
-                    raise http.NotFoundError(f"{source} does not exist.", "Check the path.")
-                shutil.copyfile(source, partial)
-                with partial.open("rb") as file:
-                    return hashlib.file_digest(file, "sha256").hexdigest()
-            return http.retrying(url, lambda: _transfer(url, partial, advance))
-
-        found = attempt()
-        if found != sha256 and resumed:
-            advance(-partial.stat().st_size)
-            partial.unlink()
-            found = attempt()
-        if sha256 and found != sha256:
-            partial.unlink()
-            raise WrongHashError(
-                f"{url} has the wrong hash: expected {sha256}, got {found}. It was discarded.",
-                "The host or a proxy serves other bytes than were locked. Try another mirror; "
-                "if you trust the new file, let its pin move (`rlbake lock --help`).",
-            )
-        return store.add(partial, found)
+    attempts = _SNAPSHOT_ATTEMPTS if url.startswith(mirrors.SNAPSHOT) else retry.ATTEMPTS
+    source = transfer.Source(
+        functools.partial(_open, url), functools.partial(http.retrying, url, attempts=attempts)
+    )
+    try:
+        if path := local_path(url):
+            return _copy(store, path, sha256)
+        key = sha256 or hashlib.sha256(url.encode()).hexdigest()
+        return transfer.download(store, source, key, sha256, size, advance)
+    except transfer.Mismatch as found:
+        raise WrongHashError(
+            f"{url} has the wrong hash: expected {sha256}, got {found}. It was discarded.",
+            "The host or a proxy serves other bytes than were locked. Try another mirror; "
+            "if you trust the new file, upgrade its pin (`rlbake lock --help`).",
+        ) from None
 
 
-def _fetch_one(store: Store, file: File, date: datetime.date | None, advance: progress.Advance) -> None:
+def _fetch_one(
+    store: Store,
+    file: File,
+    date: datetime.date | None,
+    advance: progress.Advance,
+    silent: dict[str, MachineError],
+) -> None:
+    """`silent` holds the hosts that accepted no connection, so that only the first files wait for them."""
     failures: list[MachineError] = []
     for url in locate(file, date):
+        host = urlsplit(url).netloc
+        if host in silent:
+            failures.append(silent[host])
+            continue
         try:
-            download(store, url, file.sha256, advance)
+            download(store, url, file.sha256, advance, file.size)
             return
         except (http.NotFoundError, http.UnreachableError, http.RefusedError, WrongHashError) as error:
             failures.append(error)
+            if isinstance(error, http.NoConnectionError):
+                silent[host] = error
     causes = "".join(f"\n  {failure.message}" for failure in failures)
     if failures and not isinstance(failures[0], http.NotFoundError):
         raise type(failures[0])(f"Could not fetch {file.name} {file.version}:{causes}", failures[0].hint)
@@ -134,20 +137,7 @@ def fetch(store: Store, files: Iterable[File], debian_date: datetime.date | None
         return
     total = sum(file.size or 0 for file in wanted)
     store.require_room(total, "download the locked files")
-    cancelled = threading.Event()
     label = f"Downloading {wanted[0].filename if len(wanted) == 1 else f'{len(wanted)} files'}"
-    with progress.meter(label, total) as advance, ThreadPoolExecutor(PARALLEL) as pool:
-
-        def step(size: int) -> None:
-            if cancelled.is_set():
-                raise _Cancelled
-            advance(size)
-
-        try:
-            for done in as_completed(
-                pool.submit(_fetch_one, store, file, debian_date, step) for file in wanted
-            ):
-                done.result()
-        finally:
-            cancelled.set()
-            pool.shutdown(cancel_futures=True)
+    silent: dict[str, MachineError] = {}
+    with progress.meter(label, total) as advance:
+        in_parallel(lambda file: _fetch_one(store, file, debian_date, advance, silent), wanted, PARALLEL)

@@ -3,12 +3,12 @@
 import base64
 import contextlib
 import functools
+import importlib.metadata
 import netrc
 import os
 import re
 import ssl
 import threading
-import time
 from collections.abc import Callable, Generator, Iterator
 from typing import TypeVar
 
@@ -16,17 +16,25 @@ import certifi
 import httpx
 
 from rlbake.base.errors import InputError, MachineError
+from rlbake.net import retry
 
 T = TypeVar("T")
-ATTEMPTS = 5
 _CA_FILES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "CONDA_SSL_VERIFY")
+USER_AGENT = f"rlbake/{importlib.metadata.version('rlbake')} python-httpx/{httpx.__version__}"
 _Origin = tuple[str, str, int | None]
 _authorizations: dict[_Origin, str] = {}
 _making_client = threading.Lock()
+_NETWORK_HINT = (
+    "Check the network, proxy and mirror settings, or try again later. Finished downloads are kept."
+)
 
 
 class UnreachableError(MachineError):
     """A host gave no usable answer."""
+
+
+class NoConnectionError(UnreachableError):
+    """A host accepts no connection at all."""
 
 
 class NotFoundError(MachineError):
@@ -37,11 +45,11 @@ class RefusedError(MachineError):
     """A host wants other credentials."""
 
 
-def _origin(url: httpx.URL) -> _Origin:
+def origin(url: httpx.URL) -> _Origin:
     return url.scheme, url.host, url.port
 
 
-def _basic(user: str, password: str) -> str:
+def basic_authorization(user: str, password: str) -> str:
     return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
 
 
@@ -57,17 +65,17 @@ def adopt_credentials(address: str, user: str = "", password: str = "") -> str:
         ) from None
     user, password = url.username or user, url.password or password
     if user or password:
-        _authorizations[_origin(url)] = _basic(user, password)
+        _authorizations[origin(url)] = basic_authorization(user, password)
     return str(url.copy_with(username=None, password=None)) if url.userinfo else address
 
 
 class _UserCredentials(httpx.Auth):
     def auth_flow(self, request: httpx.Request) -> Generator[httpx.Request, httpx.Response, None]:
-        authorization = _authorizations.get(_origin(request.url))
+        authorization = _authorizations.get(origin(request.url))
         if authorization is None:
             with contextlib.suppress(OSError, netrc.NetrcParseError):
                 if entry := netrc.netrc(os.environ.get("NETRC")).authenticators(request.url.host):
-                    authorization = _basic(entry[0], entry[2])
+                    authorization = basic_authorization(entry[0], entry[2])
         if authorization:
             request.headers.setdefault("Authorization", authorization)
         yield request
@@ -113,7 +121,7 @@ def _client() -> httpx.Client:
             auth=_UserCredentials(),
             follow_redirects=True,
             timeout=httpx.Timeout(int(patience) if patience.isdigit() else 120, connect=15, pool=None),
-            headers={"User-Agent": "rlbake"},
+            headers={"User-Agent": USER_AGENT},
         )
 
 
@@ -123,52 +131,50 @@ def client() -> httpx.Client:
         return _client()
 
 
-def _pause(error: httpx.HTTPError, attempt: int) -> float | None:
-    """Seconds to wait before trying again, or None if that cannot help."""
-    if isinstance(error, httpx.HTTPStatusError):
-        status = error.response.status_code
-        if status not in (408, 425, 429) and status < 500:
-            return None
-        if (asked := error.response.headers.get("Retry-After", "")).isdigit():
-            return min(int(asked), 60)
-    elif not isinstance(error, httpx.TransportError) or "CERTIFICATE_VERIFY_FAILED" in str(error):
-        return None
-    elif isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError) and attempt >= 1:
-        return None  # A host that a firewall hides should cost seconds, not minutes.
-    return 0.25 * 2.0**attempt
+def _status(response: httpx.Response) -> str:
+    return f"{response.status_code} {response.reason_phrase}"
 
 
 def _explained(error: httpx.HTTPError, url: str) -> MachineError:
-    if isinstance(error, httpx.HTTPStatusError):
-        status = error.response.status_code
-        message = f"{url} answered {status} {error.response.reason_phrase}."
-        if status in (404, 410):
-            return NotFoundError(message, "Check the address.")
-        if status in (401, 403):
-            return RefusedError(
-                message, "Check the credentials in your uv or conda settings, or in ~/.netrc."
-            )
-        return UnreachableError(message, "Try again later. Finished downloads are kept.")
-    hint = "Check the network, proxy and mirror settings (docs/mirrors.md). Finished downloads are kept."
-    if "CERTIFICATE_VERIFY_FAILED" in str(error):
-        hint = "If a proxy signs your traffic, set SSL_CERT_FILE to a bundle that holds its authority."
-    return UnreachableError(f"Cannot fetch {url}: {str(error) or type(error).__name__}", hint)
+    if not isinstance(error, httpx.HTTPStatusError):
+        hint = _NETWORK_HINT
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            hint = "If a proxy signs your traffic, set SSL_CERT_FILE to a bundle that holds its authority."
+        return UnreachableError(f"Cannot fetch {url}: {str(error) or type(error).__name__}", hint)
+    status, message = error.response.status_code, f"{url} answered {_status(error.response)}."
+    if status in (404, 410):
+        return NotFoundError(message, "Check the URL.")
+    if status in (401, 403):
+        return RefusedError(
+            message,
+            "Check the credentials in your uv or conda settings, or in ~/.netrc. "
+            "A public mirror may refuse your network or this program: then use another.",
+        )
+    return UnreachableError(message, "Try again later. Finished downloads are kept.")
 
 
-def retrying(url: str, action: Callable[[], T]) -> T:
-    """Run `action`, which requests `url` and calls `raise_for_status`, again after passing faults."""
-    attempt = 0
-    while True:
+def retrying(
+    url: str, action: Callable[[], T], progress: Callable[[], int] = int, attempts: int = retry.ATTEMPTS
+) -> T:
+    """Run `action`, which requests `url` and calls `raise_for_status`, again after temporary failures."""
+
+    def attempt() -> T:
         try:
             return action()
         except httpx.InvalidURL:
-            raise InputError(f"{url} is not a valid address.", "Correct it.") from None
+            raise InputError(f"{url} is not a valid URL.", "Correct it.") from None
         except httpx.HTTPError as error:
-            pause = _pause(error, attempt)
-            attempt += 1
-            if pause is None or attempt == ATTEMPTS:
-                raise _explained(error, url) from None
-            time.sleep(pause)
+            if isinstance(error, httpx.HTTPStatusError):
+                retry.raise_if_busy(error.response, _status)
+            elif isinstance(error, httpx.TransportError) and "CERTIFICATE_VERIFY_FAILED" not in str(error):
+                raise
+            raise _explained(error, url) from None
+
+    try:
+        return retry.retrying(attempt, progress, attempts)
+    except retry.GaveUp as error:
+        kind = UnreachableError if error.connected else NoConnectionError
+        raise kind(f"Cannot fetch {url} {error}", _NETWORK_HINT) from None
 
 
 def get(url: str, headers: dict[str, str] | None = None) -> httpx.Response:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
+import httpx
 from packaging.utils import canonicalize_name
 
 from rlbake.base.errors import InputError, MachineError
@@ -107,11 +108,13 @@ class _Anchors(HTMLParser):
         super().__init__()
         self.base = page
         self.files: list[IndexFile] = []
+        self.has_form = False
         self.feed(text)
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         values = dict(attrs)
         url, fragment = urldefrag(urljoin(self.base, values.get("href")))
+        self.has_form |= tag == "form"
         if tag == "base":
             self.base = url
         elif tag == "a" and values.get("href"):
@@ -141,7 +144,10 @@ def _listing(page: str) -> list[IndexFile]:
     except http.NotFoundError:
         return []
     if "json" not in response.headers.get("Content-Type", ""):
-        return _Anchors(str(response.url), response.text).files
+        anchors = _Anchors(str(response.url), response.text)
+        if _is_another_page(page, response, anchors):
+            raise _not_an_index(page)
+        return anchors.files
     try:
         return [
             IndexFile(
@@ -156,4 +162,19 @@ def _listing(page: str) -> list[IndexFile]:
             for entry in response.json()["files"]
         ]
     except (ValueError, KeyError, TypeError):
-        raise MachineError(f"{page} is not a package index's page.", "Check uv's index settings.") from None
+        raise _not_an_index(page) from None
+
+
+def _is_another_page(page: str, response: httpx.Response, anchors: _Anchors) -> bool:
+    """A project's page may list no file. But it has no form, and it is not on another host by a redirect."""
+    if any(file.filename.endswith((".whl", ".tar.gz", ".zip", ".tar.bz2", ".egg")) for file in anchors.files):
+        return False
+    elsewhere = response.url.host != httpx.URL(page).host
+    return anchors.has_form or elsewhere or bool(re.search(r"(?i)\b(log|sign) ?in\b", response.text))
+
+
+def _not_an_index(page: str) -> MachineError:
+    return http.UnreachableError(
+        f"{page} is not a package index's page. It may be the login page of a proxy or a network.",
+        "Open it in a browser to see, and check uv's index settings.",
+    )

@@ -1,7 +1,6 @@
 """An OCI image as the stages pass it along, and its layout on disk."""
 
 import contextlib
-import hashlib
 import json
 import os
 import shutil
@@ -12,10 +11,8 @@ from typing import Any
 
 from rlbake.base.errors import InputError
 from rlbake.base.files import replacing, write_text
+from rlbake.oci.model import OCI_CONFIG, OCI_INDEX, OCI_MANIFEST, digest_of
 
-INDEX = "application/vnd.oci.image.index.v1+json"
-MANIFEST = "application/vnd.oci.image.manifest.v1+json"
-CONFIG = "application/vnd.oci.image.config.v1+json"
 GZIP_LAYER = "application/vnd.oci.image.layer.v1.tar+gzip"
 TAR_LAYER = "application/vnd.oci.image.layer.v1.tar"
 PLATFORM = {"architecture": "amd64", "os": "linux"}
@@ -27,10 +24,6 @@ _SHORT_NAME = "org.opencontainers.image.ref.name"
 
 def canonical(document: Any) -> bytes:
     return json.dumps(document, sort_keys=True, separators=(",", ":")).encode()
-
-
-def digest_of(data: bytes) -> str:
-    return f"sha256:{hashlib.sha256(data).hexdigest()}"
 
 
 @dataclass(frozen=True)
@@ -59,8 +52,8 @@ class Image:
     def of(cls, config: bytes, layers: Sequence[Layer]) -> "Image":
         manifest = {
             "schemaVersion": 2,
-            "mediaType": MANIFEST,
-            "config": {"mediaType": CONFIG, "digest": digest_of(config), "size": len(config)},
+            "mediaType": OCI_MANIFEST,
+            "config": {"mediaType": OCI_CONFIG, "digest": digest_of(config), "size": len(config)},
             "layers": [layer.descriptor() for layer in layers],
         }
         return cls(canonical(manifest), config, tuple(layers))
@@ -82,7 +75,7 @@ class Image:
     def index(self, tags: Sequence[str]) -> bytes:
         """A layout's index.json that gives the image these names (`repository:tag`)."""
         descriptor = {
-            "mediaType": json.loads(self.manifest).get("mediaType", MANIFEST),
+            "mediaType": json.loads(self.manifest).get("mediaType", OCI_MANIFEST),
             "digest": self.digest,
             "size": len(self.manifest),
             "platform": PLATFORM,
@@ -95,7 +88,7 @@ class Image:
             for tag in tags
         ]
         manifests = [descriptor | {"annotations": annotations} for annotations in names] or [descriptor]
-        return canonical({"schemaVersion": 2, "mediaType": INDEX, "manifests": manifests})
+        return canonical({"schemaVersion": 2, "mediaType": OCI_INDEX, "manifests": manifests})
 
     def docker_manifest(self, tags: Sequence[str]) -> bytes:
         """The manifest.json through which classic `docker load` reads a layout."""

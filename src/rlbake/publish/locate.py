@@ -11,7 +11,8 @@ from rlbake.base.progress import say
 from rlbake.model.digest import lock_digest
 from rlbake.model.lock import IN_IMAGE, Lock
 from rlbake.model.plan import make_plan, portable_plan
-from rlbake.oci.image import LAYER_NAME, digest_of
+from rlbake.oci.image import LAYER_NAME
+from rlbake.oci.model import digest_of
 from rlbake.oci.reference import Reference, names_a_host
 from rlbake.oci.registry import LARGEST_DOCUMENT, RemoteImage, Repository
 from rlbake.oci.registry.blobs import download

@@ -13,8 +13,8 @@ from rlbake.base.progress import say
 from rlbake.check.report import Report as CheckReport
 from rlbake.model.lock import Lock, Package
 from rlbake.model.plan import Plan
-from rlbake.oci.image import Image, canonical, digest_of
-from rlbake.oci.model import Descriptor, Manifest
+from rlbake.oci.image import Image, canonical
+from rlbake.oci.model import Descriptor, Manifest, digest_of
 from rlbake.oci.registry import Repository
 from rlbake.publish import evidence, gate, provenance, sbom
 from rlbake.publish.evidence import Attachment
@@ -151,7 +151,14 @@ def _attach_evidence(
     if earlier and release.repeats(earlier[-1].release):
         return earlier[-1]
     record = Attachment("release.json", evidence.RELEASE, release.model_dump_json().encode())
-    return evidence.AttachedRelease(release, evidence.attach(repository, subject, record).digest)
+    attached = evidence.AttachedRelease(release, evidence.attach(repository, subject, record).digest)
+    if attached not in evidence.releases(repository, subject.digest):
+        raise MachineError(
+            f"{repository.reference.name} took the release record, but does not list it. No tag was written.",
+            "Without it, `pull` cannot show what the image passed. Run the command again; "
+            "if that does not help, the registry drops OCI referrers, so publish to another.",
+        )
+    return attached
 
 
 def publish(

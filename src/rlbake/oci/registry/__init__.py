@@ -146,8 +146,9 @@ class Repository:
 
     def referrers(self, subject: str) -> list[Descriptor]:
         """What is attached to the manifest `subject`, by the referrers API or else its fallback tag."""
-        # A registry from before that API may answer anything but success.
-        pages = self._pages("list referrers", f"{self.path}/referrers/{subject}", (400, 404, 405, 406, 501))
+        # A registry from before that API may answer anything. GHCR redirects to a rate-limited web page.
+        target = f"{self.path}/referrers/{subject}"
+        pages = self._pages("list referrers", target, (400, 404, 405, 406, 501), optional=True)
         listed = [
             page.content for page in pages if page.headers.get("Content-Type", "").startswith(OCI_INDEX)
         ]
@@ -179,12 +180,27 @@ class Repository:
         headers: Mapping[str, str] | None = None,
         body: bytes | None = None,
         tolerate: Iterable[int] = (404,),
+        optional: bool = False,
     ) -> Answer:
-        """A request with a small answer, retried. Any failure but those in `tolerate` is an error."""
+        """A request with a small answer, retried. Any failure but those in `tolerate` is an error.
+
+        A registry may lack an `optional` API, and answer with a web page or a redirect to another host.
+        """
         doing = f"{doing} in {self.reference.repository}"
 
         def attempt() -> Answer:
-            with self.session.open(method, target, [scope or self.pull_scope], headers, body) as response:
+            scopes = [scope or self.pull_scope]
+            with self.session.open(
+                method, target, scopes, headers, body, leave_host=not optional
+            ) as response:
+                is_page = response.headers.get("Content-Type", "").startswith("text/html")
+                if response.is_redirect or (is_page and response.status_code == 200):
+                    if optional:
+                        return Answer(404, response.headers, b"", None)
+                    raise MachineError(
+                        f"{self.session.host} is not a registry: it sent a web page when asked to {doing}",
+                        "It may be the login page of a proxy or a network. Open it in a browser to see.",
+                    )
                 if not response.is_success and response.status_code not in tolerate:
                     raise self.session.unexpected(response, doing)
                 content = bytearray()
@@ -223,12 +239,14 @@ class Repository:
             "The registry may have collected it as garbage. Publish the image again.",
         )
 
-    def _pages(self, doing: str, target: str, tolerate: Iterable[int] = (404,)) -> Iterator[Answer]:
+    def _pages(
+        self, doing: str, target: str, tolerate: Iterable[int] = (404,), *, optional: bool = False
+    ) -> Iterator[Answer]:
         seen: set[str] = set()
         following: str | None = target
         while following and following not in seen:
             seen.add(following)
-            answer = self.call(doing, "GET", following, tolerate=tolerate)
+            answer = self.call(doing, "GET", following, tolerate=tolerate, optional=optional)
             if answer.status != 200:
                 return
             yield answer
@@ -236,7 +254,10 @@ class Repository:
 
     def _fallback_referrers(self, subject: str) -> list[Descriptor]:
         found = self.manifest(_fallback_tag(subject))
-        return list(self.parse(Index, found[1]).manifests or ()) if found else []
+        # GitLab answers this tag with the image itself when nothing is attached.
+        if found is None or found[0].digest == subject:
+            return []
+        return list(self.parse(Index, found[1]).manifests or ())
 
     def _linux_amd64(self, selector: str, index: Index) -> Descriptor:
         offered = [(entry.platform, entry) for entry in index.manifests or () if entry.platform]

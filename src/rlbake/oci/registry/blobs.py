@@ -1,51 +1,31 @@
 """Moves layers between a registry and the store, several at a time."""
 
-import hashlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+import contextlib
+import functools
+import itertools
+import threading
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
+import httpx
+
+from rlbake.base import cancellation
 from rlbake.base.errors import MachineError
 from rlbake.base.progress import Advance, meter
+from rlbake.net import transfer
+from rlbake.net.retry import Transient
 from rlbake.oci.image import LAYER_NAME, Image, Layer
 from rlbake.oci.model import Descriptor, Manifest
 from rlbake.oci.reference import Reference
 from rlbake.oci.registry import RemoteImage, Repository
-from rlbake.oci.registry.session import AccessDenied, Session, Transient, explain
+from rlbake.oci.registry.session import AccessDenied, explain
 from rlbake.store import Store
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 PARALLEL_TRANSFERS = 6
 _CHUNK = 1 << 20
-
-
-def in_parallel(session: Session, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """`work` on every item, in their order. The first failure, or Ctrl-C, stops the others."""
-    with ThreadPoolExecutor(PARALLEL_TRANSFERS) as pool:
-        try:
-            futures = [pool.submit(work, item) for item in items]
-            for future in as_completed(futures):
-                future.result()
-        except BaseException:
-            session.stop()
-            pool.shutdown(cancel_futures=True)
-            raise
-    return [future.result() for future in futures]
-
-
-class _Position:
-    """Reports how far one blob has come, stepping back when an attempt starts over."""
-
-    def __init__(self, advance: Advance) -> None:
-        self._advance = advance
-        self.value = 0
-
-    def move_to(self, value: int) -> None:
-        self._advance(value - self.value)
-        self.value = value
+# GHCR ends an upload after ten minutes. So one that failed is sent again with the whole line to itself.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 def upload(
@@ -59,12 +39,13 @@ def upload(
     session, scopes = repository.session, [repository.push_scope]
     doing = f"upload {blob.digest[:19]} to {repository.reference.repository}"
     start = f"{repository.path}/blobs/uploads/"
-    position = _Position(advance)
+    position = transfer.Position(advance)
+    tries = itertools.count()
 
     def chunks() -> Iterator[bytes]:
         position.move_to(0)
         for chunk in _read(content):
-            session.raise_if_stopped()
+            cancellation.check()
             yield chunk
             position.move_to(position.value + len(chunk))
 
@@ -77,6 +58,10 @@ def upload(
             return False
 
     def attempt() -> Literal["uploaded", "mounted"]:
+        with _ONE_AT_A_TIME if next(tries) else contextlib.nullcontext():
+            return send()
+
+    def send() -> Literal["uploaded", "mounted"]:
         if mount_from and mount(mount_from):
             position.move_to(blob.size)
             return "mounted"
@@ -122,45 +107,22 @@ def download(repository: Repository, blob: Descriptor, store: Store, advance: Ad
     """Put a blob in the store, verified. A cut connection is resumed, by this process or a later one."""
     session = repository.session
     doing = f"download {blob.digest[:19]} from {repository.reference.repository}"
-    partial = store.directory("partial") / blob.sha256
-    position = _Position(advance)
 
-    def attempt() -> None:
-        with partial.open("ab+") as file:
-            file.seek(0)
-            hasher = hashlib.file_digest(file, "sha256")
-            position.move_to(held := file.tell())
-            if held < blob.size:
-                # An encoding on the way would make the offsets meaningless.
-                headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={held}-"} if held else {})
-                target = f"{repository.path}/blobs/{blob.digest}"
-                with session.open("GET", target, [repository.pull_scope], headers) as response:
-                    if response.status_code == 404:
-                        raise repository.lacks(blob.digest)
-                    if not response.is_success:
-                        raise session.unexpected(response, doing)
-                    if response.status_code != 206:
-                        file.truncate(held := 0)
-                        hasher = hashlib.sha256()
-                        position.move_to(0)
-                    for chunk in response.iter_raw():
-                        session.raise_if_stopped()
-                        file.write(chunk)
-                        hasher.update(chunk)
-                        position.move_to(position.value + len(chunk))
-                        if position.value > blob.size:
-                            break
-        if hasher.hexdigest() != blob.sha256:
-            partial.unlink()
-            if held:
-                raise Transient("a resumed download did not match its digest", pause=0)
-            raise repository.corrupt(blob.digest)
+    @contextlib.contextmanager
+    def open_blob(headers: dict[str, str]) -> Iterator[httpx.Response]:
+        target = f"{repository.path}/blobs/{blob.digest}"
+        with session.open("GET", target, [repository.pull_scope], headers) as response:
+            if response.status_code == 404:
+                raise repository.lacks(blob.digest)
+            if not response.is_success:
+                raise session.unexpected(response, doing)
+            yield response
 
-    with store.exclusive(blob.sha256):
-        if not store.has(blob.sha256):
-            session.retrying(doing, attempt)
-            store.add(partial, blob.sha256)
-    position.move_to(blob.size)
+    source = transfer.Source(open_blob, functools.partial(session.retrying, doing))
+    try:
+        transfer.download(store, source, blob.sha256, blob.sha256, blob.size, advance)
+    except transfer.Mismatch:
+        raise repository.corrupt(blob.digest) from None
 
 
 def fetch_layers(
@@ -173,8 +135,8 @@ def fetch_layers(
     store.require_room(total, f"download {remote.reference.name}")
     largest_first = sorted(missing.values(), key=lambda blob: -blob.size)
     with meter(f"Downloading {len(missing)} of {len(remote.manifest.layers)} layers", total) as advance:
-        in_parallel(
-            repository.session, lambda blob: download(repository, blob, store, advance), largest_first
+        cancellation.in_parallel(
+            lambda blob: download(repository, blob, store, advance), largest_first, PARALLEL_TRANSFERS
         )
 
 

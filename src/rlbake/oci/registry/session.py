@@ -1,20 +1,17 @@
 """One conversation with an OCI registry: logging in, redirects, retries, and what a refusal means."""
 
-import base64
-import random
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from functools import cached_property
 from typing import Self, TypeVar
 
 import httpx
 
 from rlbake.base.errors import MachineError
-from rlbake.net.http import proxy_settings, tls_context
+from rlbake.net import retry
+from rlbake.net.http import USER_AGENT, basic_authorization, origin, proxy_settings, tls_context
 from rlbake.oci.reference import DOCKER_HUB, Reference
 from rlbake.oci.registry.credentials import Credential, add_certificates, find_credential
 
@@ -22,9 +19,6 @@ T = TypeVar("T")
 # A function, so that the body can be sent again after a login or a redirect.
 Body = bytes | Callable[[], Iterable[bytes]]
 
-ATTEMPTS = 6
-FIRST_PAUSE = 0.5
-LONGEST_PAUSE = 60.0
 # A registry is silent while it hashes and moves a layer of several gigabytes.
 TIMEOUT = httpx.Timeout(300, connect=20)
 
@@ -33,14 +27,6 @@ _PARAMETER = re.compile(r'(\w+)\s*=\s*(?:"([^"]*)"|([^\s,]+))')
 
 class AccessDenied(MachineError):
     """The registry refused the login, or refused this user the operation."""
-
-
-class Transient(Exception):
-    """An attempt failed in a way that the next one may not."""
-
-    def __init__(self, cause: str, pause: float | None = None) -> None:
-        super().__init__(cause)
-        self.pause = pause
 
 
 class Session:
@@ -57,12 +43,11 @@ class Session:
             self._client = httpx.Client(
                 verify=context,
                 timeout=TIMEOUT,
-                headers={"User-Agent": "rlbake"},
+                headers={"User-Agent": USER_AGENT},
                 trust_env=not reference.on_loopback,  # A proxy cannot reach this machine's loopback.
             )
         self._authorizations: dict[frozenset[str], str] = {}
         self._login_lock = threading.Lock()
-        self._stopped = threading.Event()
 
     def __enter__(self) -> Self:
         return self
@@ -70,46 +55,31 @@ class Session:
     def __exit__(self, *exception: object) -> None:
         self._client.close()
 
-    def stop(self) -> None:
-        """Make transfers in other threads give up at their next step."""
-        self._stopped.set()
+    def retrying(self, doing: str, action: Callable[[], T], progress: Callable[[], int] = int) -> T:
+        """Call `action` until it gets past rate limits, server errors and cut connections."""
 
-    def raise_if_stopped(self) -> None:
-        if self._stopped.is_set():
-            raise MachineError(f"The transfer with {self.host} was cancelled")
-
-    def retrying(self, doing: str, attempt: Callable[[], T]) -> T:
-        """Call `attempt` until it gets past rate limits, server errors and cut connections."""
-        for number in range(1, ATTEMPTS + 1):
-            self.raise_if_stopped()
+        def attempt() -> T:
             try:
-                return attempt()
+                return action()
             except httpx.RequestError as error:
                 self._refuse_bad_tls(error)
-                failure = Transient(str(error) or type(error).__name__)
-                if isinstance(error, httpx.ConnectError) and number >= ATTEMPTS // 2:
-                    break  # Nothing there at all is more often a typing error than an outage.
-            except Transient as error:
-                failure = error
+                if isinstance(error, httpx.TransportError):
+                    raise
+                raise retry.Transient(str(error)) from error
             except httpx.InvalidURL:
                 raise MachineError(
-                    f"{self.host} gave an address that cannot be read, when asked to {doing}",
+                    f"{self.host} gave a URL that cannot be read, when asked to {doing}",
                     "Check the settings of the registry, and of any proxy in front of it.",
                 ) from None
-            if (failure.pause or 0) > LONGEST_PAUSE:
-                raise MachineError(
-                    f"{self.host} asks for a pause of {failure.pause:.0f} s "
-                    f"before it will {doing}: {failure}",
-                    "Run the command again after that. What was transferred is kept.",
-                )
-            if number < ATTEMPTS:
-                backoff = FIRST_PAUSE * 2 ** (number - 1) * random.uniform(0.75, 1.25)
-                self._stopped.wait(backoff if failure.pause is None else failure.pause)
-        raise MachineError(
-            f"Could not {doing} at {self.host} in {number} attempts: {failure}",
-            "Check the address, the network and the registry's status, then run the command again. "
-            "What was transferred is kept.",
-        )
+
+        try:
+            return retry.retrying(attempt, progress)
+        except retry.GaveUp as error:
+            raise MachineError(
+                f"Could not {doing} at {self.host} {error}",
+                "Check the address, the network and the registry's status, then run the command again. "
+                "What was transferred is kept.",
+            ) from None
 
     @contextmanager
     def open(
@@ -119,13 +89,18 @@ class Session:
         scopes: Iterable[str],
         headers: Mapping[str, str] | None = None,
         body: Body | None = None,
+        *,
+        leave_host: bool = True,
     ) -> Iterator[httpx.Response]:
-        """One attempt at a request, with its answer unread. For use inside `retrying`."""
+        """One attempt at a request, with its answer unread. For use inside `retrying`.
+
+        Unless `leave_host`, a redirect to another host is the answer.
+        """
         wanted = frozenset(scopes)
         logged_in = False
         url = self.base.join(target)
         for _ in range(10):
-            at_home = _origin(url) == _origin(self.base)
+            at_home = origin(url) == origin(self.base)
             authorization = self._authorizations.get(wanted) if at_home else None
             sent = {**(headers or {}), **({"Authorization": authorization} if authorization else {})}
             content = body() if callable(body) else body
@@ -141,6 +116,9 @@ class Session:
             with closing(response):
                 if response.has_redirect_location:
                     url = self.locate(response)
+                    if not leave_host and origin(url) != origin(self.base):
+                        yield response
+                        return
                 elif response.status_code == 401 and at_home and not logged_in:
                     self._log_in(response.headers.get("WWW-Authenticate", ""), wanted, authorization)
                     logged_in = True
@@ -207,7 +185,7 @@ class Session:
             request = self._client.build_request("GET", url, headers=headers)
         # The client follows no redirect, so the secret goes to the realm alone.
         response = self._client.send(request)
-        _raise_if_busy(response)
+        retry.raise_if_busy(response, explain)
         if response.is_client_error:
             raise self._denied(scopes, f"its token service answers {response.status_code}")
         try:
@@ -223,7 +201,7 @@ class Session:
         )
 
     def _raise_if_refused(self, response: httpx.Response, scopes: frozenset[str], at_home: bool) -> None:
-        _raise_if_busy(response)
+        retry.raise_if_busy(response, explain)
         if response.status_code not in (401, 403):
             return
         if not at_home:
@@ -272,26 +250,8 @@ def explain(response: httpx.Response) -> str:
     return f"{status}: {''.join(filter(str.isprintable, said))[:300]}"
 
 
-def _raise_if_busy(response: httpx.Response) -> None:
-    if response.status_code in (408, 429) or (response.is_server_error and response.status_code != 501):
-        raise Transient(explain(response), _retry_after(response.headers.get("Retry-After", "")))
-
-
-def _retry_after(value: str) -> float | None:
-    if value.isdecimal():
-        return float(value)
-    try:
-        return max(0.0, (parsedate_to_datetime(value) - datetime.now(UTC)).total_seconds())
-    except (ValueError, TypeError):
-        return None
-
-
 def _basic(credential: Credential) -> str:
-    return "Basic " + base64.b64encode(f"{credential.username}:{credential.secret}".encode()).decode()
-
-
-def _origin(url: httpx.URL) -> tuple[str, str, int | None]:
-    return url.scheme, url.host, url.port
+    return basic_authorization(credential.username, credential.secret)
 
 
 def _is_not_tls(error: httpx.RequestError) -> bool:
