@@ -1,19 +1,31 @@
 """Where Debian and conda-forge files are fetched from, by the user's own settings."""
 
 import datetime
+import itertools
 import os
+import platform
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import yaml
+from debian.deb822 import Deb822
 
 from rlbake.base.errors import InputError
 from rlbake.net import http
 
 SNAPSHOT = "https://snapshot.debian.org/archive"
 CHANNEL = "conda-forge"
+# For hosts that have no Debian mirror of their own. Every file is checked against the lock's hash.
+PUBLIC_MIRRORS = (
+    "https://mirrors.edge.kernel.org",
+    "https://ftp.fau.de",
+    "https://mirrors.tuna.tsinghua.edu.cn",
+)
+APT_SETTINGS = Path("/etc/apt")
+_UBUNTUS_OWN = re.compile(r"(ubuntu\.com|canonical\.com|launchpad(content)?\.net|docker\.com)$")
 
 
 def snapshot(archive: str, date: datetime.date) -> str:
@@ -21,48 +33,57 @@ def snapshot(archive: str, date: datetime.date) -> str:
 
 
 def _apt_sources() -> Iterator[tuple[str, str]]:
-    """Address and suite of each source that the host's apt uses."""
-    for path in (Path("/etc/apt/sources.list"), *sorted(Path("/etc/apt/sources.list.d").glob("*"))):
+    """URL and suite of each source that the host's apt uses."""
+    for path in (APT_SETTINGS / "sources.list", *sorted(APT_SETTINGS.glob("sources.list.d/*"))):
         text = path.read_text(errors="replace") if path.is_file() and os.access(path, os.R_OK) else ""
         if path.suffix == ".list":
             yield from re.findall(r"(?m)^\s*deb\s+(?:\[[^\]]*\]\s*)?(\S+)\s+(\S+)\s+main\b", text)
         elif path.suffix == ".sources":
-            for stanza in re.split(r"\n\s*\n", text):
-                fields = {key.lower(): value.split() for key, value in re.findall(r"(?m)^(\w+):(.*)", stanza)}
-                if fields.get("enabled") != ["no"] and "main" in fields.get("components", ()):
-                    yield from (
-                        (uri, suite) for uri in fields.get("uris", ()) for suite in fields.get("suites", ())
+            for source in Deb822.iter_paragraphs(text, use_apt_pkg=False):
+                if source.get("Enabled") != "no" and "main" in source.get("Components", "").split():
+                    yield from itertools.product(
+                        source.get("URIs", "").split(), source.get("Suites", "").split()
                     )
 
 
 def _host_mirror(archive: str) -> str | None:
-    release = Path("/etc/os-release")
-    facts = dict(re.findall(r'(?m)^(\w+)="?([^"\n]*)', release.read_text())) if release.is_file() else {}
-    if facts.get("ID") != "debian":
+    """On Debian, apt's mirror. On Ubuntu, the Debian archive that most mirrors keep beside Ubuntu's."""
+    try:
+        release = platform.freedesktop_os_release()
+    except OSError:
         return None
     suffix = archive.removeprefix("debian")
-    suites = (facts.get("VERSION_CODENAME", "") + suffix, "stable" + suffix)
+    suites = (release.get("VERSION_CODENAME", "") + suffix, "stable" + suffix)
     for address, suite in _apt_sources():
         if listed := re.fullmatch(r"mirror\+file:/*(/.+)", address):
             address = next(iter(re.findall(r"(?m)^http\S+", Path(listed[1]).read_text())), "")
-        if suite in suites and address.startswith("http"):
+        if not address.startswith("http"):
+            continue
+        if release["ID"] == "debian" and suite in suites:
             return address
+        parent, _, last = address.rstrip("/").rpartition("/")
+        host = urlsplit(address).hostname or ""
+        # Ubuntu's own servers and its personal archives hold no Debian.
+        if last == "ubuntu" and suite == release.get("UBUNTU_CODENAME") and not _UBUNTUS_OWN.search(host):
+            return f"{parent}/{archive}"
     return None
 
 
-def debian_mirror(archive: str) -> str | None:
-    """The user's mirror of `archive` (debian or debian-security), with its credentials, if they have one."""
-    main = os.environ.get("RLBAKE_DEBIAN_MIRROR", "").rstrip("/")
-    if archive == "debian":
-        return main or _host_mirror(archive)
-    beside = f"{main}-security" if main else None
-    return os.environ.get("RLBAKE_DEBIAN_SECURITY_MIRROR") or beside or _host_mirror(archive)
+def debian_mirrors(archive: str) -> list[str]:
+    """Ordinary mirrors of `archive` (debian or debian-security), best first, with their credentials."""
+    chosen = os.environ.get("RLBAKE_DEBIAN_MIRROR", "").rstrip("/")
+    if archive == "debian-security":
+        chosen = os.environ.get("RLBAKE_DEBIAN_SECURITY_MIRROR") or (chosen and f"{chosen}-security")
+    if chosen:
+        return [chosen]
+    own = _host_mirror(archive)
+    return [*([own] if own else []), *(f"{mirror}/{archive}" for mirror in PUBLIC_MIRRORS)]
 
 
 def debian(archive: str, date: datetime.date) -> list[str]:
-    """Addresses to try in order. A mirror drops a superseded file; the snapshot service never does."""
-    mirror = debian_mirror(archive)
-    return [*([http.adopt_credentials(mirror).rstrip("/")] if mirror else []), snapshot(archive, date)]
+    """URLs to try in order. A mirror drops a superseded file; the slow snapshot service never does."""
+    ordinary = [http.adopt_credentials(mirror).rstrip("/") for mirror in debian_mirrors(archive)]
+    return [*ordinary, snapshot(archive, date)]
 
 
 def _conda_settings() -> dict[str, Any]:

@@ -13,12 +13,18 @@ from urllib.parse import unquote
 from rlbake.base import progress
 from rlbake.base.errors import InputError, MachineError, VerdictError, did_you_mean
 from rlbake.model.lock import DebianFile, System
+from rlbake.model.platform import PLATFORM
 from rlbake.model.variant import Variant
 from rlbake.net import mirrors
 from rlbake.store import Store
 
 SUITE = "bookworm"
-KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
+# Debian's public archive keys. Many hosts have none, and Ubuntu 22.04's are older than this suite.
+# The host's are trusted as well, since they may be newer.
+KEYRINGS = (
+    Path(__file__).with_name("debian-archive-keyring.gpg"),
+    Path("/usr/share/keyrings/debian-archive-keyring.gpg"),
+)
 # What build/system_layer.py builds on: Debian's essential set, the marker that /usr is already merged,
 # and the name service that gives any UID a passwd entry.
 _ALWAYS = ("?essential", "usr-is-merged", "libnss-unknown")
@@ -30,11 +36,10 @@ def resolve(variant: Variant, store: Store, known: Iterable[System]) -> System:
     for system in known:
         if (system.requested, system.security, system.suite) == (requested, variant.system.security, SUITE):
             return system
-    if not (shutil.which("apt-get") and Path(KEYRING).is_file()):
+    if not shutil.which("apt-get"):
         raise MachineError(
-            f"{variant.where('system', 'packages')}: locking these needs apt and Debian's keyring.",
-            "On Ubuntu, install debian-archive-keyring. Elsewhere, lock once inside `rlbake run tiny`. "
-            "Building needs neither.",
+            f"{variant.where('system', 'packages')}: locking these needs apt.",
+            "Lock once on Debian or Ubuntu, or inside `rlbake run tiny`. Building does not need apt.",
         )
     progress.say(f"Resolving Debian packages for {variant.name}")
     with store.scratch() as folder:
@@ -52,21 +57,17 @@ class _Apt:
     def __init__(self, folder: Path, variant: Variant) -> None:
         self.folder = folder
         self.variant = variant
-        for name in ("lists/partial", "archives/partial", "none"):
+        for name in ("lists/partial", "archives/partial", "none", "keys"):
             (folder / name).mkdir(parents=True)
         (folder / "status").touch()
-        sources = []
-        for archive in ("debian", "debian-security") if variant.system.security else ("debian",):
-            mirror = mirrors.debian_mirror(archive) or mirrors.snapshot(archive, datetime.date.today())
-            sources.append(
-                f"deb [signed-by={KEYRING}] {mirror} {SUITE}{archive.removeprefix('debian')} main\n"
-            )
-        (folder / "sources.list").write_text("".join(sources))
+        for number, keyring in enumerate(filter(Path.is_file, KEYRINGS)):
+            shutil.copyfile(keyring, folder / f"keys/{number}.gpg")
         # The host's own apt.conf is still read, for its proxy; its hooks and pins are not wanted.
         (folder / "apt.conf").write_text(f"""
             #clear APT;
             #clear DPkg;
-            APT {{ Architecture "amd64"; Architectures {{ "amd64"; }}; Install-Recommends "false"; }};
+            APT {{ Architecture "{PLATFORM.architecture}"; Architectures {{ "{PLATFORM.architecture}"; }}; }};
+            APT::Install-Recommends "false";
             APT::Sandbox::User "root";
             Acquire {{ Languages "none"; Retries "3"; ForceHash "sha256"; GzipIndexes "false"; }};
             Debug::NoLocking "true";
@@ -75,6 +76,7 @@ class _Apt:
             Dir::Cache "{folder}";
             Dir::Cache {{ pkgcache "pkgcache.bin"; srcpkgcache ""; }};
             Dir::Etc {{ sourcelist "{folder}/sources.list"; sourceparts "{folder}/none"; }};
+            Dir::Etc {{ trusted "{folder}/none/trusted.gpg"; trustedparts "{folder}/keys"; }};
             Dir::Etc {{ preferences "{folder}/status"; preferencesparts "{folder}/none"; }};
         """)
 
@@ -83,12 +85,25 @@ class _Apt:
         return subprocess.run(command, capture_output=True, text=True, env=os.environ | {"LC_ALL": "C"})
 
     def update(self) -> None:
-        done = self._run("apt-get", "update", "-qq", "--error-on=any")
-        if done.returncode:
-            raise MachineError(
-                f"apt could not read Debian's package lists:\n{done.stderr.strip()}",
-                "Check the network, or set RLBAKE_DEBIAN_MIRROR to a mirror that this machine reaches.",
-            )
+        sources = self._add_source("", "debian")
+        if self.variant.system.security:
+            self._add_source(sources, "debian-security")
+
+    def _add_source(self, sources: str, archive: str) -> str:
+        """Read the archive's package lists from the first mirror that serves them."""
+        failures = []
+        for mirror in mirrors.debian_mirrors(archive):
+            tried = f"{sources}deb {mirror} {SUITE}{archive.removeprefix('debian')} main\n"
+            (self.folder / "sources.list").write_text(tried)
+            done = self._run("apt-get", "update", "-qq", "--error-on=any")
+            if done.returncode == 0:
+                return tried
+            failures.append(done.stderr.strip())
+        said = "\n".join(failures)
+        hint = "Check the network, or set RLBAKE_DEBIAN_MIRROR to a mirror that this machine reaches."
+        if "NO_PUBKEY" in said:
+            hint = "The lists are signed with an unknown key. Upgrade rlbake, or try another mirror."
+        raise MachineError(f"apt could not read Debian's package lists:\n{said}", hint)
 
     def released(self) -> datetime.date:
         dates = (

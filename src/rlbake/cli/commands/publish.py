@@ -33,13 +33,17 @@ if TYPE_CHECKING:
     type=click.Path(path_type=Path),
     help="A smoke report from another machine, or a folder of them.",
 )
-@click.option("--override", metavar="REASON", help="Publish against the gate, and record why.")
+@click.option(
+    "--override",
+    metavar="REASON",
+    help="Publish although the check or the smoke job has not passed, and record why.",
+)
 @click.option(
     "--sign",
     metavar="KEY",
     envvar="RLBAKE_SIGNING_KEY",
     show_envvar=True,
-    help="Sign with cosign: a key file, a key's address, or 'keyless'.",
+    help="Sign with cosign: a key file, a key's URL, or 'keyless'.",
 )
 @click.option("--without", multiple=True, metavar="ADDON", help="Publish the image without this add-on.")
 @click.option(
@@ -67,7 +71,7 @@ def cli(
     from rlbake import check
     from rlbake.build.pipeline import BuildOptions, build
     from rlbake.oci.registry import Repository
-    from rlbake.publish import gate, pipeline
+    from rlbake.publish import gate, pipeline, security
     from rlbake.publish.locate import repository_of
     from rlbake.publish.signing import Cosign
 
@@ -95,6 +99,8 @@ def cli(
         action: sum(transfer.size for transfer in transfers if transfer.action == action)
         for action in ("uploaded", "mounted", "present")
     }
+    system = built.lock.system
+    pending = security.pending_fixes(system) if system else None
     data = {
         "variant": chosen.name,
         "digest": image.digest,
@@ -106,6 +112,7 @@ def cli(
         "uploaded": sizes["uploaded"],
         "layers": [dataclasses.asdict(transfer) for transfer in transfers],
         "signed": cosign is not None,
+        "security_fixes_pending": pending,
         "release": release.model_dump(mode="json"),
     }
     lines = [
@@ -116,6 +123,7 @@ def cli(
         f"other variants, {human_size(sizes['present'])} already there",
         *(f"  smoke job  {run}" for run in release.smoke),
         *([f"  OVERRIDDEN {release.override.reason}"] if release.override else []),
+        *([f"  security   {security.summary(system, pending)}"] if system else []),
         f"  evidence   {', '.join(release.evidence)}; {'signed' if cosign else 'not signed'}",
     ]
     invocation.result(data, "\n".join(lines))
