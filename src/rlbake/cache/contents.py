@@ -1,4 +1,4 @@
-"""What the cache holds, what a lock needs of it, and whether it is sound."""
+"""What the cache holds, what a lock needs of it, and whether it is undamaged."""
 
 import contextlib
 import hashlib
@@ -17,6 +17,8 @@ from rlbake.build import layers
 from rlbake.model.lock import Lock, with_build_requirements
 from rlbake.packages import wheels
 from rlbake.store import Store
+
+_KINDS = {"partial": "unfinished", "scratch": "unfinished", "homes": "homes"}
 
 
 @dataclass(frozen=True)
@@ -57,12 +59,12 @@ def sizes(store: Store) -> dict[str, int]:
     """Bytes by what they are."""
     made = {record.get("sha256"): "wheels" for _, record in records(store, wheels.RECORD_KIND)}
     made |= {record.get("sha256"): "layers" for _, record in records(store, layers.RECORD_KIND)}
-    totals = Counter({"downloads": 0, "wheels": 0, "layers": 0, "unfinished": 0, "other": 0})
+    totals = Counter({"downloads": 0, "wheels": 0, "layers": 0, "unfinished": 0, "homes": 0, "other": 0})
     for blob in blobs(store):
         totals[made.get(blob.sha256, "downloads")] += blob.size
     for folder in store.root.glob("*/"):
         if folder.name != "blobs":
-            totals["unfinished" if folder.name in ("partial", "scratch") else "other"] += folder_size(folder)
+            totals[_KINDS.get(folder.name, "other")] += folder_size(folder)
     return dict(totals)
 
 

@@ -15,7 +15,8 @@ from rlbake.packages import wheels
 from rlbake.store import Store, prune_lock
 
 # Made again on demand, and used without being marked, so removed only when nothing else runs.
-_TOOL_FOLDERS = ("conda", "pythons")
+# "homes" holds the compiler caches that `rlbake run` keeps.
+_TOOL_FOLDERS = ("conda", "pythons", "homes")
 _DAY = 86_400
 
 
@@ -43,6 +44,7 @@ def prune(
         folders = [store.root / name for name in _TOOL_FOLDERS if tools and busy_since is None]
         files, size = len(idle), sum(blob.size for blob in idle)
         spared = sum(blob.size for blob in unwanted) - size
+        folders += _analysis_records(store) if folders else []
         size += sum(map(contents.folder_size, folders))
         for partial in _abandoned_downloads(store, keep):
             files, size = files + 1, size + partial.stat().st_size
@@ -60,6 +62,12 @@ def prune(
     scratch = contents.folder_size(store.root / "scratch")
     store.sweep()
     return Pruned(files, size + max(scratch - contents.folder_size(store.root / "scratch"), 0), spared)
+
+
+def _analysis_records(store: Store) -> list[Path]:
+    """All records but those of wheels and layers, which go when their blobs do."""
+    with_blobs = (wheels.RECORD_KIND, layers.RECORD_KIND)
+    return [folder for folder in store.root.glob("records/*/") if folder.name not in with_blobs]
 
 
 def _abandoned_downloads(store: Store, keep: Collection[str]) -> Iterator[Path]:

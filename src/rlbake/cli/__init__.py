@@ -7,6 +7,7 @@ import os
 import pkgutil
 import signal
 import sys
+from pathlib import Path
 from typing import NoReturn
 
 import click
@@ -45,11 +46,15 @@ def rlbake(directory: str | None, as_json: bool) -> None:
 def _from_os_error(error: OSError) -> RlbakeError:
     where = f": {error.filename}" if error.filename else ""
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return MachineError(
-            f"The disk is full{where}",
-            "Free some room (`rlbake cache prune`) or point RLBAKE_CACHE at a larger disk, "
-            "then run the command again. Finished work is kept.",
-        )
+        from rlbake.store import Store
+
+        # A failed copy or link names its target second.
+        path = error.filename2 or error.filename
+        hint = "Free some room (`rlbake cache prune`) or point RLBAKE_CACHE at a larger disk"
+        if path and not Path(os.fsdecode(path)).absolute().is_relative_to(Store.default().root):
+            hint = "Free some room on that disk, or write to another"
+        message = f"The disk is full: {path}" if path else "The disk is full"
+        return MachineError(message, f"{hint}, then run the command again. Finished work is kept.")
     kind = InputError if error.errno in (errno.ENOTDIR, errno.EISDIR, errno.EEXIST) else MachineError
     return kind(f"{error.strerror or error}{where}", "Check the path and its permissions.")
 

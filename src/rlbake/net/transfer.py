@@ -10,6 +10,7 @@ from pathlib import Path
 import httpx
 
 from rlbake.base import cancellation
+from rlbake.base.files import naming
 from rlbake.base.progress import Advance
 from rlbake.net.retry import Transient
 from rlbake.store import Store
@@ -124,7 +125,8 @@ def download(
             partial.unlink(missing_ok=True)
         transfer = _Download(source, partial, sha256, size, position)
         try:
-            return store.add(partial, source.retrying(transfer.attempt, transfer.held))
+            with naming(partial):
+                return store.add(partial, source.retrying(transfer.attempt, transfer.held))
         except Exception:
             position.move_to(0)
             if not transfer.held():

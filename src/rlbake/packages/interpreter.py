@@ -1,5 +1,6 @@
 """The image's own Python, unpacked on the host: it resolves, builds sdists and compiles bytecode."""
 
+import contextlib
 import os
 import platform
 import shutil
@@ -8,19 +9,87 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from rlbake.base.errors import InputError, MachineError
+from rlbake.base.files import sha256_of
 from rlbake.model.lock import CondaFile
+from rlbake.model.platform import PLATFORM
 from rlbake.packages.archives import conda_entries
 from rlbake.store import Store, key_of
 
+# Run with no bytecode of its own to trip over. It removes the files that Python could not load.
+_REMOVE_BROKEN_BYTECODE = """
+import marshal, os, sys
+for path in sys.stdin.buffer.read().split(b"\\0"):
+    try:
+        with open(path, "rb") as file:
+            marshal.loads(file.read()[16:])
+    except (EOFError, ValueError, TypeError):
+        os.unlink(path)
+    except OSError:
+        pass
+"""
 
-def _fingerprint(folder: Path) -> str:
-    rows = []
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if name != "__pycache__"]
-        for name in names:
-            status = os.lstat(path := os.path.join(parent, name))
-            rows.append((path, status.st_size, status.st_mtime_ns, status.st_mode))
-    return key_of(sorted(rows))
+
+def _files(folder: Path) -> tuple[list[str], list[str]]:
+    """The files that were unpacked, and the bytecode that Python has written since."""
+    unpacked: list[str] = []
+    bytecode: list[str] = []
+    for parent, _, names in os.walk(folder):
+        kind = bytecode if parent.endswith("__pycache__") else unpacked
+        kind += [os.path.join(parent, name) for name in names]
+    return sorted(unpacked), sorted(path for path in bytecode if path.endswith(".pyc"))
+
+
+def _fingerprint(paths: list[str]) -> str:
+    """Quick to take. It changes with any write, and with a restart, which may follow a power cut."""
+    rows = [(path, (status := os.lstat(path)).st_size, status.st_mtime_ns, status.st_mode) for path in paths]
+    return key_of(rows, Path("/proc/sys/kernel/random/boot_id").read_text())
+
+
+def _content(paths: list[str]) -> str:
+    def describe(path: str) -> tuple[str, int, str]:
+        held = os.readlink(path) if os.path.islink(path) else sha256_of(Path(path))
+        return path, os.lstat(path).st_mode, held
+
+    return key_of([describe(path) for path in paths])
+
+
+def _mend_bytecode(folder: Path, bytecode: list[str]) -> None:
+    command = [str(folder / "bin/python3"), "-ISB", "-X", f"pycache_prefix={os.devnull}", "-c"]
+    names = b"\0".join(map(os.fsencode, bytecode))
+    subprocess.run([*command, _REMOVE_BROKEN_BYTECODE], input=names, capture_output=True, env={})
+
+
+def _is_whole(store: Store, key: str, folder: Path, *, rehash: bool = False) -> bool:
+    """Whether the copy is as it was unpacked. Damaged bytecode is removed, and Python writes it again."""
+    record = store.record("python", key) or {}
+    unpacked, bytecode = _files(folder)
+    seen = record | {"files": _fingerprint(unpacked), "bytecode": _fingerprint(bytecode)}
+    if (rehash or seen["files"] != record.get("files")) and _content(unpacked) != record.get("content"):
+        return False
+    if rehash or seen["bytecode"] != record.get("bytecode"):
+        _mend_bytecode(folder, bytecode)
+    if seen != record:
+        with contextlib.suppress(OSError):  # A read-only cache still serves.
+            store.remember("python", key, seen)
+    return True
+
+
+def verify(store: Store) -> list[Path]:
+    """Read every copy in the cache whole. Returns the damaged files and directories, which are removed."""
+    damaged = []
+    for record in store.root.glob("records/python/*.json"):
+        key, folder = record.stem, store.root / "pythons" / record.stem[:16]
+        with store.exclusive(key):
+            _, bytecode = _files(folder)
+            # A record of release 0.1.0 has no content to compare with; its copy is not used.
+            if not folder.is_dir() or "content" not in (store.record("python", key) or {}):
+                continue
+            if _is_whole(store, key, folder, rehash=True):
+                damaged += [Path(path) for path in bytecode if not os.path.exists(path)]
+            else:
+                shutil.rmtree(folder)
+                damaged.append(folder)
+    return damaged
 
 
 def unpack(files: Iterable[CondaFile], store: Store, folder: Path, final: Path) -> None:
@@ -47,20 +116,26 @@ def unpack(files: Iterable[CondaFile], store: Store, folder: Path, final: Path) 
                 path.chmod(entry.mode)
 
 
+def require_supported_host() -> None:
+    if (platform.system(), platform.machine()) != ("Linux", PLATFORM.machine):
+        raise MachineError(
+            f"rlbake runs the image's own Python, so it needs Linux on {PLATFORM.name}, "
+            f"not {platform.platform()}.",
+            f"Run it on such a machine, in a {PLATFORM.oci} container, or in CI.",
+        )
+
+
 def interpreter(toolchain: Iterable[CondaFile], store: Store) -> Path:
     """The path of a runnable copy of the locked Python. A damaged copy is made again."""
     from rlbake.net.fetch import fetch
 
-    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
-        raise MachineError(
-            f"rlbake runs the image's own Python, so it needs Linux on x86-64, not {platform.platform()}.",
-            "Run it on such a machine, in a linux/amd64 container, or in CI.",
-        )
+    require_supported_host()
     files = [file for file in toolchain if file.prefix == "python"]
-    key = key_of(sorted(file.sha256 for file in files))
+    # Release 0.1.0 keeps its copies under another key, and may be using them.
+    key = key_of("checked by content", sorted(file.sha256 for file in files))
     folder = store.directory("pythons") / key[:16]
     with store.exclusive(key):
-        if store.record("python", key) != {"files": _fingerprint(folder)}:
+        if not _is_whole(store, key, folder):
             store.heal(file.sha256 for file in files)
             fetch(store, files)
             with store.scratch() as draft:
@@ -68,7 +143,8 @@ def interpreter(toolchain: Iterable[CondaFile], store: Store) -> Path:
                 shutil.rmtree(folder, ignore_errors=True)
                 (draft / "python").rename(folder)
             _try(folder / "bin/python3")
-            store.remember("python", key, {"files": _fingerprint(folder)})
+            unpacked, _ = _files(folder)
+            store.remember("python", key, {"files": _fingerprint(unpacked), "content": _content(unpacked)})
     return folder / "bin/python3"
 
 

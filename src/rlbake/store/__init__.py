@@ -7,7 +7,8 @@
     locks/                one lock file for each thing being made
     users/                which processes are at work (see prune_lock.py)
 
-A file enters `blobs/` by rename, so it is whole or absent whenever the process dies.
+A file enters `blobs/` by rename, so it is whole or absent whenever the process dies or the
+power fails. A record carries a checksum, so a damaged one counts as absent.
 """
 
 import contextlib
@@ -17,6 +18,7 @@ import hashlib
 import json
 import os
 import shutil
+import stat
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
@@ -25,11 +27,12 @@ from pathlib import Path
 from typing import Any
 
 from rlbake.base.errors import MachineError
-from rlbake.base.files import sha256_of, write_text
+from rlbake.base.files import flush_to_disk, naming, sha256_of, write_text
 from rlbake.base.progress import say
 from rlbake.store import prune_lock
 
 _MARK = ".rlbake-cache"
+_SHARED = stat.S_ISGID | stat.S_IWGRP
 _MARK_TEXT = '{"format": 1}\n'
 
 
@@ -62,6 +65,9 @@ class Store:
         # RLBAKE_CACHE may name a whole disk, whose own `scratch` must never be swept.
         while root.is_dir() and any(root.iterdir()) and not (root / _MARK).exists():
             root /= "rlbake"
+        if root.is_dir() and root.stat().st_mode & _SHARED == _SHARED:
+            # Other programs write here too (uv, rattler, the locked Python), and only the umask reaches them.
+            os.umask(os.umask(0o077) & ~stat.S_IRWXG)
         return cls(root)
 
     def directory(self, name: str) -> Path:
@@ -91,7 +97,7 @@ class Store:
         return True
 
     def heal(self, hashes: Iterable[str]) -> bool:
-        """Remove those of these blobs that rotted under their seal. Says whether any had."""
+        """Delete blobs whose content no longer matches their hash. Says whether there were any."""
         rotten = [sha256 for sha256 in hashes if self.has(sha256) and not self.has(sha256, rehash=True)]
         if rotten:
             say(f"{len(rotten)} of the cache's files had been damaged, and will be made again.")
@@ -103,6 +109,7 @@ class Store:
         target = self.path(sha256)
         target.parent.mkdir(parents=True, exist_ok=True)
         file.chmod(0o444)
+        flush_to_disk(file)
         with prune_lock.using(self.root):
             os.utime(file, (time.time(), _seal(sha256, file.stat().st_size)))
             try:
@@ -111,7 +118,8 @@ class Store:
                 if error.errno != errno.EXDEV:
                     raise
                 with self.scratch() as folder:
-                    os.replace(shutil.copy2(file, folder), target)
+                    flush_to_disk(copy := Path(shutil.copy2(file, folder)))
+                    os.replace(copy, target)
                 file.unlink()
         return sha256
 
@@ -134,7 +142,7 @@ class Store:
 
     def remember(self, kind: str, key: str, value: dict[str, Any]) -> None:
         stored = {"value": value, "check": key_of(key, value)}
-        write_text(self.root / "records" / kind / f"{key}.json", json.dumps(stored))
+        write_text(self.root / "records" / kind / f"{key}.json", json.dumps(stored), durable=False)
 
     @contextlib.contextmanager
     def exclusive(self, key: str) -> Iterator[None]:
@@ -150,7 +158,8 @@ class Store:
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_SH)
-            yield folder
+            with naming(folder):
+                yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
             os.close(descriptor)

@@ -14,12 +14,13 @@ _MEANINGS = {
     "wheels": "built from source or patched",
     "layers": "of images",
     "unfinished": "downloads to resume, and work in progress",
+    "homes": "compiler caches and other files that `rlbake run` left in HOME",
     "other": "interpreters, package lists, records, smoke reports",
 }
 
 
 def _count(files: int) -> str:
-    return f"{files} file{'s' * (files != 1)}"
+    return "1 file" if files == 1 else f"{files} files"
 
 
 def _worth_keeping(invocation: Invocation) -> set[str]:
@@ -58,9 +59,18 @@ def cli(invocation: Invocation) -> None:
 
 
 @cli.command()
-@click.option("--all", "everything", is_flag=True, help="Also what locks need, and compiled wheels.")
 @click.option(
-    "--keep-days", type=click.FloatRange(min=0), default=0, metavar="N", help="Spare what was used lately."
+    "--all",
+    "everything",
+    is_flag=True,
+    help="Also remove what locks need, compiled wheels and compiler caches.",
+)
+@click.option(
+    "--keep-days",
+    type=click.FloatRange(min=0),
+    default=0,
+    metavar="N",
+    help="Keep files used in the last N days.",
 )
 @click.option("--dry-run", is_flag=True, help="Say how much would go, and remove nothing.")
 @invoked
@@ -81,15 +91,18 @@ def prune(invocation: Invocation, everything: bool, keep_days: float, dry_run: b
 def verify(invocation: Invocation) -> int:
     """Hash every file, and remove the damaged ones so that they are made again."""
     from rlbake.cache import contents
+    from rlbake.packages import interpreter
 
     read, damaged = contents.verify(invocation.store)
     size = sum(blob.size for blob in read)
     lines = [f"damaged, and removed: {blob.sha256} ({human_size(blob.size)})" for blob in damaged]
-    verdict = f"{len(damaged)} damaged. The next build makes them again." if damaged else "all sound."
+    pythons = interpreter.verify(invocation.store)
+    lines += [f"damaged, and removed: {path}" for path in pythons]
+    names = [*(blob.sha256 for blob in damaged), *map(str, pythons)]
+    verdict = f"{len(names)} damaged. The next build makes them again." if names else "none is damaged."
     lines.append(f"Read {_count(len(read))}, {human_size(size)}: {verdict}")
-    data = {"files": len(read), "size": size, "damaged": [blob.sha256 for blob in damaged]}
-    invocation.result(data, "\n".join(lines))
-    return VerdictError.exit_code if damaged else 0
+    invocation.result({"files": len(read), "size": size, "damaged": names}, "\n".join(lines))
+    return VerdictError.exit_code if names else 0
 
 
 @cli.command()
