@@ -14,6 +14,7 @@ nox.options.default_venv_backend = "none"
 ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = "scripts/tool_environment.py"
 VARIANTS = sorted(path.stem for path in ROOT.glob("variants/[!_.]*.toml"))
+IN_PARALLEL = ("--numprocesses", "auto", "--maxprocesses", "8", "--dist", "loadfile")
 VERBS = {
     "lock": "Lock {} and render its Dockerfile.",
     "build": "Build the image of {}.",
@@ -62,8 +63,14 @@ def lint(session: nox.Session) -> None:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """Run the unit and integration tests. Those that need an engine are skipped without one."""
-    run(session, "pytest", *session.posargs)
+    """Run the quick tests, on all cores. Those that need an engine are skipped without one."""
+    run(session, "pytest", *IN_PARALLEL, "-m", "not slow", *session.posargs)
+
+
+@nox.session(name="test-slow")
+def slow_tests(session: nox.Session) -> None:
+    """Run the tests that take more than a few seconds each."""
+    run(session, "pytest", *IN_PARALLEL, "-m", "slow", *session.posargs)
 
 
 @nox.session

@@ -18,7 +18,7 @@ from typing import NoReturn
 ROOT = Path(__file__).resolve().parents[1]
 VENV = ROOT / ".venv"
 PINS = ROOT / "lockfiles/tool/requirements.txt"
-OLDEST_PYTHON = (3, 11)
+OLDEST_PYTHON = (3, 11, 4)
 # What hatchling asks for, beyond itself, to install a project in place.
 EDITABLE_BUILD = "editables"
 
@@ -78,7 +78,9 @@ def suitable_python() -> str:
         # pyenv puts a shim on PATH for versions that are not selected.
         if python and subprocess.run([python, "-V"], capture_output=True).returncode == 0:
             return python
-    fail("rlbake needs Python {}.{} or later. Name one: make PYTHON=/path/to/python".format(*OLDEST_PYTHON))
+    fail(
+        "rlbake needs Python {}.{}.{} or later. Name one: make PYTHON=/path/to/python".format(*OLDEST_PYTHON)
+    )
 
 
 def install() -> None:

@@ -1,7 +1,10 @@
 """What the workflows rest on: the matrix, the diff against a revision, and the workflows themselves."""
 
 import json
+import os
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -117,3 +120,22 @@ def test_only_the_jobs_that_publish_or_propose_can_write():
             name for name, job in workflow["jobs"].items() if "write" in job.get("permissions", {}).values()
         }
     assert writers == {"publish", "propose"}
+
+
+@pytest.mark.slow
+def test_the_weekly_refresh_records_the_digest_of_a_lock_that_it_moved(rlbake, tmp_path):
+    root = tmp_path / "images"
+    (root / "variants").mkdir(parents=True)
+    (root / "variants/mine.toml").write_text('extends = "tiny"\nas-of = 2025-11-20  # advanced weekly\n')
+    for command in (("lock", "--no-check"), ("render",), ("build", "mine", "--record", "--no-load")):
+        rlbake(*command, cwd=root).succeeded()
+    before = (root / "lockfiles/mine/digest.json").read_text()
+    git(root, "init")
+    git(root, "add", ".")
+    git(root, "commit", "--message=first")
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    subprocess.run(
+        [REPOSITORY / ".github/refresh-locks", tmp_path / "out"], cwd=root, env=environment, check=True
+    )
+    assert (tmp_path / "out/failures.md").read_text() == ""
+    assert (root / "lockfiles/mine/digest.json").read_text() != before

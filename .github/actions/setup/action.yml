@@ -15,7 +15,9 @@ runs:
           /opt/hostedtoolcache/CodeQL
         docker image prune --all --force >/dev/null
         df -h /
+    # It has builds for Ubuntu alone. A runner of your own needs Python 3.11 or later on PATH.
     - uses: actions/setup-python@v6
+      if: runner.environment == 'github-hosted'
       with:
         python-version: "3.12"
     - shell: bash
