@@ -158,7 +158,7 @@ def test_rate_limits_and_server_errors_are_retried(front, image):
     [
         (Reply(502), "in 6 attempts: 502 Bad Gateway"),
         (Reply(429, {"Retry-After": "21600"}), "asks for a pause of 21600 s"),
-        (Reply(200, {"Content-Type": "text/html"}, b"<html>Welcome</html>"), "cannot be read"),
+        (Reply(200, {"Content-Type": "text/html"}, b"<html>Welcome</html>"), "is not a registry"),
         (Reply(307, {"Location": "/v2/base/manifests/1"}), "redirects without end"),
     ],
 )

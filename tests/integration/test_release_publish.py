@@ -6,12 +6,13 @@ import subprocess
 
 import pytest
 from support.registry import PASSWORD, running_registry
-from support.registry_front import Reply, in_front_of
+from support.registry_front import Reply, Request, in_front_of
 from support.releases import candidate_of, report_of, shipped_lock
 
 from rlbake.base.errors import InputError, MachineError, VerdictError
 from rlbake.net import retry
 from rlbake.oci.image import Image
+from rlbake.oci.model import OCI_INDEX
 from rlbake.oci.registry import Repository
 from rlbake.publish import evidence, pull
 from rlbake.publish.locate import locate, repository_of
@@ -137,7 +138,7 @@ def test_an_unreadable_record_is_reported_and_blocks_nothing(team, old, capsys):
         evidence.attach(published.repository, published.remote.descriptor, damaged)
     team.publish(old, device="cuda")
     assert team.summary().release.smoke[-1].device == "cuda"
-    assert "cannot be read" in capsys.readouterr().err
+    assert "is not readable" in capsys.readouterr().err
 
 
 def test_a_pull_shows_the_driver_the_device_and_any_override(team, old):
@@ -264,3 +265,72 @@ def test_a_key_given_in_place_of_its_path_is_not_echoed():
     with pytest.raises(InputError) as caught:
         Cosign.find("-----BEGIN ENCRYPTED SIGSTORE PRIVATE KEY-----\nabc123\n")
     assert "abc123" not in caught.value.message
+
+
+def as_ghcr(front, request):
+    if "/referrers/" in request.path:
+        return Reply(303, {"Location": f"http://localhost:{front.host.partition(':')[2]}/rate-limited"})
+    return Reply(429) if request.path == "/rate-limited" else None
+
+
+def as_aliyun(front, request):
+    kind = "application/vnd.oci.empty.v1+json"
+    if request.method == "PUT" and "/manifests/" in request.path and kind.encode() in request.body:
+        errors = [{"code": "DENIED", "message": f"unknown manifest class for {kind}"}]
+        return Reply(403, body=json.dumps({"errors": errors}).encode())
+    return None
+
+
+def listing_with(change):
+    """The referrers API, answered from the fallback tag with `change` applied to its entries."""
+
+    def intercept(front, request):
+        if "/referrers/" not in request.path:
+            return None
+        path = request.path.replace("/referrers/sha256:", "/manifests/sha256-")
+        index = front.forward(Request("GET", path, request.headers | {"Accept": OCI_INDEX}, b""))
+        if index.status != 200:
+            return index
+        listed = {"manifests": change(json.loads(index.body)["manifests"])}
+        return Reply(200, {"Content-Type": OCI_INDEX}, json.dumps(listed).encode())
+
+    return intercept
+
+
+def as_gitlab(front, request):
+    if request.method != "GET" or "/manifests/sha256-" not in request.path:
+        return None
+    if (reply := front.forward(request)).status != 404:
+        return reply
+    return front.forward(Request("GET", request.path.replace("sha256-", "sha256:"), request.headers, b""))
+
+
+as_old_harbor = listing_with(
+    lambda entries: [entry | {"artifactType": "application/vnd.oci.empty.v1+json"} for entry in entries]
+)
+
+
+@pytest.fixture
+def front(team, registry, tmp_path, monkeypatch):
+    with in_front_of(registry) as running:
+        login = registry.login(tmp_path / "docker", running.host)
+        monkeypatch.setenv("DOCKER_CONFIG", login["DOCKER_CONFIG"])
+        team.address = team.address.replace(registry.host, running.host)
+        yield running
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "quirk", [as_ghcr, as_aliyun, as_old_harbor, as_gitlab], ids=["ghcr", "aliyun", "harbor", "gitlab"]
+)
+def test_the_release_record_survives_a_registrys_quirk(team, front, old, quirk):
+    front.intercept = lambda request: quirk(front, request)
+    team.publish(old)
+    assert team.summary().release.digest == old.image.digest
+
+
+def test_no_tag_is_written_if_the_registry_loses_the_release_record(team, front, old):
+    front.intercept = lambda request: listing_with(lambda entries: [])(front, request)
+    with pytest.raises(MachineError, match="does not list it"):
+        team.publish(old)
+    assert team.tags() == {}

@@ -80,8 +80,8 @@ def test_a_record_may_gain_fields():
     ("change", "says"),
     [
         ({"format": 2}, "reads up to 1"),
-        ({"evidence": {"../check.json": DIGEST}}, "cannot be read"),
-        ({"evidence": {"check.json": "../tags/list"}}, "cannot be read"),
+        ({"evidence": {"../check.json": DIGEST}}, "is not readable"),
+        ({"evidence": {"check.json": "../tags/list"}}, "is not readable"),
     ],
 )
 def test_a_newer_or_malformed_record_is_refused(change, says):

@@ -177,7 +177,7 @@ def test_a_member_that_would_land_outside_is_refused(tmp_path, kind):
         "hardlink": tar_of(("tool/link", tarfile.LNKTYPE, "../outside")),
         "zip": zipped.getvalue(),
     }[kind]
-    with pytest.raises(InputError, match="outside its folder"):
+    with pytest.raises(InputError, match="outside the destination"):
         unpack(tmp_path, data, "tool.zip" if kind == "zip" else "tool.tar.gz")
     assert not (tmp_path / "outside").exists()
 

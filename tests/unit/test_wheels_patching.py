@@ -172,3 +172,8 @@ def test_every_shipped_patch_is_well_formed():
     assert paths
     for path in paths:
         assert patchfile.edits(patchfile.parse(read_text(path), path.name).diff, path.name)
+
+
+def test_a_space_at_the_end_of_a_file_header_is_not_part_of_the_path():
+    (edit,) = patchfile.edits("--- a/lib/x.py \n+++ b/lib/x.py \n@@ -1 +1 @@\n-a\n+b\n", "fix.patch")
+    assert edit.path == "lib/x.py"

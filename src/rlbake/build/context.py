@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rlbake.base.errors import InputError
+from rlbake.base.files import naming
 from rlbake.build import render
 from rlbake.model.plan import Plan
 from rlbake.oci.image import Image, Layer, write_layout
@@ -78,6 +79,11 @@ def add_workspace_files(workspace: Workspace, folder: Path) -> None:
 
 def write_context(workspace: Workspace, plan: Plan, ingredients: Ingredients, folder: Path) -> None:
     """Fill `folder`, which is new, empty or an earlier context. Large files are hard links if they can be."""
+    with naming(folder):
+        _fill(workspace, plan, ingredients, folder)
+
+
+def _fill(workspace: Workspace, plan: Plan, ingredients: Ingredients, folder: Path) -> None:
     text = render.dockerfile(workspace, plan)
     require_usable(folder)
     folder.mkdir(parents=True, exist_ok=True)

@@ -5,6 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from hashlib import md5
 
+from debian.deb822 import Deb822
+
+from rlbake.model.platform import PLATFORM
 from rlbake.packages.archives import Entry
 
 _DATABASE = "var/lib/dpkg"
@@ -26,9 +29,11 @@ class Installed:
         self._conffiles = dict.fromkeys(re.findall(r"(?m)^/.+", self._text("conffiles")), "newconffile")
         self._paths = ["/."]
         self._sums: list[str] = []
-        fields = dict(re.findall(r"(?m)^([\w-]+): *(.*)", self._text("control")))
+        fields = Deb822(self._text("control"))
         self.name: str = fields["Package"]
-        self.qualified = f"{self.name}:amd64" if fields.get("Multi-Arch") == "same" else self.name
+        self.qualified = (
+            f"{self.name}:{PLATFORM.architecture}" if fields.get("Multi-Arch") == "same" else self.name
+        )
 
     def _text(self, name: str) -> str:
         return self._control[name].data.decode(errors="replace") if name in self._control else ""
@@ -64,7 +69,7 @@ class Installed:
     def alternatives(self) -> Iterator[Alternative]:
         """The `update-alternatives --install` lines of its install script that need no shell to be read."""
         script = self._text("postinst").replace("\\\n", " ")
-        script = re.sub(r"\$\{?DEB_HOST_MULTIARCH\}?", "x86_64-linux-gnu", script)
+        script = re.sub(r"\$\{?DEB_HOST_MULTIARCH\}?", PLATFORM.triplet, script)
         word = r"""\s+["']?([\w./+-]+)["']?"""
         for line in re.findall(r"(?m)^[^#\n]*update-alternatives([^#\n]*)", script):
             if main := re.search(rf"--install{word * 3}\s+(-?\d+)", line):

@@ -9,7 +9,8 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.dynamic import DynamicSegment
 from elftools.elf.elffile import ELFFile
 
-_X86_64_LIBC6 = 0x0303
+from rlbake.model.platform import PLATFORM
+
 _LITTLE_ENDIAN = 2
 
 
@@ -39,7 +40,7 @@ def loader_cache(libraries: Mapping[str, str]) -> bytes:
         path = libraries[name].encode() + b"\0"
         offset = start + len(strings)
         # The name is the tail of the path.
-        rows += struct.pack("<iIIIQ", _X86_64_LIBC6, offset + len(path) - len(name) - 1, offset, 0, 0)
+        rows += struct.pack("<iIIIQ", PLATFORM.loader_flags, offset + len(path) - len(name) - 1, offset, 0, 0)
         strings += path
     return (
         struct.pack("<20sIIB19x", b"glibc-ld.so.cache1.1", len(names), len(strings), _LITTLE_ENDIAN)

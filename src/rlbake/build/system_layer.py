@@ -12,12 +12,13 @@ from rlbake.build import dpkg
 from rlbake.build.loader_cache import loader_cache, soname
 from rlbake.build.tar_gzip import LayerWriter
 from rlbake.model.lock import DebianFile, System
+from rlbake.model.platform import PLATFORM
 from rlbake.net.mirrors import snapshot
 from rlbake.packages.archives import Entry, deb_entries
 from rlbake.store import Store
 
 _MERGED = ("bin", "lib", "lib64", "sbin")
-_LIBRARIES = "usr/lib/x86_64-linux-gnu"
+_LIBRARIES = f"usr/lib/{PLATFORM.triplet}"
 _CERTIFICATES = "usr/share/ca-certificates/"
 _UNWANTED = ("usr/share/doc/", "usr/share/info/", "usr/share/lintian/", "usr/share/locale/", "usr/share/man/")
 # Files that install scripts copy into place.

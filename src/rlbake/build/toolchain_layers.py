@@ -10,11 +10,12 @@ from rlbake.build.bytecode import Compiler, Source
 from rlbake.build.tar_gzip import LayerWriter
 from rlbake.model.lock import CondaFile
 from rlbake.model.plan import CUDA_HOME, CUDA_PREFIX, PYTHON, VENV, minor
+from rlbake.model.platform import PLATFORM
 from rlbake.packages.archives import Entry, conda_entries, conda_paths
 from rlbake.packages.wheels import Wheel
 from rlbake.store import Store
 
-_TARGET = "targets/x86_64-linux"
+_TARGET = f"targets/{PLATFORM.cuda_target}"
 # Manuals; bytecode that carries file times; and conda's linker, which cannot find Debian's libraries.
 _UNWANTED = re.compile(r"share/(doc|info|man)/|compiler_compat/ld$|.*__pycache__/")
 _ACTIVATE = f"""\

@@ -12,6 +12,7 @@ from docker.context.config import get_current_context_name
 
 from rlbake.base.errors import InputError, MachineError, RlbakeError, redact
 from rlbake.engine.failures import FREE_ROOM
+from rlbake.model.platform import PLATFORM
 
 
 def buildx() -> list[str]:
@@ -56,7 +57,7 @@ def build(context: Path, tag: str, arguments: Mapping[str, str], on_output: Call
     """Build the folder's Dockerfile with no network, and leave the image in the engine under `tag`."""
     command = [*buildx(), "build", "--builder", own_builder(), "--progress", "plain", "--network", "none"]
     command += [f"--build-arg={name}={value}" for name, value in arguments.items()]
-    command += ["--platform", "linux/amd64", "--load", "--tag", tag, str(context)]
+    command += ["--platform", PLATFORM.oci, "--load", "--tag", tag, str(context)]
     # Attestations would wrap the image in an index, with the time and the place of the build.
     environment = os.environ | {"BUILDX_NO_DEFAULT_ATTESTATIONS": "1", "BUILDX_GIT_INFO": "0"}
     tail: deque[str] = deque(maxlen=200)

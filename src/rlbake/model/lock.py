@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from rlbake.base import formats
 from rlbake.base.files import read_text
 from rlbake.model import released
+from rlbake.model.platform import PLATFORM
 
 FORMAT: Final = 1
 IN_IMAGE = "/opt/rlbake/lock.json"
@@ -44,7 +45,7 @@ class DebianFile(File):
 
 
 class CondaFile(File):
-    subdir: Literal["linux-64", "noarch"]
+    subdir: Annotated[str, Field(pattern=f"^({PLATFORM.conda_subdir}|noarch)$")]
     prefix: Literal["python", "cuda"]
     """The folder under /opt that it is installed in."""
 

@@ -65,8 +65,9 @@ def _lineage(path: Path, find: Finder, files: dict[Path, TomlFile], below: tuple
 def _item_lines(file: TomlFile, key: Key, value: Any) -> dict[str, int]:
     """The line of each item of a named list or table."""
     if key in _NAMED_LISTS:
+        # An override is a table. For other items, `line` passes over the last part.
         numbered = reversed(list(enumerate(value)))
-        return {_NAMED_LISTS[key](item): file.line(*key, index) for index, item in numbered}
+        return {_NAMED_LISTS[key](item): file.line(*key, index, "requirement") for index, item in numbered}
     # A package's name may be spelt in several ways, and `value` has the normal one.
     spelt = {_normal(str(place[-1])): line for place, line in file.lines.items() if place[:-1] == key}
     return {name: file.lines.get((*key, name)) or spelt[_normal(name)] for name in value}

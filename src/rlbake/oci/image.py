@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from rlbake.base.errors import InputError
-from rlbake.base.files import replacing, write_text
+from rlbake.base.files import naming, replacing, write_text
+from rlbake.model import platform
 from rlbake.oci.model import OCI_CONFIG, OCI_INDEX, OCI_MANIFEST, digest_of
 
 GZIP_LAYER = "application/vnd.oci.image.layer.v1.tar+gzip"
 TAR_LAYER = "application/vnd.oci.image.layer.v1.tar"
-PLATFORM = {"architecture": "amd64", "os": "linux"}
+PLATFORM = {"architecture": platform.PLATFORM.architecture, "os": "linux"}
 # The annotation that says what a layer holds.
 LAYER_NAME = "dev.rlbake.layer"
 _FULL_NAME = "io.containerd.image.name"
@@ -119,7 +120,8 @@ def write_layout(image: Image, folder: Path, tag: str) -> None:
     """Put the image first in the OCI layout `folder`. Layers are hard links where the disk allows."""
     require_layout(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "oci-layout").write_bytes(canonical({"imageLayoutVersion": "1.0.0"}))
+    with naming(folder):
+        (folder / "oci-layout").write_bytes(canonical({"imageLayoutVersion": "1.0.0"}))
     (folder / "blobs/sha256").mkdir(parents=True, exist_ok=True)
     for layer in image.layers:
         _place(layer.path, folder / blob_name(layer.digest))

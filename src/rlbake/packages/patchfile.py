@@ -107,16 +107,18 @@ def _absent(name: str, timestamp: str | None) -> bool:
 
 
 def _edit(file: unidiff.PatchedFile, where: str) -> Edit:
-    creates = _absent(file.source_file, file.source_timestamp) and file.is_added_file
-    removes = _absent(file.target_file, file.target_timestamp) and file.is_removed_file
-    written = file.source_file if removes else file.target_file
+    # An editor may have left a space at the end of a header line.
+    source, target = file.source_file.rstrip(" "), file.target_file.rstrip(" ")
+    creates = _absent(source, file.source_timestamp) and file.is_added_file
+    removes = _absent(target, file.target_timestamp) and file.is_removed_file
+    written = source if removes else target
     path = written.partition("/")[2]
     if not written.startswith(("a/", "b/")) or {"", ".", ".."} & set(path.split("/")):
         raise InputError(
             f"{where}: '{written}' is not a path inside the package.",
             "Write paths as they lie under site-packages, after a/ or b/: b/transformers/video_utils.py.",
         )
-    renames = not (creates or removes) and file.source_file.partition("/")[2] not in (path, f"{path}.orig")
+    renames = not (creates or removes) and source.partition("/")[2] not in (path, f"{path}.orig")
     if file.is_binary_file or renames or not (len(file) or creates or removes):
         raise InputError(
             f"{where}: the change to {path} is a rename, a change of mode or binary.",

@@ -80,7 +80,7 @@ def _unzip(archive: Path, folder: Path) -> None:
         for info in source.infolist():
             target = (folder / info.filename).resolve()
             if not target.is_relative_to(folder.resolve()):
-                raise zipfile.BadZipFile(f"'{info.filename}' would land outside its folder")
+                raise zipfile.BadZipFile(f"'{info.filename}' would land outside the destination")
             (target if info.is_dir() else target.parent).mkdir(parents=True, exist_ok=True)
             if not info.is_dir():
                 with source.open(info) as stream, target.open("wb") as out:
@@ -91,26 +91,22 @@ def _unzip(archive: Path, folder: Path) -> None:
 def _untar(archive: Path, folder: Path) -> None:
     root = folder.resolve()
 
-    def inside(path: Path, member: tarfile.TarInfo) -> Path:
-        if not path.resolve().is_relative_to(root):
-            raise tarfile.TarError(f"'{member.name}' would land or lead outside its folder")
-        return path.resolve()
-
-    # Links become copies, so no later member can be written through one. (tarfile's own filter needs 3.11.4.)
+    # Links become copies: a wheel has no links, and build back ends differ in how they follow them.
     links = []
     with tarfile.open(archive) as source:
-        for member in source:
-            target = inside(root / member.name, member)
-            if member.isdir():
-                target.mkdir(parents=True, exist_ok=True)
+        for entry in source:
+            if entry.isdev():
                 continue
-            target.parent.mkdir(parents=True, exist_ok=True)
+            if entry.name.startswith("/"):  # The filter would only strip the slash.
+                raise tarfile.OutsideDestinationError(entry, entry.name)
+            member = tarfile.data_filter(entry, str(root))
+            target = root / member.name
+            (target if member.isdir() else target.parent).mkdir(parents=True, exist_ok=True)
             if member.issym() or member.islnk():
                 base = target.parent if member.issym() else root
-                links.append((inside(base / member.linkname, member), target))
-            elif member.isfile() and (stream := source.extractfile(member)):
-                with target.open("wb") as out:
-                    shutil.copyfileobj(stream, out)
+                links.append(((base / member.linkname).resolve(), target.resolve()))
+            elif member.isfile():
+                source.extract(member, root, set_attrs=False, filter="data")
                 target.chmod(0o755 if member.mode & 0o100 else 0o644)
     for origin, target in sorted(links, key=lambda link: link[0].is_dir()):
         if origin.is_file():

@@ -1,5 +1,6 @@
 """The CycloneDX bill of materials of an image. The lock is complete, so nothing is scanned or guessed."""
 
+import re
 import uuid
 from collections.abc import Iterator, Sequence
 
@@ -7,9 +8,34 @@ from cyclonedx.model import AttachedText, HashAlgorithm, HashType, Property
 from cyclonedx.model.bom import Bom
 from cyclonedx.model.component import Component, ComponentType, Diff, Patch, PatchClassification, Pedigree
 from cyclonedx.output.json import JsonV1Dot6
+from debian.debian_support import Version
 from packageurl import PackageURL
 
 from rlbake.model.lock import CondaFile, DebianFile, File, Lock, Package, System
+
+# Scanners file Debian's advisories under the release's number.
+_DEBIAN_RELEASES = {"bookworm": "12"}
+
+
+def _source_package(file: DebianFile) -> str:
+    """Debian files its advisories under the source package, which names the directory in the pool."""
+    return file.directory.rpartition("/")[2]
+
+
+def _properties(file: File) -> list[Property]:
+    if isinstance(file, CondaFile):
+        return [Property(name="rlbake:prefix", value=f"/opt/{file.prefix}")]
+    if not isinstance(file, DebianFile):
+        return []
+    # Trivy reads the source package from these alone. A rebuild adds +bN to the source's version.
+    version = Version(re.sub(r"\+b\d+$", "", file.version))
+    source = {
+        "SrcName": _source_package(file),
+        "SrcEpoch": version.epoch,
+        "SrcVersion": version.upstream_version,
+        "SrcRelease": version.debian_revision,
+    }
+    return [Property(name=f"aquasecurity:trivy:{key}", value=value) for key, value in source.items() if value]
 
 
 def _python_purl(package: Package) -> PackageURL:
@@ -29,9 +55,11 @@ def _conda_purl(file: CondaFile) -> PackageURL:
 
 
 def _debian_purl(file: DebianFile, system: System) -> PackageURL:
-    qualifiers = {"arch": file.filename.removesuffix(".deb").rpartition("_")[2], "distro": system.suite}
-    # Debian files its advisories under the source package, which names the folder in the pool.
-    if (source := file.directory.rpartition("/")[2]) != file.name:
+    qualifiers = {
+        "arch": file.filename.removesuffix(".deb").rpartition("_")[2],
+        "distro": f"debian-{_DEBIAN_RELEASES.get(system.suite, system.suite)}",
+    }
+    if (source := _source_package(file)) != file.name:
         qualifiers["upstream"] = source
     return PackageURL("deb", "debian", file.name, file.version, qualifiers)
 
@@ -61,8 +89,8 @@ def _pedigree(lock: Lock, name: str) -> Pedigree | None:
 
 def _components(lock: Lock, addons: Sequence[Package]) -> Iterator[Component]:
     if lock.system:
-        suite = lock.system.suite
-        yield Component(name="debian", version=suite, type=ComponentType.OPERATING_SYSTEM, bom_ref="debian")
+        release = _DEBIAN_RELEASES.get(lock.system.suite, lock.system.suite)
+        yield Component(name="debian", version=release, type=ComponentType.OPERATING_SYSTEM, bom_ref="debian")
     if base := lock.base_image:
         yield Component(
             name=base.reference, type=ComponentType.CONTAINER, hashes=_sha256(base.digest), bom_ref="base"
@@ -77,7 +105,7 @@ def _components(lock: Lock, addons: Sequence[Package]) -> Iterator[Component]:
             bom_ref=f"{purl.type}:{file.name}{prefix}",
             hashes=_sha256(file.sha256),
             pedigree=_pedigree(lock, file.name) if isinstance(file, Package) else None,
-            properties=[Property(name="rlbake:prefix", value=prefix)] if prefix else None,
+            properties=_properties(file),
         )
 
 

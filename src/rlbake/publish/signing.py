@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -10,6 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+import certifi
 
 from rlbake.base.errors import InputError, MachineError
 from rlbake.oci.reference import Reference
@@ -36,15 +39,24 @@ def _offline(*flags: str) -> Iterator[list[str]]:
         yield [f"{flag}={folder}/{flag}" for flag in flags]
 
 
-def _connection(reference: Reference) -> list[str]:
+@contextmanager
+def _connection(reference: Reference) -> Iterator[list[str]]:
     """Makes cosign reach the registry as rlbake does. It reads Docker's logins itself, but not certs.d."""
     flags = ["--allow-http-registry"] if reference.plain_http else []
+    authorities = []
     for path in certificate_files(reference.host):
         if path.suffix == ".crt":
-            flags.append(f"--registry-cacert={path}")
+            authorities.append(path)
         else:
             flags += [f"--registry-client-cert={path}", f"--registry-client-key={path.with_suffix('.key')}"]
-    return flags
+    with tempfile.TemporaryDirectory() as folder:
+        if authorities:
+            # This flag replaces the usual authorities, which a redirect to a public blob store needs.
+            usual = Path(ssl.get_default_verify_paths().cafile or certifi.where())
+            bundle = Path(folder, "authorities.pem")
+            bundle.write_bytes(b"\n".join(path.read_bytes() for path in (*authorities, usual)))
+            flags.append(f"--registry-cacert={bundle}")
+        yield flags
 
 
 @dataclass(frozen=True)
@@ -73,9 +85,12 @@ class Cosign:
         return cls(program, key)
 
     def sign(self, reference: Reference) -> None:
-        with _offline(*(() if self.key == KEYLESS else _NO_SERVICES)) as flags:
+        with (
+            _offline(*(() if self.key == KEYLESS else _NO_SERVICES)) as flags,
+            _connection(reference) as connection,
+        ):
             key = [] if self.key == KEYLESS else [f"--key={self.key}"]
-            command = [self.program, "sign", "--yes", *key, *flags, *_connection(reference), str(reference)]
+            command = [self.program, "sign", "--yes", *key, *flags, *connection, str(reference)]
             # It keeps the terminal, to ask for the key's password or to show a login link.
             status = subprocess.run(command, stdout=sys.stderr.fileno(), check=False).returncode
         if status:
@@ -89,11 +104,12 @@ class Cosign:
         if self.key == KEYLESS:
             raise InputError(
                 "--key takes a public key.",
-                "For a keyless signature, see `cosign verify` in docs/publishing.md.",
+                "For a keyless signature, run `cosign verify` "
+                "with --certificate-identity and --certificate-oidc-issuer.",
             )
-        with _offline("--trusted-root") as flags:
-            command = [self.program, "verify", f"--key={self.key}", "--private-infrastructure", *flags]
-            command += [*_connection(reference), str(reference)]
+        with _offline("--trusted-root") as flags, _connection(reference) as connection:
+            command = [self.program, "verify", f"--key={self.key}", "--insecure-ignore-tlog", *flags]
+            command += [*connection, str(reference)]
             done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode == 0:
             return None

@@ -3,11 +3,12 @@
 import asyncio
 import re
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from rlbake.base import progress
 from rlbake.base.errors import InputError, MachineError, VerdictError, did_you_mean
 from rlbake.model.lock import CondaFile, Lock
+from rlbake.model.platform import PLATFORM
 from rlbake.model.variant import Variant
 from rlbake.net import mirrors
 from rlbake.packages.interpreter import interpreter
@@ -49,7 +50,7 @@ def _solve(
 
     progress.say(f"Resolving conda-forge's {prefix} for {variant.name}")
     channels = [rattler.Channel(mirrors.conda_channel())]
-    platforms: list[Literal["linux-64", "noarch"]] = ["linux-64", "noarch"]
+    platforms: list[Any] = [PLATFORM.conda_subdir, "noarch"]
     gateway = rattler.Gateway(cache_dir=store.directory("conda"), client=rattler.Client.default_client())
     machine = [
         rattler.GenericVirtualPackage(
@@ -96,7 +97,7 @@ def _solve(
             filename=record.file_name,
             size=record.size,
             sha256=(record.sha256 or b"").hex(),
-            subdir="noarch" if record.subdir == "noarch" else "linux-64",
+            subdir="noarch" if record.subdir == "noarch" else PLATFORM.conda_subdir,
             prefix=prefix,
         )
         for record in records

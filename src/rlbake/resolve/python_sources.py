@@ -11,6 +11,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from rlbake.base import progress
 from rlbake.base.errors import InputError, RlbakeError
 from rlbake.model.lock import Package
+from rlbake.model.platform import PLATFORM
 from rlbake.model.variant import Source, Variant
 from rlbake.net.fetch import WrongHashError, download
 from rlbake.packages import sources
@@ -40,7 +41,7 @@ def wheel_at(variant: Variant, where: str, name: str, url: str, sha256: str) -> 
         )
     if wheel_rank(filename, variant.python) is None:
         raise InputError(
-            f"{where}: {filename} does not fit Python {variant.python} on Linux x86-64, glibc 2.36.",
+            f"{where}: {filename} does not fit Python {variant.python} on Linux {PLATFORM.name}, glibc 2.36.",
             "Name a wheel that does. An inherited one can be left out with 'drop'.",
         )
     return Package(name=name, version=str(version), filename=filename, sha256=sha256, url=url)

@@ -3,12 +3,13 @@
 from urllib.parse import quote
 
 from rlbake.model.lock import Lock, Package
+from rlbake.model.platform import PLATFORM
 
 
 def render(lock: Lock) -> str:
     lines = [
         f"# The Python packages of the '{lock.variant}' variant. Written by `rlbake lock`: do not edit.",
-        f"# For Python {lock.python} on Linux x86-64: pip install --no-deps -r requirements.txt",
+        f"# For Python {lock.python} on Linux {PLATFORM.name}: pip install --no-deps -r requirements.txt",
     ]
     lines += [f"# Overridden: {override.requirement}" for override in lock.overrides]
     lines += [f"# Not applied by pip: the patch {patch.package}/{patch.name}" for patch in lock.patches]

@@ -17,6 +17,7 @@ from packaging import tags
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from rlbake.base.errors import InputError, MachineError, RlbakeError, VerdictError, redact
+from rlbake.model.platform import PLATFORM
 from rlbake.net import uv_settings
 
 GLIBC_MINOR = 36  # Debian 12
@@ -98,10 +99,10 @@ def supported_tags(python_version: str) -> dict[tags.Tag, int]:
     version = tuple(map(int, python_version.split(".")[:2]))
     platforms = []
     for minor in range(GLIBC_MINOR, 4, -1):
-        platforms.append(f"manylinux_2_{minor}_x86_64")
+        platforms.append(f"manylinux_2_{minor}_{PLATFORM.machine}")
         if minor in _LEGACY_PLATFORMS:
-            platforms.append(f"{_LEGACY_PLATFORMS[minor]}_x86_64")
-    platforms.append("linux_x86_64")
+            platforms.append(f"{_LEGACY_PLATFORMS[minor]}_{PLATFORM.machine}")
+    platforms.append(f"linux_{PLATFORM.machine}")
     abi = f"cp{version[0]}{version[1]}"
     ordered = (*tags.cpython_tags(version, [abi], platforms), *tags.compatible_tags(version, abi, platforms))
     return {tag: rank for rank, tag in enumerate(dict.fromkeys(ordered))}
@@ -145,7 +146,7 @@ def _command(question: Question, folder: Path, output: Path) -> list[str]:
     command += ["--format", "pylock.toml", "--output-file", str(output), "--no-header"]
     command += ["--python", str(question.python or sys.executable)]
     command += ["--python-version", question.python_version]
-    command += ["--python-platform", f"x86_64-manylinux_2_{GLIBC_MINOR}"]
+    command += ["--python-platform", f"{PLATFORM.machine}-manylinux_2_{GLIBC_MINOR}"]
     command += ["--resolution", "highest", "--no-universal", "--no-sources", "--no-upgrade"]
     if question.as_of:
         command += ["--exclude-newer", _end_of(question.as_of)]

@@ -10,6 +10,7 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from rlbake.base.errors import InputError, MachineError, did_you_mean
+from rlbake.model.platform import PLATFORM
 from rlbake.oci.model import (
     DOCKER_INDEX,
     DOCKER_MANIFEST,
@@ -81,7 +82,7 @@ class Repository:
         return Repository(self.session, replace(self.reference, repository=repository, tag=None, digest=None))
 
     def image(self, selector: str | None = None) -> RemoteImage:
-        """The linux/amd64 image that a tag or digest names; by default, the reference's own."""
+        """The image for our platform that a tag or digest names; by default, the reference's own."""
         selector = selector or self.reference.selector
         found = self.find_image(selector)
         if found is None:
@@ -91,7 +92,7 @@ class Repository:
     def find_image(self, selector: str) -> RemoteImage | None:
         found = self.manifest(selector)
         if found and found[0].media_type in (OCI_INDEX, DOCKER_INDEX):
-            found = self.manifest(self._linux_amd64(selector, self.parse(Index, found[1])).digest)
+            found = self.manifest(self._for_platform(selector, self.parse(Index, found[1])).digest)
         if found is None:
             return None
         descriptor, content = found
@@ -102,7 +103,7 @@ class Repository:
             platform = f"{document['os']}/{document['architecture']}"
         except (ValueError, KeyError, TypeError):
             platform = "no platform"
-        if platform != "linux/amd64":
+        if platform != PLATFORM.oci:
             raise self._wrong_platform(selector, [platform])
         return RemoteImage(self.reference.pinned(descriptor.digest), descriptor, manifest, content, config)
 
@@ -259,17 +260,18 @@ class Repository:
             return []
         return list(self.parse(Index, found[1]).manifests or ())
 
-    def _linux_amd64(self, selector: str, index: Index) -> Descriptor:
+    def _for_platform(self, selector: str, index: Index) -> Descriptor:
         offered = [(entry.platform, entry) for entry in index.manifests or () if entry.platform]
         # The plain entry first: a variant such as v3 needs a newer CPU.
         for platform, entry in sorted(offered, key=lambda pair: pair[0].variant or ""):
-            if (platform.os, platform.architecture) == ("linux", "amd64"):
+            if f"{platform.os}/{platform.architecture}" == PLATFORM.oci:
                 return entry
         raise self._wrong_platform(selector, [f"{p.os}/{p.architecture}" for p, _ in offered])
 
     def _wrong_platform(self, selector: str, offered: list[str]) -> InputError:
         return InputError(
-            f"{self._spell(selector)} is not a linux/amd64 image (it has {', '.join(offered) or 'nothing'})",
+            f"{self._spell(selector)} is not a {PLATFORM.oci} image "
+            f"(it has {', '.join(offered) or 'nothing'})",
             "Name an image for that platform.",
         )
 
@@ -298,6 +300,6 @@ def _fallback_tag(subject: str) -> str:
 
 
 def resolve(reference: str) -> RemoteImage:
-    """The linux/amd64 image that `reference` names today, with its manifest and configuration."""
+    """The image that `reference` names today, with its manifest and configuration."""
     with Repository.open(Reference.parse(reference)) as repository:
         return repository.image()

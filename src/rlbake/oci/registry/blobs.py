@@ -164,7 +164,7 @@ def as_image(remote: RemoteImage, store: Store) -> Image:
 
 
 def fetch_image(reference: str, store: Store) -> Image:
-    """The linux/amd64 image that `reference` names, whole in the store.
+    """The image that `reference` names, whole in the store.
 
     A reference by digest that was fetched before needs no network.
     """
