@@ -16,7 +16,7 @@ from rlbake.model.variant import EnvName, Line, PackageName, VariantFile, _shape
 # What a variant says when it trains nothing, although it holds a trainer's package.
 NO_TRAINER = "none"
 PLACEHOLDERS = (
-    *("model", "data", "data-dir", "reward", "output", "checkout"),
+    *("model", "model-type", "data", "data-dir", "reward", "output", "checkout"),
     *("engine", "dtype", "gpus", "patch", "prompts"),
 )
 
@@ -51,6 +51,8 @@ class Run(BaseModel):
     """The program and its first arguments. A later command replaces an earlier one."""
     arguments: tuple[Argument, ...] = ()
     """Added to the command."""
+    config_command: tuple[Argument, ...] = ()
+    """Given the same arguments, it checks them and the data without training. It runs even without a GPU."""
     metrics: dict[Line, Limit] = {}
     """Numbers that the command must print after their names, each with its limit."""
     weights: Argument = ""

@@ -62,6 +62,7 @@ class Recipe:
     gpu_only: list[str] = field(default_factory=list)
     command: list[str] = field(default_factory=list)
     arguments: list[str] = field(default_factory=list)
+    config_command: list[str] = field(default_factory=list)
     metrics: dict[str, str] = field(default_factory=dict)
     weights: str = ""
     must_move: list[str] = field(default_factory=list)
@@ -88,7 +89,7 @@ def select(entries: Iterable[Mapping[str, Any]], versions: Mapping[str, str], de
             recipe.not_run = ""
         for key in entry.keys() - {"when", "device"}:
             name, value = key.replace("-", "_"), entry[key]
-            if key in ("command", "row") or isinstance(value, str):
+            if key in ("command", "config-command", "row") or isinstance(value, str):
                 setattr(recipe, name, value)
             elif isinstance(value, dict):
                 getattr(recipe, name).update(value)

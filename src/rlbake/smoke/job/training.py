@@ -30,13 +30,6 @@ def _require_trainer(context: Context) -> None:
         raise NotRun(f"{missing[0]} is not installed: give a checkout of {name} with --editable")
 
 
-def _require_command(context: Context) -> None:
-    if context.recipe.not_run:
-        raise NotRun(context.recipe.not_run)
-    if not context.recipe.command:
-        raise NotRun(f"trainers/{context.spec.trainer}.toml has no `command` for these versions")
-
-
 def _call(function: str, context: Context) -> Passed:
     module, _, name = function.partition(":")
     passed: Passed = getattr(importlib.import_module(environment.own_or_given(module)), name)(context)
@@ -89,8 +82,9 @@ def _fill(context: Context, words: Sequence[str]) -> list[str]:
     asked = " ".join(words)
     if "<model>" in asked:
         values["model"] = context.model
-    if "<patch>" in asked:
+    if "<patch>" in asked or "<model-type>" in asked:
         config = json.loads((context.model / "config.json").read_text())
+        values["model-type"] = config["model_type"]
         values["patch"] = config.get("vision_config", {}).get("patch_size", 14)
     if "<engine>" in asked:
         values["engine"] = context.require_engine()
@@ -152,7 +146,8 @@ def configuration(context: Context) -> Passed:
     recipe = context.recipe
     if recipe.config_function:
         return _call(recipe.config_function, context)
-    _require_command(context)
+    if not recipe.command:
+        raise NotRun(f"trainers/{context.spec.trainer}.toml has no `command` for these versions")
     if not (recipe.metrics or recipe.weights or recipe.step_function):
         raise Failed(
             f"trainers/{context.spec.trainer}.toml gives neither `metrics` nor `weights`, "
@@ -162,6 +157,9 @@ def configuration(context: Context) -> Passed:
     program = _fill(context, [*recipe.command, *recipe.arguments])[0]
     if not shutil.which(working_directory(context) / program if "/" in program else program):
         raise Failed(f"the command starts with '{program}', and there is no such program")
+    if recipe.config_command:
+        run(context, _fill(context, [*recipe.config_command, *recipe.arguments]), "trainer-config.log")
+        return Passed(f"{context.spec.trainer} accepts the settings and the data")
     return Passed(f"the data is written, and '{program}' is there to start {context.spec.trainer}")
 
 
@@ -181,8 +179,9 @@ def _judge_weights(context: Context, metrics: Metrics) -> str:
 
 
 def train(context: Context) -> Passed:
-    _require_command(context)
     recipe = context.recipe
+    if recipe.not_run:
+        raise NotRun(recipe.not_run)
     if recipe.step_function:
         return _call(recipe.step_function, context)
     output = run(context, _fill(context, [*recipe.command, *recipe.arguments]))
