@@ -3,9 +3,10 @@
 import pytest
 
 from rlbake.base.errors import InputError
-from rlbake.smoke import hub
+from rlbake.smoke import hub, options
+from rlbake.smoke.job import recipes
 from rlbake.smoke.job.shrinking import shallow
-from rlbake.workspace import shipped_families
+from rlbake.workspace import SHIPPED, Workspace, shipped_families
 
 FAMILIES = shipped_families()
 
@@ -55,3 +56,10 @@ def test_a_shallow_model_keeps_its_widths_and_each_kind_of_layer():
 def test_settings_that_a_file_has_at_its_top_are_changed_there():
     complete = {"text_config": {"num_hidden_layers": 28}}
     assert shallow({"num_hidden_layers": 28}, complete) == {"num_hidden_layers": 2}
+
+
+@pytest.mark.parametrize(("variant", "backend"), [("sglang", "fa3"), ("sglang-cu130", "flashinfer")])
+def test_on_a_gpu_sglang_serves_with_the_one_attention_back_end_that_verl_asks_for(variant, backend):
+    versions = Workspace(SHIPPED).stored_lock(variant).versions()
+    serve = recipes.select(options.recipes(), versions, "cuda").serve
+    assert [word for word in serve if word.startswith("--attention")] == [f"--attention-backend={backend}"]
