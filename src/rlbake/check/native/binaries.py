@@ -45,13 +45,27 @@ class Binaries:
         for distribution in stack.distributions.values():
             for path in distribution.libraries:
                 self.by_name[path.rpartition("/")[2]].append(Binary(distribution, path))
+        self.foreign: dict[Binary, str] = {}
+        """Those that were read and are for another processor, with its name."""
         self.read = functools.cache(self._read)
+        self.exports = functools.cache(self._exports)
 
     def _read(self, binary: Binary) -> elf.Library | None:
         if binary.owner.stream is None:
             return None
         try:
             return elf.library(binary.owner, binary.path, self._store)
+        except elf.ForeignError as error:
+            self.foreign[binary] = str(error)
+        except UnreadableError as error:
+            binary.owner.damaged[binary.path] = str(error)
+        return None
+
+    def _exports(self, binary: Binary) -> elf.Exports | None:
+        if not self.read_all([binary]):
+            return None
+        try:
+            return elf.exports(binary.owner, binary.path, self._store)
         except UnreadableError as error:
             binary.owner.damaged[binary.path] = str(error)
             return None
@@ -74,8 +88,7 @@ class Binaries:
         return [
             (binary, library)
             for binary, library in self.read_all(wanted)
-            if any(map(TORCH_LIBRARY.fullmatch, library.needed))
-            or any(name.startswith("PyInit_") for name in library.exported)
+            if library.is_module or any(map(TORCH_LIBRARY.fullmatch, library.needed))
         ]
 
     def find(self, name: str, user: Binary) -> Binary | None:

@@ -1,69 +1,137 @@
 """Reads a shared library's headers from a compressed stream, without holding or unpacking the whole of it."""
 
-import dataclasses
+import base64
+import bisect
+import hashlib
 import io
 import re
 import struct
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import IO, cast
 
 from elftools.common.exceptions import ELFError
 from elftools.elf.dynamic import DynamicSection
 from elftools.elf.elffile import ELFFile
+from elftools.elf.enums import ENUM_E_MACHINE
 from elftools.elf.gnuversions import GNUVerNeedSection
+from isal import isal_zlib
 
 from rlbake.packages.reader.distribution import Distribution, UnreadableError
 from rlbake.store import Store, key_of
 
-_RECORD = "check-elf-1"
+_RECORD = "check-elf-2"
+_EXPORTS_RECORD = "check-elf-exports-2"
+_HASH_SIZE = 8
 _BLOCK = 1 << 20
 # Symbol tables lie at the start of a library, or at its end once patchelf has moved them.
-_BLOCKS_KEPT = 32
+_BLOCKS_KEPT = 12
 _SYMBOL = struct.Struct("<IBxH16x")
 _SEGMENT = struct.Struct("<I4xQ16xQ16x")
 _PT_DYNAMIC, _STB_GLOBAL = 2, 1
 _FATBIN = b"\x50\xed\x55\xba\x01\x00\x10\x00"
-_FATBIN_ENTRY = struct.Struct("<H2xIQ12xI")
+# Kind, header size, code size, minor and major version, architecture, flags.
+_FATBIN_ENTRY = struct.Struct("<H2xIQ8xHHI8xQ")
+_PTX, _MACHINE_CODE = 1, 2
+# Code for one GPU alone (sm_90a), and for one family of GPUs (sm_100f).
+_SUFFIX_FLAGS = {"a": 1 << 20, "f": 1 << 21}
 _ARCHITECTURE_LIST = re.compile(rb"\0(sm_\d+[af]?(?: (?:sm|compute)_\d+[af]?)+)\0")
+
+
+class ForeignError(UnreadableError):
+    """The library is valid, but it is for another processor."""
 
 
 @dataclass(frozen=True)
 class Library:
     needed: list[str]
     undefined: list[str]
-    exported: list[str]
+    is_module: bool
+    """Whether Python can import it."""
     versions: dict[str, list[str]]
     """The symbol versions that it needs of each library, such as GLIBC_2.32."""
     architectures: list[str]
-    """Of its GPU code: sm_90 for machine code, compute_90 for PTX."""
+    """Of its GPU code: sm_90 or sm_90a for machine code, compute_90 for PTX."""
+    ptx: dict[str, str]
+    """For each architecture that it has PTX for, the newest version of the PTX language in that code."""
+
+
+class Exports:
+    """The names that a library defines, as sorted hashes: torch's alone would take 8 MB as text."""
+
+    def __init__(self, packed: bytes) -> None:
+        self.packed = packed
+
+    @classmethod
+    def of(cls, names: Iterable[bytes]) -> "Exports":
+        return cls(b"".join(sorted(map(_hash, names))))
+
+    def _at(self, index: int) -> bytes:
+        return self.packed[index * _HASH_SIZE : (index + 1) * _HASH_SIZE]
+
+    def __contains__(self, name: str) -> bool:
+        wanted = _hash(name.encode())
+        return (
+            self._at(bisect.bisect_left(range(len(self.packed) // _HASH_SIZE), wanted, key=self._at))
+            == wanted
+        )
+
+
+def _hash(name: bytes) -> bytes:
+    return hashlib.blake2b(name, digest_size=_HASH_SIZE).digest()
+
+
+def _key(distribution: Distribution, path: str) -> str:
+    """Of the file and not of its wheel, so that patching a package's Python keeps what is known."""
+    size, checksum = distribution.sizes[path], distribution.checksums[path]
+    return key_of(distribution.name, distribution.version, path, size, checksum)
 
 
 def is_cached(distribution: Distribution, path: str, store: Store) -> bool:
-    return store.record(_RECORD, key_of(distribution.sha256, path)) is not None
+    return store.record(_RECORD, _key(distribution, path)) is not None
 
 
 def library(distribution: Distribution, path: str, store: Store) -> Library:
     """Raises UnreadableError."""
-    key = key_of(distribution.sha256, path)
-    if saved := store.record(_RECORD, key):
-        return Library(**saved)
+    saved = store.record(_RECORD, _key(distribution, path))
+    return Library(**saved) if saved else _gather(distribution, path, store)[0]
+
+
+def exports(distribution: Distribution, path: str, store: Store) -> Exports:
+    """Kept apart from the other facts, because only a few libraries are asked for theirs."""
+    saved = store.record(_EXPORTS_RECORD, _key(distribution, path))
+    return Exports(base64.b64decode(saved["hashes"])) if saved else _gather(distribution, path, store)[1]
+
+
+def _gather(distribution: Distribution, path: str, store: Store) -> tuple[Library, Exports]:
     stream = distribution.stream
     assert stream
     try:
         with _Rewindable(lambda: stream(path), distribution.sizes[path]) as file:
-            found = _read(file, path)
+            found, exported = _read(file, path)
+            # Bytes from an index are not covered by the wheel's hash, and these facts are kept for good.
+            if file.checksum() != distribution.checksums[path]:
+                raise UnreadableError("it is damaged: its checksum is wrong")
     except (ELFError, struct.error, ValueError, IndexError, OverflowError) as error:
-        raise UnreadableError(f"it is not a sound ELF library: {error}") from None
-    store.remember(_RECORD, key, dataclasses.asdict(found))
-    return found
+        raise UnreadableError(f"it is not a valid ELF library: {error}") from None
+    key = _key(distribution, path)
+    store.remember(_EXPORTS_RECORD, key, {"hashes": base64.b64encode(exported.packed).decode()})
+    store.remember(_RECORD, key, vars(found))
+    return found, exported
 
 
-def _read(file: "_Rewindable", path: str) -> Library:
+def _require_our_processor(header: bytes) -> None:
+    if header.startswith(b"\x7fELF") and len(header) >= 20:
+        machine = int.from_bytes(header[18:20], "big" if header[5] == 2 else "little")
+        if machine != ENUM_E_MACHINE["EM_X86_64"]:
+            names = (name for name, number in ENUM_E_MACHINE.items() if number == machine)
+            raise ForeignError(next(names, f"processor {machine}").removeprefix("EM_").lower())
+
+
+def _read(file: "_Rewindable", path: str) -> tuple[Library, Exports]:
+    _require_our_processor(file.header)
     elf = ELFFile(cast(IO[bytes], file))
-    if elf["e_machine"] != "EM_X86_64" or elf.elfclass != 64:
-        return Library([], [], [], {}, [])  # Code for another processor, which is never loaded here.
     sections = {section["sh_type"]: section for section in elf.iter_sections()}
     dynamic, symbols, needs = (sections.get(f"SHT_{name}") for name in ("DYNAMIC", "DYNSYM", "GNU_verneed"))
     if not isinstance(dynamic, DynamicSection) or symbols is None:
@@ -72,11 +140,11 @@ def _read(file: "_Rewindable", path: str) -> Library:
     undefined, exported = [], []
     # pyelftools takes seconds over a table of torch's size.
     for offset, info, section in _SYMBOL.iter_unpack(symbols.data()):
-        name = names[offset : names.index(0, offset)].decode(errors="replace")
+        name = names[offset : names.index(0, offset)]
         if section and info >> 4:
             exported.append(name)
         elif not section and info >> 4 == _STB_GLOBAL:
-            undefined.append(name)
+            undefined.append(name.decode(errors="replace"))
     versions = {}
     if isinstance(needs, GNUVerNeedSection):
         versions = {str(need.name): [aux.name for aux in wanted] for need, wanted in needs.iter_versions()}
@@ -86,8 +154,15 @@ def _read(file: "_Rewindable", path: str) -> Library:
         file.seek(0)
         listed = _ARCHITECTURE_LIST.search(file.read(file.size))
         architectures = listed[1].decode().split() if listed else architectures
-    needed = [str(getattr(tag, "needed", "")) for tag in dynamic.iter_tags("DT_NEEDED")]
-    return Library(needed, undefined, exported, versions, architectures)
+    library = Library(
+        needed=[str(getattr(tag, "needed", "")) for tag in dynamic.iter_tags("DT_NEEDED")],
+        undefined=undefined,
+        is_module=any(name.startswith(b"PyInit_") for name in exported),
+        versions=versions,
+        architectures=architectures,
+        ptx={name: f"{major}.{minor}" for name, (major, minor) in sorted(file.kernels.ptx.items())},
+    )
+    return library, Exports.of(exported)
 
 
 class _Kernels:
@@ -95,10 +170,14 @@ class _Kernels:
 
     def __init__(self) -> None:
         self.found: set[str] = set()
+        self.ptx: dict[str, tuple[int, int]] = {}
         self._tail = b""
         self._seen = self._next = self._end = 0
 
     def feed(self, block: bytes) -> None:
+        if self._next >= self._seen + len(block):
+            self._seen, self._tail = self._seen + len(block), b""
+            return  # The whole block lies inside one kernel.
         data, base = self._tail + block, self._seen - len(self._tail)
         self._seen += len(block)
         self._tail = data[-_FATBIN_ENTRY.size :]
@@ -113,9 +192,13 @@ class _Kernels:
                 continue
             if at + _FATBIN_ENTRY.size > len(data):
                 return
-            kind, header, size, architecture = _FATBIN_ENTRY.unpack_from(data, at)
-            if kind in (1, 2) and 20 <= architecture < 1000:
-                self.found.add(f"{'compute' if kind == 1 else 'sm'}_{architecture}")
+            kind, header, size, minor, major, architecture, flags = _FATBIN_ENTRY.unpack_from(data, at)
+            if kind in (_PTX, _MACHINE_CODE) and 20 <= architecture < 1000:
+                suffix = next((letter for letter, flag in _SUFFIX_FLAGS.items() if flags & flag), "")
+                name = f"{'compute' if kind == _PTX else 'sm'}_{architecture}{suffix}"
+                self.found.add(name)
+                if kind == _PTX:
+                    self.ptx[name] = max(self.ptx.get(name, (0, 0)), (major, minor))
             if header < _FATBIN_ENTRY.size or self._next + header + size > self._end:
                 self._end = 0  # The magic number was there by chance.
             else:
@@ -129,12 +212,12 @@ class _Rewindable(io.RawIOBase):
         self._start, self.size = start, size
         self.kernels = _Kernels()
         self._blocks = self._reblocked()
-        self._upcoming = self._scanned = self._position = 0
+        self._upcoming = self._scanned = self._position = self._crc = 0
         self._pinned = set(range(_BLOCKS_KEPT))
         self._kept: dict[int, bytes] = {}
         self._recent: OrderedDict[int, bytes] = OrderedDict()
-        header = self.read(64)
-        if header[:5] == b"\x7fELF\x02":
+        self.header = header = self.read(64)
+        if header[:6] == b"\x7fELF\x02\x01":
             self.seek(int.from_bytes(header[32:40], "little"))
             table = self.read(_SEGMENT.size * int.from_bytes(header[56:58], "little"))
             for kind, offset, length in _SEGMENT.iter_unpack(table):
@@ -142,13 +225,21 @@ class _Rewindable(io.RawIOBase):
                     self._pinned |= {offset // _BLOCK, (offset + length) // _BLOCK}
 
     def _reblocked(self) -> Iterator[bytes]:
-        pending = b""
-        for chunk in self._start():
-            pending += chunk
-            while len(pending) >= _BLOCK:
-                yield pending[:_BLOCK]
-                pending = pending[_BLOCK:]
-        yield pending
+        parts: list[memoryview] = []
+        room = _BLOCK
+        for chunk in map(memoryview, self._start()):
+            while len(chunk) >= room:
+                yield b"".join([*parts, chunk[:room]])
+                parts, chunk, room = [], chunk[room:], _BLOCK
+            parts.append(chunk)
+            room -= len(chunk)
+        yield b"".join(parts)
+
+    def checksum(self) -> int:
+        """The CRC-32 of the whole file."""
+        if self._scanned * _BLOCK < self.size:
+            self._block((self.size - 1) // _BLOCK)
+        return self._crc
 
     def _block(self, number: int) -> bytes:
         if number < self._upcoming and number not in self._kept and number not in self._recent:
@@ -159,6 +250,7 @@ class _Rewindable(io.RawIOBase):
                 raise UnreadableError("it is shorter than the archive says")
             if self._upcoming == self._scanned:
                 self.kernels.feed(block)
+                self._crc = isal_zlib.crc32(block, self._crc)
                 self._scanned += 1
             (self._kept if self._upcoming in self._pinned else self._recent)[self._upcoming] = block
             if len(self._recent) > _BLOCKS_KEPT:

@@ -163,8 +163,8 @@ def _not_exported(binaries: Binaries, wanted: set[str], homes: list[Binary]) -> 
     for home in sorted(set(homes), key=lambda home: (home.size, home.path)):
         if not wanted:
             break
-        read = binaries.read_all([home])
-        wanted = wanted.difference(read[0][1].exported) if read else set()
+        exports = binaries.exports(home)
+        wanted = set() if exports is None else {name for name in wanted if name not in exports}
     return wanted
 
 

@@ -27,6 +27,8 @@ class Distribution:
     read: Callable[[str], bytes]
     stream: Callable[[str], Iterator[bytes]] | None = None
     """Reads a binary in chunks. None when the binaries that will be installed are not these files."""
+    checksums: Mapping[str, int] = field(default_factory=dict)
+    """The CRC-32 of each path that can be streamed."""
     metadata: bytes = b""
     sha256: str | None = None
     remote: bool = False

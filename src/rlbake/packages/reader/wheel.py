@@ -94,6 +94,7 @@ def _distribution(
         sizes={path: member.file_size for path, member in members.items()},
         read=read,
         stream=functools.partial(_inflated, members, span),
+        checksums={path: member.CRC for path, member in members.items()},
         metadata=read(metadata) if metadata else b"",
         sha256=sha256,
     )
