@@ -28,11 +28,11 @@ RUN --mount=source=wheels/torch,target=/run/wheels \
 RUN --mount=source=wheels/large,target=/run/wheels \
     --mount=source=tools,target=/run/tools sh /run/tools/install-wheels
 
-# nvidia-cuda-cupti-cu12 12.8.90, litellm 1.74.15.post2, xgrammar 0.1.25 and 204 more
+# nvidia-cuda-cupti-cu12 12.8.90, litellm 1.74.15.post2, xgrammar 0.1.25 and 208 more
 RUN --mount=source=wheels/small,target=/run/wheels \
     --mount=source=tools,target=/run/tools sh /run/tools/install-wheels
 
-# vllm 0.11.0 (patched), transformers 4.57.1, verl 0.6.1, trl 0.25.1
+# vllm 0.11.0 (patched), transformers 4.57.1 (patched), verl 0.6.1 (patched), trl 0.25.1
 RUN --mount=source=wheels/trainer,target=/run/wheels \
     --mount=source=tools,target=/run/tools sh /run/tools/install-wheels
 
@@ -62,7 +62,7 @@ LABEL dev.rlbake.addons="flash-attn" \
       dev.rlbake.driver-floor="525" \
       dev.rlbake.gpus="8.0,8.9,9.0,10.0" \
       dev.rlbake.layer-format="1" \
-      dev.rlbake.lock="sha256:cec90077b397ce375b6d68e802a35bc1c0c691d0f8ed2a36728f2a55f213250a" \
+      dev.rlbake.lock="sha256:ded0aa8a1ddc9164b5b30e423a70898ce04c4cccd4a38a1fd41d36ad426b773c" \
       dev.rlbake.variant="rllm" \
       dev.rlbake.versions="python=3.12.15 cuda=12.8 torch=2.8.0 vllm=0.11.0 verl=0.6.1 transformers=4.57.1" \
       org.opencontainers.image.description="The vllm variant and what rLLM 0.2.1 needs; mount your own rLLM checkout" \

@@ -21,15 +21,15 @@ ADD layers/cuda.tar.gz /
 RUN --mount=source=wheels/torch,target=/run/wheels \
     --mount=source=tools,target=/run/tools sh /run/tools/install-wheels
 
-# flashinfer-cubin 0.6.12, sglang-kernel 0.4.3, tokenspeed-triton 3.9.10.post20261216 and 15 more
+# flashinfer-cubin 0.6.12, sglang-kernel 0.4.3, tokenspeed-triton 3.9.10.post20261216 and 16 more
 RUN --mount=source=wheels/large,target=/run/wheels \
     --mount=source=tools,target=/run/tools sh /run/tools/install-wheels
 
-# nvidia-cuda-cupti 13.0.85, cuda-bindings 13.5.1, pycountry 26.2.16 and 211 more
+# nvidia-cuda-cupti 13.0.85, cuda-bindings 13.5.1, pycountry 26.2.16 and 215 more
 RUN --mount=source=wheels/small,target=/run/wheels \
     --mount=source=tools,target=/run/tools sh /run/tools/install-wheels
 
-# sglang 0.5.13 (patched), transformers 5.8.1, verl 0.9.1, trl 0.28.0
+# sglang 0.5.13 (patched), transformers 5.8.1, verl 0.9.1 (patched), trl 0.28.0
 RUN --mount=source=wheels/trainer,target=/run/wheels \
     --mount=source=tools,target=/run/tools sh /run/tools/install-wheels
 
@@ -58,7 +58,7 @@ LABEL dev.rlbake.addons="flash-attn" \
       dev.rlbake.driver-floor="580" \
       dev.rlbake.gpus="8.0,8.9,9.0,10.0" \
       dev.rlbake.layer-format="1" \
-      dev.rlbake.lock="sha256:c1b510b783004a7affe36e1df744b590062fbf81d4513ba5501f0d2cd1818151" \
+      dev.rlbake.lock="sha256:282cc33545ecd6774f78796ddbc717bd5b972eb269e05b82db961f332f7169f7" \
       dev.rlbake.variant="sglang-cu130" \
       dev.rlbake.versions="python=3.12.15 cuda=13.0 torch=2.11.0 sglang=0.5.13 verl=0.9.1 transformers=5.8.1" \
       org.opencontainers.image.description="verl 0.9.1 with SGLang 0.5.13 on CUDA 13.0" \

@@ -28,11 +28,11 @@ RUN --mount=source=wheels/torch,target=/run/wheels \
 RUN --mount=source=wheels/large,target=/run/wheels \
     --mount=source=tools,target=/run/tools sh /run/tools/install-wheels
 
-# nvidia-cuda-cupti-cu12 12.8.90, xgrammar 0.1.25, torchvision 0.23.0 and 182 more
+# nvidia-cuda-cupti-cu12 12.8.90, xgrammar 0.1.25, torchvision 0.23.0 and 186 more
 RUN --mount=source=wheels/small,target=/run/wheels \
     --mount=source=tools,target=/run/tools sh /run/tools/install-wheels
 
-# transformers 4.57.1, sglang 0.5.4.post3 (patched), verl 0.6.1, trl 0.25.1
+# transformers 4.57.1 (patched), sglang 0.5.4.post3 (patched), verl 0.6.1 (patched), trl 0.25.1
 RUN --mount=source=wheels/trainer,target=/run/wheels \
     --mount=source=tools,target=/run/tools sh /run/tools/install-wheels
 
@@ -62,7 +62,7 @@ LABEL dev.rlbake.addons="flash-attn" \
       dev.rlbake.driver-floor="525" \
       dev.rlbake.gpus="8.0,8.9,9.0,10.0" \
       dev.rlbake.layer-format="1" \
-      dev.rlbake.lock="sha256:11703e51c09076e0c85995989368e10444eb1bdeb221d28f438fd20fccdb6f6f" \
+      dev.rlbake.lock="sha256:cefa22d586c2c79e7fcf1c900e196dce5b396a97edd3c819b8c68ec10be00995" \
       dev.rlbake.variant="sglang" \
       dev.rlbake.versions="python=3.12.15 cuda=12.8 torch=2.8.0 sglang=0.5.4.post3 verl=0.6.1 transformers=4.57.1" \
       org.opencontainers.image.description="verl 0.6.1 with SGLang 0.5.4 on CUDA 12.8" \

@@ -21,15 +21,15 @@ ADD layers/cuda.tar.gz /
 RUN --mount=source=wheels/torch,target=/run/wheels \
     --mount=source=tools,target=/run/tools sh /run/tools/install-wheels
 
-# flashinfer-cubin 0.6.12, tokenspeed-triton 3.9.10.post20261216, ray 2.61.0 and 14 more
+# flashinfer-cubin 0.6.12, tokenspeed-triton 3.9.10.post20261216, ray 2.61.0 and 15 more
 RUN --mount=source=wheels/large,target=/run/wheels \
     --mount=source=tools,target=/run/tools sh /run/tools/install-wheels
 
-# nvidia-cuda-cupti 13.0.85, cuda-bindings 13.5.1, pycountry 26.2.16 and 214 more
+# nvidia-cuda-cupti 13.0.85, cuda-bindings 13.5.1, pycountry 26.2.16 and 218 more
 RUN --mount=source=wheels/small,target=/run/wheels \
     --mount=source=tools,target=/run/tools sh /run/tools/install-wheels
 
-# vllm 0.24.0 (patched), transformers 5.9.0 (patched), verl 0.9.1, trl 0.28.0
+# vllm 0.24.0 (patched), transformers 5.9.0 (patched), verl 0.9.1 (patched), trl 0.28.0
 RUN --mount=source=wheels/trainer,target=/run/wheels \
     --mount=source=tools,target=/run/tools sh /run/tools/install-wheels
 
@@ -58,7 +58,7 @@ LABEL dev.rlbake.addons="flash-attn" \
       dev.rlbake.driver-floor="580" \
       dev.rlbake.gpus="8.0,8.9,9.0,10.0" \
       dev.rlbake.layer-format="1" \
-      dev.rlbake.lock="sha256:9a3d9d60a218cb4cfe19c9851d70a0e2e14a74a254db20b95a14404775f52a56" \
+      dev.rlbake.lock="sha256:2ad44912cc03923f25fe402ea077c4e06f4ece5ee76459c00b56d3477ff5944b" \
       dev.rlbake.variant="vllm-cu130" \
       dev.rlbake.versions="python=3.12.15 cuda=13.0 torch=2.11.0 vllm=0.24.0 verl=0.9.1 transformers=5.9.0" \
       org.opencontainers.image.description="verl 0.9.1 with vLLM 0.24.0 on CUDA 13.0" \

@@ -28,11 +28,11 @@ RUN --mount=source=wheels/torch,target=/run/wheels \
 RUN --mount=source=wheels/large,target=/run/wheels \
     --mount=source=tools,target=/run/tools sh /run/tools/install-wheels
 
-# nvidia-cuda-cupti-cu12 12.8.90, xgrammar 0.1.25, torchvision 0.23.0 and 171 more
+# nvidia-cuda-cupti-cu12 12.8.90, xgrammar 0.1.25, torchvision 0.23.0 and 175 more
 RUN --mount=source=wheels/small,target=/run/wheels \
     --mount=source=tools,target=/run/tools sh /run/tools/install-wheels
 
-# vllm 0.11.0 (patched), transformers 4.57.1, verl 0.6.1, trl 0.25.1
+# vllm 0.11.0 (patched), transformers 4.57.1 (patched), verl 0.6.1 (patched), trl 0.25.1
 RUN --mount=source=wheels/trainer,target=/run/wheels \
     --mount=source=tools,target=/run/tools sh /run/tools/install-wheels
 
@@ -62,7 +62,7 @@ LABEL dev.rlbake.addons="flash-attn" \
       dev.rlbake.driver-floor="525" \
       dev.rlbake.gpus="8.0,8.9,9.0,10.0" \
       dev.rlbake.layer-format="1" \
-      dev.rlbake.lock="sha256:95cbadd940571101ac515f8cf14652a9f64c1d39b2bb0bfbc4410dae0dca89fb" \
+      dev.rlbake.lock="sha256:555f5e600dd5efcd7deb6fdbac243abee0eb5e85198490fd028adb4d55a28a23" \
       dev.rlbake.variant="vllm" \
       dev.rlbake.versions="python=3.12.15 cuda=12.8 torch=2.8.0 vllm=0.11.0 verl=0.6.1 transformers=4.57.1" \
       org.opencontainers.image.description="verl 0.6.1 with vLLM 0.11.0 on CUDA 12.8" \
