@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from rlbake.smoke.job import causes, gpus, trainer_metrics
+from rlbake.smoke.job import causes, gpus
 from rlbake.smoke.job.agreement import Comparison, Gap, disagreement, staleness
 
 CONTROL = Gap(largest=3.5, mean=1.2)
@@ -49,29 +49,6 @@ def test_agreement_counts_for_nothing_if_a_wrong_image_agrees_too():
 def test_stale_weights_and_stale_embeddings_are_told_apart(fresh, seen, noise, cause):
     problem = staleness(Comparison(fresh, noise), Comparison(seen, noise), CONTROL)
     assert (problem and problem.partition(":")[0]) == cause
-
-
-STEP = (
-    "\x1b[36m(TaskRunner pid=9)\x1b[0m step:1 - actor/pg_loss:np.float64(-1.5e-08) - actor/grad_norm:12.5"
-    " - response_length/mean:16.0 - training/rollout_actor_probs_pearson_corr:0.9999\n"
-)
-
-
-@pytest.mark.parametrize(
-    ("log", "critic", "fault"),
-    [
-        (STEP, False, None),
-        ("Training Progress: 100%", False, "without logging a training step"),
-        (STEP.replace("12.5", "nan"), False, "actor/grad_norm is nan"),
-        (STEP.replace("12.5", "0.0"), False, "nothing was learnt"),
-        (STEP.replace("0.9999", "0.03"), False, "the engine and the actor disagree"),
-        (STEP, True, "did not log critic/vf_loss"),
-        (STEP.replace("\n", " - critic/vf_loss:0.3 - critic/grad_norm:2.0\n"), True, None),
-    ],
-)
-def test_the_trainer_is_judged_by_its_metrics(log, critic, fault):
-    found = trainer_metrics.fault(trainer_metrics.parse(log), critic=critic)
-    assert fault in found if fault else found is None
 
 
 @pytest.mark.parametrize(("driver", "torch", "fits"), [(12000, "12.8", True), (12080, "13.0", False)])

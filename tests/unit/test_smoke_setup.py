@@ -58,7 +58,7 @@ def test_every_shipped_engine_has_a_cpu_plugin_and_a_gpu_run_has_none(variant):
 @pytest.mark.parametrize("variant", SERVING)
 def test_the_gpu_trainer_has_a_critic_only_with_flash_attn(variant):
     for more, estimator in (({"flash-attn": "2.8.3"}, "gae"), ({}, "grpo")):
-        overrides = recipe(variant, "cuda", **more).arguments
+        overrides = recipe(variant, "cuda", **more).command
         assert f"algorithm.adv_estimator={estimator}" in overrides
         assert any("sdpa" in override for override in overrides) is (estimator == "grpo")
         keys = [override.partition("=")[0] for override in overrides]

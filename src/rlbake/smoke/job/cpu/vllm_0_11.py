@@ -2,16 +2,10 @@
 
 from typing import Any
 
-from vllm.platforms.cpu import CpuPlatform
+from .vllm_platform import TorchPlatform
 
 
-class Platform(CpuPlatform):
-    @classmethod
-    def check_and_update_config(cls, vllm_config: Any) -> None:
-        super().check_and_update_config(vllm_config)
-        # Each layer then takes the torch version of itself that vLLM ships.
-        vllm_config.compilation_config.custom_ops = ["none"]
-
+class Platform(TorchPlatform):
     @classmethod
     def get_attn_backend_cls(cls, *_: Any, **__: Any) -> str:
         from vllm.model_executor.layers.fused_moe import cpu_fused_moe

@@ -4,9 +4,9 @@ import itertools
 from typing import Any
 
 import torch
-from vllm.platforms.cpu import CpuPlatform
 
 from . import paged_attention, vllm_0_24_delta_rule
+from .vllm_platform import TorchPlatform
 
 
 def _map_slots(starts: Any, positions: Any, tables: Any, slots: Any, block_size: int) -> None:
@@ -37,17 +37,11 @@ def _attend(**call: Any) -> None:
     )
 
 
-class Platform(CpuPlatform):
+class Platform(TorchPlatform):
     @classmethod
     def import_kernels(cls) -> None:
         torch.ops._C.init_cpu_memory_env = lambda nodes: None  # NUMA binding, which computes nothing.
         torch.ops._C.compute_slot_mapping_kernel_impl = _map_slots
-
-    @classmethod
-    def check_and_update_config(cls, vllm_config: Any) -> None:
-        super().check_and_update_config(vllm_config)
-        # Each layer then takes the torch version of itself that vLLM ships.
-        vllm_config.compilation_config.custom_ops = ["none"]
 
     @classmethod
     def get_attn_backend_cls(cls, *arguments: Any, **keywords: Any) -> Any:
