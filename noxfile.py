@@ -30,12 +30,12 @@ def run(session: nox.Session, program: str, *arguments: str) -> None:
 
 def relock(session: nox.Session, *variants: str) -> None:
     run(session, "rlbake", "lock", *variants, *session.posargs)
-    run(session, "rlbake", "render", *variants, *({"--check"} & set(session.posargs)))
+    run(session, "rlbake", "render", *variants, *({"--check", "--check-drift"} & set(session.posargs)))
 
 
 @nox.session
 def lock(session: nox.Session) -> None:
-    """Lock every variant and render its Dockerfile. With `-- --check`, only look for drift."""
+    """Lock every variant and render its Dockerfile. With `-- --check-drift`, only look for drift."""
     relock(session)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from rlbake.base.files import write_text
-from rlbake.cli import rlbake
+from rlbake.cli import overview, rlbake
 from rlbake.model.schema import variant_schema
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -22,15 +22,15 @@ Every command takes these, before or after its name:
 
 | option | meaning |
 |---|---|
-| `-C DIR` | The workspace (default: the current folder). Its files come before those that ship with rlbake. |
+| `-C DIR` | The workspace (default: the current directory). Its files come before the shipped ones. |
 | `--json` | Print the result alone on stdout, as JSON. Progress goes to stderr. |
 
 | exit code | meaning |
 |---|---|
-| 0 | Fine. |
-| 1 | A verdict against: unsatisfiable, drift, findings, a failed smoke job. |
+| 0 | Success. |
+| 1 | The answer is no: nothing resolves, a file is out of date, or a check or smoke job did not pass. |
 | 2 | Bad input. |
-| 3 | The machine: engine, network, disk or GPU. |
+| 3 | A problem with the machine: container engine, network, disk or GPU. |
 | 130 | Interrupted. |
 
 | variable | meaning |
@@ -62,6 +62,8 @@ def section(context: click.Context) -> Iterator[str]:
     for paragraph in inspect.cleandoc(command.help or "").split("\n\n"):
         verbatim = paragraph.startswith("\b\n")
         yield from (f"```text{paragraph[1:]}\n```" if verbatim else paragraph, "")
+    if context.info_name in overview.COMMANDS and context.parent.parent is None:
+        yield from (f"Example: `rlbake {overview.COMMANDS[context.info_name].example}`", "")
     options = [p for p in command.params if isinstance(p, click.Option) and p.opts[0] not in SHARED_OPTIONS]
     if rows := list(filter(None, (option.get_help_record(context) for option in options))):
         yield from ("| option | meaning |", "|---|---|")

@@ -1,5 +1,6 @@
 """The manual, the schema and the shell's completion say what the command line really does."""
 
+import pkgutil
 import re
 import runpy
 import shlex
@@ -10,9 +11,11 @@ import tomllib
 import click
 import jsonschema
 import pytest
+from click.testing import CliRunner
 from support.cli import REPOSITORY
 from support.manual import PAGES, blocks
 
+from rlbake.cli import commands, overview
 from rlbake.cli import rlbake as command_line
 from rlbake.model.schema import variant_schema
 
@@ -57,6 +60,21 @@ def test_every_command_in_the_manual_parses(page):
     for block in blocks(page):
         for line in re.findall(r"(?m)(?:^|\$ |&& |\| )rlbake ([^\n|&>]+)", block.code.replace("\\\n", " ")):
             assert _parse(shlex.split(line, comments=True)) == [], line
+
+
+def test_the_overview_has_every_command_with_a_whole_summary_and_an_example_that_parses():
+    assert set(overview.COMMANDS) == {module.name for module in pkgutil.iter_modules(commands.__path__)}
+    shown = CliRunner().invoke(command_line, ["--help"], terminal_width=80).output
+    for name, entry in overview.COMMANDS.items():
+        assert re.search(rf"(?m)^  {name} +{re.escape(entry.summary)}$", shown)
+        assert entry.example.startswith(name) and _parse(shlex.split(entry.example)) == []
+        assert f"rlbake {entry.example}" in CliRunner().invoke(command_line, [name, "--help"]).output
+
+
+def test_no_message_points_at_a_page_that_an_installed_rlbake_lacks():
+    for path in REPOSITORY.glob("src/**/*.py"):
+        # `rlbake catalogue` writes that page into the user's workspace.
+        assert not re.findall(r"docs/(?!catalogue)[\w-]+\.md", path.read_text()), path
 
 
 def test_a_command_that_is_wrong_does_not_parse():

@@ -4,7 +4,6 @@ import errno
 import importlib
 import json
 import os
-import pkgutil
 import signal
 import sys
 from pathlib import Path
@@ -14,14 +13,14 @@ import click
 
 from rlbake.base import cancellation
 from rlbake.base.errors import InputError, MachineError, RlbakeError, did_you_mean
-from rlbake.cli import commands, completing
+from rlbake.cli import commands, completing, overview
 
 
 class _Commands(click.Group):
     """One module a subcommand, imported on use so that each starts quickly."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
+        return list(overview.COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         names = self.list_commands(ctx)
@@ -30,17 +29,33 @@ class _Commands(click.Group):
                 return None
             ctx.fail(f"No such command '{cmd_name}'. {did_you_mean(cmd_name, names)}")
         command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").cli
+        command.short_help = overview.COMMANDS[cmd_name].summary
+        command.epilog = overview.example(cmd_name)
         if ctx.resilient_parsing:
             completing.attach(command)
         return command
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, overview.COMMANDS))
+        for job, entries in overview.JOBS.items():
+            with formatter.section(job):
+                formatter.write_dl([(name.ljust(width), entry.summary) for name, entry in entries.items()])
+
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.option("-C", "directory", metavar="DIR", help="The workspace (default: the current folder).")
+@click.option("-C", "directory", metavar="DIR", help="The workspace (default: the current directory).")
 @click.option("--json", "as_json", is_flag=True, help="Print the result alone on stdout, as JSON.")
 @click.version_option(package_name="rlbake")
 def rlbake(directory: str | None, as_json: bool) -> None:
-    """Locked, checked, smoke-tested container images for RL on vision-language models."""
+    """Locked, checked, smoke-tested container images for RL on vision-language models.
+
+    A variant is a TOML file that describes a stack. `rlbake COMMAND --help` shows options and an example.
+
+    \b
+    From your repository:  rlbake adopt ./paper --name paper
+    From a shipped stack:  rlbake smoke vllm
+    From an error:         rlbake doctor train.log
+    """
 
 
 def _from_os_error(error: OSError) -> RlbakeError:

@@ -88,7 +88,7 @@ def _solve(
     except (exceptions.GatewayError, exceptions.FetchRepoDataError) as error:
         raise MachineError(
             f"Cannot read conda-forge's package list: {error}",
-            "Check the network, and the mirror in your .condarc (docs/mirrors.md).",
+            "Check the network, and the mirror in your .condarc.",
         ) from None
     files = [
         CondaFile(

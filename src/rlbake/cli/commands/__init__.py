@@ -54,7 +54,7 @@ def invoked(function: Callable[..., int | None]) -> Callable[..., int | None]:
     What the command returns is the exit code.
     """
 
-    @click.option("-C", "directory", metavar="DIR", help="The workspace (default: the current folder).")
+    @click.option("-C", "directory", metavar="DIR", help="The workspace (default: the current directory).")
     @click.option("--json", "as_json", is_flag=True, help="Print the result alone on stdout, as JSON.")
     @functools.wraps(function)
     def wrapper(directory: str | None, as_json: bool, **arguments: Any) -> int | None:

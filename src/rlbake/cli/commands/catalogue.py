@@ -8,6 +8,7 @@ import click
 from rlbake.base.errors import InputError, VerdictError
 from rlbake.base.progress import say
 from rlbake.cli.commands import Invocation, invoked
+from rlbake.cli.renamed import RenamedOption
 
 if TYPE_CHECKING:
     from rlbake.ci.catalogue import Entry
@@ -24,7 +25,12 @@ if TYPE_CHECKING:
     help="A smoke report from another machine, or a folder of them.",
 )
 @click.option(
-    "--check", "only_check", is_flag=True, help="Change nothing; fail if it is stale. Works offline."
+    "--check-drift",
+    "only_check",
+    cls=RenamedOption,
+    formerly="--check",
+    is_flag=True,
+    help="Change nothing; fail if it is stale. Works offline.",
 )
 @invoked
 def cli(invocation: Invocation, registry: str | None, reports: tuple[Path, ...], only_check: bool) -> None:
@@ -41,7 +47,7 @@ def cli(invocation: Invocation, registry: str | None, reports: tuple[Path, ...],
     workspace, store = invocation.workspace, invocation.store
     if only_check and (registry or reports):
         raise InputError(
-            "--check compares the catalogue with the locks alone.", "Leave the other options out."
+            "--check-drift compares the catalogue with the locks alone.", "Leave the other options out."
         )
     last = catalogue.Catalogue.read(workspace.root / "docs/catalogue.json")
     known = [] if only_check else [*smoke.stored(store), *gate.load_reports(reports).values()]

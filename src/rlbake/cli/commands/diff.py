@@ -4,13 +4,21 @@ import click
 
 from rlbake.cli import registry_options
 from rlbake.cli.commands import Invocation, invoked
+from rlbake.cli.renamed import RenamedOption
 
 
 @click.command()
 @click.argument("before", metavar="A")
 @click.argument("after", metavar="B")
 @registry_options.registry(required=False)
-@click.option("--check/--no-check", default=True, help="Compare the findings of `rlbake check`.")
+@click.option(
+    "--analysis/--no-analysis",
+    "check",
+    cls=RenamedOption,
+    formerly="--check/--no-check",
+    default=True,
+    help="Compare the findings of `rlbake check`.",
+)
 @click.option("--native", is_flag=True, help="Check native code too, which downloads the large wheels.")
 @invoked
 def cli(

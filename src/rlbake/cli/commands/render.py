@@ -3,11 +3,19 @@
 import click
 
 from rlbake.cli.commands import Invocation, invoked
+from rlbake.cli.renamed import RenamedOption
 
 
 @click.command("render")
 @click.argument("variants", nargs=-1, metavar="[VARIANT]...")
-@click.option("--check", is_flag=True, help="Write nothing; exit 1 if a Dockerfile is out of date.")
+@click.option(
+    "--check-drift",
+    "check",
+    cls=RenamedOption,
+    formerly="--check",
+    is_flag=True,
+    help="Write nothing; exit 1 if a Dockerfile is out of date.",
+)
 @invoked
 def cli(invocation: Invocation, variants: tuple[str, ...], check: bool) -> int:
     """Write docker/VARIANT/Dockerfile from each variant's lock (default: the workspace's own variants)."""
