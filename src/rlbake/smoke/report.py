@@ -13,6 +13,7 @@ from rlbake.base import formats
 from rlbake.base.errors import InputError
 from rlbake.base.files import read_text
 from rlbake.model import released
+from rlbake.model.trainer import NO_TRAINER
 from rlbake.smoke.job import recipes
 from rlbake.store import Store
 
@@ -71,7 +72,7 @@ class Report(_Record):
     dtype: str
     model: str
     trainer: str | None = None
-    """The trainer that the job was to run. Reports of the first release do not say."""
+    """The trainer that the job was to run, or "none". Reports of the first release do not say."""
     image: Subject
     packages: dict[str, str] = {}
     started: AwareDatetime
@@ -93,8 +94,7 @@ class Report(_Record):
 
         The first release called a run complete without these steps, so a gate must ask this too.
         """
-        is_old = "trainer" not in self.model_fields_set
-        has_trainer = released.TRAINER in self.packages if is_old else self.trainer is not None
+        has_trainer = self.trainer != NO_TRAINER if self.trainer else released.TRAINER in self.packages
         return training_gaps(self.steps, self.packages) if has_trainer else []
 
     def dumps(self) -> str:

@@ -12,6 +12,7 @@ from rlbake.base.files import write_text
 from rlbake.base.progress import say
 from rlbake.model.family import same_type
 from rlbake.model.lock import Lock
+from rlbake.model.trainer import NO_TRAINER
 from rlbake.smoke import hub, output, report, trainer
 from rlbake.smoke.job import causes, recipes
 from rlbake.smoke.job.steps import STEPS, with_needs
@@ -161,7 +162,7 @@ def run(target: Target, options: Options, store: Store) -> tuple[Report, Path]:
             driver=events.gpus[0][1] if events.gpus else None,
             dtype=options.precision,
             model=hub.public_name(name),
-            trainer=options.trainer.name if options.trainer else None,
+            trainer=options.trainer.name if options.trainer else NO_TRAINER,
             image=target.subject,
             packages={key: events.packages[key] for key in reported if key in events.packages},
             started=started,

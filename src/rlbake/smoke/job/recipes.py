@@ -86,7 +86,8 @@ def select(entries: Iterable[Mapping[str, Any]], versions: Mapping[str, str], de
         ):
             continue
         if "command" in entry:
-            recipe.not_run = ""
+            # Both spoke of the command that is being replaced.
+            recipe.not_run, recipe.config_command = "", []
         for key in entry.keys() - {"when", "device"}:
             name, value = key.replace("-", "_"), entry[key]
             if key in ("command", "config-command", "row") or isinstance(value, str):
