@@ -123,6 +123,11 @@ def test_a_checkouts_failure_is_not_the_images(judge, candidate):
     assert judge(candidate, report_of(candidate.image, LOCK), failed).override is None
 
 
+def test_the_failure_of_a_users_script_is_not_the_images(judge, candidate):
+    scripts = report_of(candidate.image, LOCK, "failed", hours=1, complete=False, script="run.sh")
+    assert judge(candidate, report_of(candidate.image, LOCK), scripts).override is None
+
+
 def test_a_cpu_pass_does_not_meet_require_cuda(judge, candidate):
     cpu, cuda = (report_of(candidate.image, LOCK, device=device) for device in ("cpu", "cuda"))
     with pytest.raises(VerdictError, match="only on a CPU") as caught:

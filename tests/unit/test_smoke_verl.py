@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from rlbake.smoke import options
-from rlbake.smoke.job import launch_script, recipes, verl_metrics
+from rlbake.smoke import options, trainer
+from rlbake.smoke.job import environment, launch_script, recipes, verl_metrics
 from rlbake.smoke.job.steps import Failed
 from rlbake.workspace import SHIPPED, Workspace, shipped_trainers
 
@@ -120,3 +120,17 @@ def test_a_script_that_never_starts_the_trainer_fails_with_its_last_words(tmp_pa
     recorded(tmp_path, "python -m my.trainer")
     with pytest.raises(Failed, match=r"exited with code 1 and did not run `python -m my.trainer`.*MODEL"):
         recorded(tmp_path, "set -u\npython -m my.trainer $MODEL")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_script_saved_on_windows_gives_the_same_command(tmp_path, encoding):
+    script = tmp_path / "my run.sh"
+    script.write_bytes("set -e\r\npython3 -m my.trainer \\\r\n  a=1\r\n".encode(encoding))
+    verl = shipped_trainers().get("verl")
+    trainer.copy_files(verl, tmp_path, script)
+    asked = options.Options("cpu", trainer=verl, script=script)
+    spec = options.make_spec(asked, None, in_image=False, model="m", logs="", editable=None)
+    launch = recipes.select(spec.recipes, {"verl": "0.6.1"}, "cpu").command
+    directory = tmp_path / environment.TRAINER_FILES.name
+    found = launch_script.trainer_command(launch, ["my.trainer"], directory, tmp_path / "log")
+    assert found == ["python", "-m", "my.trainer", "a=1"]

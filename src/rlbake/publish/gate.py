@@ -36,7 +36,9 @@ def why_not_whole(report: smoke.Report) -> str:
 
 
 def counts(report: smoke.Report) -> bool:
-    """Only a whole run can pass an image, but any run can fail it, unless it tested a checkout instead."""
+    """Only a whole run can pass an image, but any run can fail it, unless it tested the user's own code."""
+    if report.script:
+        return False
     failed = _steps(report, "failed")
     return _is_whole(report) or (bool(failed) and "editable" not in failed | _steps(report, "passed"))
 

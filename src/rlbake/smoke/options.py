@@ -19,6 +19,8 @@ from rlbake.workspace import shipped_families
 Device = Literal["cpu", "cuda"]
 # They are in every image for the user's sake. A plain environment needs neither.
 _INSTALLERS = ("pip", "uv")
+# The name of the user's script among the trainer's files.
+SCRIPT = "launch-script.sh"
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Options:
     rounds: int = 1
     only: tuple[str, ...] = ()
     editable: Path | None = None
+    script: Path | None = None
+    """A shell script of the user's, which replaces the trainer's command."""
     time_limit: float = 900
     gpus: str = "all"
     memory_bytes: int | None = None
@@ -82,6 +86,9 @@ def make_spec(
     asked = [name for name in map(requirement_name, lock.requirements) if lock.package(name)] if lock else []
     lineage = options.trainer.lineage if options.trainer else ()
     modules = [name for name in lock.entry if not name.endswith(".py")] if lock else []
+    entries = recipes(options.trainer)
+    if options.script:
+        entries.append({"command": ["bash", SCRIPT]})
     return Spec(
         device=options.device,
         dtype=options.precision,
@@ -102,5 +109,5 @@ def make_spec(
         trainer=options.trainer.name if options.trainer else None,
         trainer_modules=[part.top_module for part in lineage if part.top_module],
         entry=[*filter(None, (part.marker for part in lineage)), *modules],
-        recipes=recipes(options.trainer),
+        recipes=entries,
     )

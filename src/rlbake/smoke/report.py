@@ -73,6 +73,8 @@ class Report(_Record):
     model: str
     trainer: str | None = None
     """The trainer that the job was to run, or "none". Reports of the first release do not say."""
+    script: str | None = None
+    """The file name of the user's script, if one replaced the trainer's command."""
     image: Subject
     packages: dict[str, str] = {}
     started: AwareDatetime

@@ -72,6 +72,7 @@ def is_complete(options: Options, events: Events, *, of_declared_family: bool = 
     shortfalls = (
         0 < len(with_needs(options.only)) < len(STEPS),
         options.editable is not None,  # The checkout was tested in place of the image's own code.
+        options.script is not None,
         options.precision != Options(options.device).precision,
         options.device == "cuda" and status["probe-driver"] == "not-run",
         recipes.engine_of(events.packages) is not None and status["serve"] == "not-run",
@@ -140,7 +141,7 @@ def run(target: Target, options: Options, store: Store) -> tuple[Report, Path]:
     try:
         with store.scratch() as code:
             if options.trainer:
-                trainer.copy_files(options.trainer, code)
+                trainer.copy_files(options.trainer, code, options.script)
             ended = target.run(Job(options, model, code, folder), events.take)
         imported = events.results.get("editable")
         if options.editable and target.lock and imported and imported.status == "passed":
@@ -163,6 +164,7 @@ def run(target: Target, options: Options, store: Store) -> tuple[Report, Path]:
             dtype=options.precision,
             model=hub.public_name(name),
             trainer=options.trainer.name if options.trainer else NO_TRAINER,
+            script=options.script.name if options.script else None,
             image=target.subject,
             packages={key: events.packages[key] for key in reported if key in events.packages},
             started=started,

@@ -9,9 +9,11 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from rlbake.base.errors import InputError
+from rlbake.base.files import read_text
 from rlbake.model.plan import site_packages
 from rlbake.model.trainer import Trainer, Trainers, modules_in
 from rlbake.smoke.job.environment import TRAINER_FILES, import_roots
+from rlbake.smoke.options import SCRIPT
 from rlbake.smoke.targets import Container, Here, Target
 
 
@@ -60,10 +62,12 @@ def choose(trainers: Trainers, target: Target, checkout: Path | None) -> Trainer
     return own
 
 
-def copy_files(trainer: Trainer, code: Path) -> None:
-    """Put the trainer's `files` beside the job's code."""
+def copy_files(trainer: Trainer, code: Path, script: Path | None = None) -> None:
+    """Put the trainer's `files`, and the user's script, beside the job's code."""
     folder = code / TRAINER_FILES.name
     folder.mkdir()
+    if script:
+        (folder / SCRIPT).write_text(read_text(script), encoding="utf-8")
     for path in trainer.own_files():
         if path.is_dir():
             skipped = shutil.ignore_patterns(".git", "__pycache__")

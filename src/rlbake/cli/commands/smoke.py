@@ -83,6 +83,12 @@ def _container(
     help="A checkout of a trainer: check it, and train with it in place of the image's.",
 )
 @click.option(
+    "--script",
+    metavar="FILE",
+    type=click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path),
+    help="Your shell script that starts the trainer: train with its settings, at a tiny size.",
+)
+@click.option(
     "--rounds",
     metavar="N",
     type=click.IntRange(1),
@@ -154,6 +160,13 @@ def cli(
     else:
         target, chosen = _container(invocation, variant, image, without, device)
     choices["trainer"] = trainer.choose(invocation.workspace.trainers(), target, choices["editable"])
+    if choices["script"]:
+        if not choices["trainer"]:
+            raise InputError(
+                "--script needs a trainer, and this stack holds none that rlbake knows.",
+                "Name one with `trainer` in the variant, or drop --script.",
+            )
+        choices["only"] = choices["only"] or ("trainer",)
     options = Options(device=chosen, gpus=gpus or "all", memory_bytes=memory and memory << 20, **choices)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # A closed terminal gets Ctrl-C's clean-up.
         signal.signal(signal.SIGHUP, signal.default_int_handler)
