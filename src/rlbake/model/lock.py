@@ -156,6 +156,7 @@ class Lock(_Entry):
     """That trainer's packages. They get the top layers, and their versions are in the labels."""
     entry: tuple[str, ...] = ()
     gpus: tuple[str, ...] = ()
+    driver: int | None = None
     env: dict[str, str] = {}
     steps: tuple[str, ...] = ()
     requirements: tuple[str, ...] = ()
@@ -184,7 +185,7 @@ class Lock(_Entry):
         return stack | {name: versions[name] for name in names if name in versions}
 
     def driver_floor(self) -> int | None:
-        return DRIVER_FLOORS.get(self.cuda.partition(".")[0]) if self.cuda else None
+        return self.driver or (DRIVER_FLOORS.get(self.cuda.partition(".")[0]) if self.cuda else None)
 
     def files(self) -> Iterator[File]:
         """Every file that a build without add-ons reads, build dependencies included."""

@@ -169,6 +169,8 @@ def _env(lock: Lock, addons: Sequence[Addon]) -> dict[str, str]:
             # Any driver of this CUDA major works; asking for the minor would turn good hosts away.
             "NVIDIA_REQUIRE_CUDA": f"cuda>={lock.cuda.partition('.')[0]}.0",
         }
+    if lock.driver:
+        env["NVIDIA_REQUIRE_CUDA"] = f"driver>={lock.driver}"
     for addon in addons:
         env |= addon.env
     stated = {name: value for name, value in lock.env.items() if name not in paths}

@@ -227,6 +227,8 @@ class VariantFile(_Table):
     system: System = System()
     toolchain: tuple[Annotated[str, _shaped(r"[a-z0-9_][\w .*=<>!,|-]*", "a conda-forge spec")], ...] = ()
     """conda-forge packages for the CUDA toolkit under /usr/local/cuda."""
+    optional_toolchain: tuple[Line, ...] = ()
+    """Those of `toolchain` to leave out if conda-forge has no build for this CUDA."""
     env: Annotated[dict[EnvName, Line], AfterValidator(_extends_only_search_paths)] = {}
     """The image's environment. Values are literal, but a search path may end in ':$PATH' or the like."""
     models: tuple[
@@ -242,6 +244,8 @@ class VariantFile(_Table):
     """The modules and scripts that you start, besides the trainer's own entry modules."""
     gpus: tuple[Annotated[str, _shaped(r"\d+\.\d[af]?", 'a compute capability such as "9.0"')], ...] = ()
     """The GPU architectures that it must run on."""
+    driver: Annotated[int, Field(ge=400, le=9999)] | None = None
+    """The oldest NVIDIA driver that it runs with, such as 570, if that is not the oldest for its CUDA."""
     base_image: Annotated[str, _shaped(r"[A-Za-z0-9][\w.:/-]*(@sha256:[0-9a-f]{64})?", "an image")] | None = (
         None
     )

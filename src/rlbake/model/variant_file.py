@@ -148,6 +148,7 @@ def load(path: Path, find: Finder) -> Variant:
             )
     paths = tuple(files)
     variant = Variant.model_validate(data | {"name": path.stem, "files": paths, "origins": merger.origins})
-    if variant.toolchain and not variant.cuda:
-        raise InputError(f"{variant.where('toolchain')}: 'toolchain' needs 'cuda'.", 'Add `cuda = "12.8"`.')
+    for key in ("toolchain", "driver"):
+        if getattr(variant, key) and not variant.cuda:
+            raise InputError(f"{variant.where(key)}: '{key}' needs 'cuda'.", 'Add `cuda = "12.8"`.')
     return variant

@@ -73,6 +73,11 @@ def _solve(
     except exceptions.InvalidMatchSpecError as error:
         raise InputError(f"{where}: {error}", "Write a conda spec such as 'name >=1.0'.") from None
     except exceptions.SolverError as error:
+        blamed = set(re.findall(r"[\w.-]+", str(error))) & set(variant.optional_toolchain)
+        required = [spec for spec in specs if re.split(r"[^\w.-]", spec)[0] not in blamed]
+        if len(required) < len(specs):
+            progress.say(f"Leaving out {', '.join(sorted(blamed))}: there is none for CUDA {variant.cuda}.")
+            return _solve(variant, store, prefix, required, prefer)
         unknown = re.search(r"No candidates were found for ([\w.-]+) \*", str(error))
         if unknown:
             where = variant.where("toolchain", unknown[1])

@@ -16,7 +16,7 @@ from rlbake.store import Store
 from rlbake.workspace import Workspace
 from rlbake.workspace.inputs import copied
 
-_NOT_RESOLVED = ("description", "env", "steps", "models", "trainer", "entry")
+_NOT_RESOLVED = ("description", "env", "steps", "driver", "models", "trainer", "entry")
 
 
 @dataclass(frozen=True)

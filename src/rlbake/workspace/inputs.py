@@ -10,7 +10,7 @@ from rlbake.model.variant import Variant, requirement_name
 from rlbake.store import key_of
 
 # These steer the tool and never reach an image.
-_NOT_INPUTS = {"format", "extends", "drop", "aliases", "accept"}
+_NOT_INPUTS = {"format", "extends", "drop", "aliases", "accept", "optional_toolchain"}
 
 
 def inputs_hash(variant: Variant, patches: Mapping[str, str]) -> str:
@@ -37,6 +37,7 @@ def copied(variant: Variant) -> dict[str, Any]:
         "trainer": variant.trainer,
         "entry": variant.entry,
         "gpus": variant.gpus,
+        "driver": variant.driver,
         "env": dict(sorted(variant.env.items())),
         "steps": variant.steps,
         "requirements": tuple(sorted(variant.requirements)),

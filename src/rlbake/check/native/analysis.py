@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
-from rlbake.check.native import gpus, linking
+from rlbake.check.native import gpus, kernels, linking
 from rlbake.check.native.binaries import Binaries, is_nvidia
 from rlbake.check.native.host import Host
 from rlbake.check.report import Finding, Gap
 from rlbake.check.stack import Stack
+from rlbake.model.platform import PLATFORM
 from rlbake.packages.reader.distribution import Distribution
 from rlbake.store import Store
 
@@ -34,9 +35,28 @@ def analyse(
         for binary, library in loaded:
             findings += linking.faults(binaries, binary, library, host)
         if host.capabilities:
-            kernels = gpus.torch_kernels(binaries) if distribution.name == "torch" else loaded
-            findings += gpus.kernel_faults(binaries, kernels, host)
+            holders = kernels.of_torch(binaries) if distribution.name == "torch" else loaded
+            findings += kernels.faults(binaries, holders, host)
+        if gpus.cuda_of(stack) is None and not host.cuda:
+            findings += _by_runtime(stack, host, loaded)
+    for binary, processor in sorted(binaries.foreign.items(), key=lambda item: item[0].path):
+        if binaries.is_import_target(binary):
+            findings.append(linking.foreign(binaries, binary, binary))
+        else:
+            gaps.append(Gap(binary.owner.name, binary.path, f"it is for another processor ({processor})"))
+    if not stack.closed:
+        reason = f"that machine has an arm64 CPU, and only {PLATFORM.name} wheels were read"
+        gaps += [Gap("--gpu", name, reason) for name in host.arm_machines]
     return list(_merged(findings)), gaps
+
+
+def _by_runtime(stack: Stack, host: Host, loaded: kernels.Loaded) -> Iterator[Finding]:
+    """With no torch to ask, the CUDA runtime that a library links to tells which driver it needs."""
+    for binary, library in loaded:
+        for name in library.needed:
+            if name.startswith("libcudart.so."):
+                major = name.split(".")[2]
+                yield from gpus.old_driver(stack, host, major, binary.owner.name, binary.path)
 
 
 def _passed_over(distribution: Distribution, stack: Stack, host: Host) -> str | None:
@@ -49,6 +69,8 @@ def _passed_over(distribution: Distribution, stack: Stack, host: Host) -> str | 
     torch = stack.distributions.get("torch")
     if torch is distribution:
         return "only what the other pins need of its libraries was read"
+    if any(map(is_nvidia, stack.distributions.values())):
+        return None
     uses_torch = any(distribution.mentioning("torch"))
     if host.capabilities and uses_torch:
         return None

@@ -13,6 +13,7 @@ from rlbake.check import tables
 from rlbake.check.native import elf
 from rlbake.check.report import Severity
 from rlbake.check.stack import Stack
+from rlbake.model.platform import PLATFORM
 from rlbake.packages.reader.distribution import Distribution, UnreadableError
 from rlbake.store import Store
 
@@ -27,6 +28,17 @@ class Binary(NamedTuple):
     @property
     def name(self) -> str:
         return self.path.rpartition("/")[2]
+
+    @property
+    def module(self) -> str:
+        folder = self.path.rpartition("/")[0]
+        return f"{folder.replace('/', '.')}.{self.name.partition('.')[0]}".lstrip(".")
+
+    @property
+    def is_opened_by_path(self) -> bool:
+        return any(
+            fnmatch.fnmatch(self.path, pattern) for pattern in tables.table("native")["opened-by-path"]
+        )
 
     @property
     def size(self) -> int:
@@ -88,16 +100,25 @@ class Binaries:
         return [
             (binary, library)
             for binary, library in self.read_all(wanted)
-            if library.is_module or any(map(TORCH_LIBRARY.fullmatch, library.needed))
+            if library.is_module
+            or binary.is_opened_by_path
+            or any(map(TORCH_LIBRARY.fullmatch, library.needed))
         ]
 
     def find(self, name: str, user: Binary) -> Binary | None:
-        found = self.by_name.get(name, [])
-        return next((binary for binary in found if binary.owner is user.owner), next(iter(found), None))
+        found = sorted(self.by_name.get(name, []), key=lambda binary: binary.owner is not user.owner)
+        if len(found) > 1 and found[0].owner is found[1].owner:
+            # One copy for each processor, of which the loader skips the others.
+            return next((binary for binary in found if self.read(binary)), found[0])
+        return next(iter(found), None)
+
+    def is_import_target(self, binary: Binary) -> bool:
+        """Whether Python here would try to load it. Packages also carry helpers for other processors."""
+        if binary.name.endswith((".abi3.so", f"-{PLATFORM.triplet}.so")):
+            return True
+        return binary.name.count(".") == 1 and binary.module in (self._imported or ())
 
     def severity(self, binary: Binary) -> Severity:
-        folder = binary.path.rpartition("/")[0]
-        module = f"{folder.replace('/', '.')}.{binary.name.partition('.')[0]}".lstrip(".")
         patterns = tables.table("entry-points")["libraries"]
-        on_path = self._imported is None or module in self._imported
+        on_path = self._imported is None or binary.module in self._imported or binary.is_opened_by_path
         return "error" if on_path or any(fnmatch.fnmatch(binary.path, p) for p in patterns) else "warning"

@@ -18,6 +18,7 @@ from elftools.elf.enums import ENUM_E_MACHINE
 from elftools.elf.gnuversions import GNUVerNeedSection
 from isal import isal_zlib
 
+from rlbake.model.platform import PLATFORM
 from rlbake.packages.reader.distribution import Distribution, UnreadableError
 from rlbake.store import Store, key_of
 
@@ -124,7 +125,7 @@ def _gather(distribution: Distribution, path: str, store: Store) -> tuple[Librar
 def _require_our_processor(header: bytes) -> None:
     if header.startswith(b"\x7fELF") and len(header) >= 20:
         machine = int.from_bytes(header[18:20], "big" if header[5] == 2 else "little")
-        if machine != ENUM_E_MACHINE["EM_X86_64"]:
+        if machine != ENUM_E_MACHINE[PLATFORM.elf_machine]:
             names = (name for name, number in ENUM_E_MACHINE.items() if number == machine)
             raise ForeignError(next(names, f"processor {machine}").removeprefix("EM_").lower())
 

@@ -1,18 +1,15 @@
-"""Whether the GPU has kernels to run, and whether the driver runs this CUDA."""
+"""Whether the machine suits the stack: its processor, its driver, and the CUDA that torch was built for."""
 
 import re
 from collections.abc import Iterator
 
 from packaging.version import Version
 
-from rlbake.check.native.binaries import Binaries, Binary
-from rlbake.check.native.elf import Library
 from rlbake.check.native.host import Host, numbers
 from rlbake.check.report import Finding
 from rlbake.check.stack import Stack
 from rlbake.model.lock import DRIVER_FLOORS
-
-_NO_KERNEL = "no kernel image is available for execution on the device"
+from rlbake.model.platform import PLATFORM
 
 
 def cuda_of(stack: Stack) -> str | None:
@@ -31,64 +28,76 @@ def cuda_of(stack: Stack) -> str | None:
 
 
 def driver_faults(stack: Stack, host: Host) -> Iterator[Finding]:
-    cuda = cuda_of(stack) or host.cuda
-    floor = DRIVER_FLOORS.get(cuda.partition(".")[0]) if cuda else None
-    if not (cuda and floor and host.driver):
-        return
-    given = numbers(host.driver)[0]
-    # A small number is the CUDA version that nvidia-smi prints beside the driver's own.
-    if given < (floor if given > 99 else numbers(cuda)[0]):
+    """All that can be told without reading a library."""
+    cuda = cuda_of(stack)
+    if stack.closed:
+        yield from _other_processor(host)
+    if cuda is not None and host.cuda and numbers(cuda)[:2] != numbers(host.cuda):
+        yield _other_cuda(stack, cuda, host.cuda)
+    if cuda := cuda or host.cuda:
         consumer = "torch" if "torch" in stack.versions else "cuda"
+        where = "torch/version.py" if consumer == "torch" else ""
+        # A floor that follows from a wrong `cuda` has just been reported as that.
+        if host.driver or host.stated_floor:
+            yield from old_driver(stack, host, cuda, consumer, where)
+
+
+def old_driver(stack: Stack, host: Host, cuda: str, consumer: str, where: str) -> Iterator[Finding]:
+    floor = DRIVER_FLOORS.get(cuda.partition(".")[0], 0)
+    branch = host.driver_branch()
+    if not branch:
+        return
+    given = host.driver or f"{branch}, which the variant states"
+    if (host.compat or branch) < floor:
+        message = f"{stack.label(consumer)} is built for CUDA {cuda}, which needs driver {floor} or later"
+    elif host.stated_floor and branch < host.stated_floor:
+        floor = host.stated_floor
+        message = f"The variant needs driver {floor} or later"
+    else:
+        return
+    yield Finding(
+        severity="error",
+        kind="driver",
+        consumer=consumer,
+        provider="nvidia-driver",
+        symbol="torch._C._cuda_init",
+        message=f"{message}, not {given}",
+        advice=f"Update the driver to {floor} or later, or use a stack built for an older CUDA major."
+        if host.driver
+        else f'Set `driver = {floor}`, or add "_cuda-compat" to `extends`.',
+        where=where,
+        raises="RuntimeError: The NVIDIA driver on your system is too old",
+        symptom="NVIDIA driver on your system is too old|CUDA driver version is insufficient",
+    )
+
+
+def _other_cuda(stack: Stack, built_for: str, stated: str) -> Finding:
+    """The variant's `cuda` gives the image its nvcc, its tag and the driver that it asks for."""
+    other_major = bool(built_for) and numbers(built_for)[0] != numbers(stated)[0]
+    build = f"CUDA {built_for}" if built_for else "the CPU"
+    setting = f'Set `cuda = "{built_for}"`' if built_for else "Remove `cuda`"
+    return Finding(
+        severity="error" if other_major else "warning",
+        kind="driver",
+        consumer="torch",
+        provider="cuda",
+        symbol="torch.version.cuda",
+        message=f"{stack.label('torch')} is built for {build}, but the variant states CUDA {stated}",
+        advice=f"{setting}, or use a torch that is built for CUDA {stated}.",
+        where="torch/version.py",
+    )
+
+
+def _other_processor(host: Host) -> Iterator[Finding]:
+    for name in host.arm_machines:
         yield Finding(
             severity="error",
-            kind="driver",
-            consumer=consumer,
-            provider="nvidia-driver",
-            symbol="torch._C._cuda_init",
-            message=f"{stack.label(consumer)} is built for CUDA {cuda}, which needs driver {floor} or later, "
-            f"not {host.driver}",
-            advice=f"Update the driver to {floor} or later, or use a stack built for an older CUDA major.",
-            where="torch/version.py" if consumer == "torch" else "",
-            raises="RuntimeError: The NVIDIA driver on your system is too old",
-            symptom="NVIDIA driver on your system is too old|CUDA driver version is insufficient",
-        )
-
-
-def serves(architectures: set[str], capability: int) -> bool:
-    """Machine code runs on later minors of its major. PTX is compiled by the driver for anything later."""
-    for architecture in architectures:
-        built = numbers(architecture)[0]
-        if built <= capability and (architecture.startswith("compute") or built // 10 == capability // 10):
-            return True
-    return False
-
-
-def torch_kernels(binaries: Binaries) -> list[tuple[Binary, Library]]:
-    for name in ("libtorch_python.so", "libtorch_cuda.so"):
-        found = binaries.read_all(b for b in binaries.by_name.get(name, ()) if b.owner.name == "torch")
-        if any(library.architectures for _, library in found):
-            return found
-    return []
-
-
-def kernel_faults(binaries: Binaries, loaded: list[tuple[Binary, Library]], host: Host) -> Iterator[Finding]:
-    """For one package. Its libraries count together, as it may have one for each architecture."""
-    holders = [(binary, library) for binary, library in loaded if library.architectures]
-    architectures = {name for _, library in holders for name in library.architectures}
-    for capability in host.capabilities if holders else ():
-        if serves(architectures, capability):
-            continue
-        binary = min((binary for binary, _ in holders), key=binaries.severity)
-        yield Finding(
-            severity=binaries.severity(binary),
             kind="native-abi",
-            consumer=binary.owner.name,
-            provider="gpu",
-            symbol=f"sm_{capability}",
-            message=f"{binary.owner} has no kernels for sm_{capability}, only for "
-            + ", ".join(sorted(architectures, key=lambda name: (numbers(name), name))),
-            advice=f"Use a release or a build of {binary.owner.name} that supports this GPU.",
-            where=binary.path,
-            raises=f"RuntimeError: CUDA error: {_NO_KERNEL}",
-            symptom=f"{_NO_KERNEL}|sm_{capability} is not compatible with the current PyTorch",
+            consumer="image",
+            provider="cpu",
+            symbol="arm64",
+            message=f"A {name} machine has an arm64 CPU, and rlbake builds only {PLATFORM.name} images",
+            advice=f"Use a machine with an {PLATFORM.name} CPU, or an image that is made for arm64.",
+            raises="exec format error",
+            symptom="exec format error",
         )

@@ -10,6 +10,7 @@ from rlbake.check.native.elf import Library
 from rlbake.check.native.gpus import cuda_of
 from rlbake.check.native.host import Host, numbers
 from rlbake.check.report import Finding
+from rlbake.model.platform import PLATFORM
 
 _TORCH_SYMBOL = re.compile(
     r"_Z(?:T[VIS]|GV|Z)?N[KRO]*(?:3c10|2at|5torch|6caffe2|4c10d)\d|aoti_torch_|_Z\d+THP"
@@ -33,6 +34,24 @@ def faults(binaries: Binaries, binary: Binary, library: Library, host: Host) -> 
     yield from _too_new(binaries, binary, library, host)
     if not absent:
         yield from _undefined(binaries, binary, library)
+    for name in library.needed:
+        if (needed := binaries.find(name, binary)) and needed in binaries.foreign:
+            yield foreign(binaries, binary, needed)
+
+
+def foreign(binaries: Binaries, binary: Binary, culprit: Binary) -> Finding:
+    """`culprit` is `binary` itself or a library that it needs. The loader takes such a file for absent."""
+    error = f"{culprit.name}: cannot open shared object file"
+    return _finding(
+        binaries,
+        binary,
+        f"{error}: No such file or directory",
+        provider="cpu",
+        symbol=culprit.name,
+        message=f"{culprit.name} is compiled for {binaries.foreign[culprit]}, not for {PLATFORM.name}",
+        advice=f"Use a build of {culprit.owner.name} for {PLATFORM.name}.",
+        symptom=f"{re.escape(error)}|wrong ELF class",
+    )
 
 
 def _finding(binaries: Binaries, binary: Binary, error: str, **fields: Any) -> Finding:
@@ -142,20 +161,37 @@ def _undefined(binaries: Binaries, binary: Binary, library: Library) -> Iterator
         others = [other for other in loaded if not is_nvidia(other.owner)]
         if missing := _not_exported(binaries, wanted, [*cores, *others]):
             yield _symbol_finding(binaries, binary, library, missing, "torch")
-    for prefix, stem in tables.table("native")["symbol-prefixes"].items():
-        homes = [other for other in loaded if other.name.startswith(f"{stem}.so") and not other.owner.remote]
-        wanted = {name for name in library.undefined if re.match(rf"{prefix}[A-Z]", name)}
-        if homes and (missing := _not_exported(binaries, wanted, homes)):
-            yield _symbol_finding(binaries, binary, library, missing, homes[0].owner.name)
-    foreign = [other for other in loaded if other.owner is not binary.owner and not is_nvidia(other.owner)]
-    if whole and foreign and not any(other.owner is torch for other in loaded):
+    helpers = [other for other in loaded if not is_nvidia(other.owner) and other.owner is not torch]
+    for _, user in [(binary, library), *binaries.read_all(helpers)]:
+        for prefix, stem in tables.table("native")["symbol-prefixes"].items():
+            yield from _undefined_in_nvidia(binaries, binary, user, loaded, prefix, stem)
+    outside = [other for other in loaded if other.owner is not binary.owner and not is_nvidia(other.owner)]
+    if whole and outside and not any(other.owner is torch for other in loaded):
         wanted = {
             name for name in library.undefined if name.startswith("_Z") and not _CXX_RUNTIME.match(name)
         }
         # A package may load its own libraries first, and globally.
         own = [Binary(binary.owner, path) for path in binary.owner.libraries]
-        if missing := _not_exported(binaries, wanted, [*foreign, *own]):
-            yield _symbol_finding(binaries, binary, library, missing, foreign[0].owner.name)
+        if missing := _not_exported(binaries, wanted, [*outside, *own]):
+            yield _symbol_finding(binaries, binary, library, missing, outside[0].owner.name)
+
+
+def _undefined_in_nvidia(
+    binaries: Binaries, binary: Binary, library: Library, loaded: list[Binary], prefix: str, stem: str
+) -> Iterator[Finding]:
+    wanted = {name for name in library.undefined if re.match(rf"{prefix}[A-Z]", name)}
+    named = [other for other in loaded if other.name.startswith(stem)]
+    # torch pins NVIDIA's wheels itself, so they are not downloaded only for its sake.
+    if not wanted or not named or (binary.owner.name == "torch" and named[0].owner.remote):
+        return
+    # The loader also looks in what these need, as libcublas needs libcublasLt.
+    siblings = [Binary(other.owner, path) for other in named for path in other.owner.libraries]
+    missing = _not_exported(binaries, wanted, named)
+    missing = _not_exported(binaries, missing, [other for other in siblings if other.name.startswith(stem)])
+    # Another package may have a function of its own with such a name.
+    missing = _not_exported(binaries, missing, [other for other in loaded if not is_nvidia(other.owner)])
+    if missing:
+        yield _symbol_finding(binaries, binary, library, missing, named[0].owner.name)
 
 
 def _not_exported(binaries: Binaries, wanted: set[str], homes: list[Binary]) -> set[str]:
