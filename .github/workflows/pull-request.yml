@@ -13,8 +13,9 @@ concurrency:
 jobs:
   tests:
     runs-on: ${{ vars.RLBAKE_RUNNER || 'ubuntu-24.04' }}
-    timeout-minutes: 30
-    # .ci/run needs root on Debian. It starts container engines of its own, whose storage must be a volume.
+    timeout-minutes: 60
+    # .ci/run builds and smoke-tests the vllm image, so the runner needs 35 GB of free disk.
+    # It needs root on Debian. It starts container engines of its own, whose storage must be a volume.
     container:
       image: python:3.11-bookworm
       options: --privileged --init
@@ -40,9 +41,9 @@ jobs:
           fetch-depth: 0
           persist-credentials: false
       - uses: ./.github/actions/setup
-      - run: rlbake lock --check
-      - run: rlbake render --check
-      - run: rlbake catalogue --check
+      - run: rlbake lock --check-drift
+      - run: rlbake render --check-drift
+      - run: rlbake catalogue --check-drift
       - id: changed
         env:
           BASE: origin/${{ github.base_ref }}

@@ -25,7 +25,7 @@ jobs:
         with:
           persist-credentials: false
       - uses: ./.github/actions/setup
-      - run: rlbake lock --check
+      - run: rlbake lock --check-drift
       - id: plan
         env:
           VARIANTS: ${{ inputs.variants }}
