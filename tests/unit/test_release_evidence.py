@@ -38,6 +38,15 @@ def test_the_sbom_lists_every_locked_file_by_hash(sbom):
     assert {component["hashes"][0]["content"] for component in packages} == {file.sha256 for file in files}
 
 
+def test_the_sbom_names_debian_and_its_source_packages_as_scanners_look_them_up(sbom):
+    components = {c["bom-ref"]: c for c in json.loads(sbom)["components"]}
+    assert components["debian"]["version"] == "12"
+    libc = components["deb:libc6"]
+    properties = {row["name"].removeprefix("aquasecurity:trivy:"): row["value"] for row in libc["properties"]}
+    assert "distro=debian-12" in libc["purl"]
+    assert (properties["SrcName"], properties["SrcVersion"]) == ("glibc", "2.36")
+
+
 def test_the_sbom_carries_each_patch_with_its_reason(sbom):
     patch = LOCK.patches[0]
     pedigree = next(c["pedigree"] for c in json.loads(sbom)["components"] if c["name"] == patch.package)
