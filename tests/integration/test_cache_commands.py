@@ -17,6 +17,7 @@ from support.packages import make_wheel, project_files, write_tree
 
 from rlbake.base.errors import InputError, MachineError
 from rlbake.base.files import sha256_of
+from rlbake.build import image_file
 from rlbake.cache import contents, prune, transfer
 from rlbake.packages import addons
 from rlbake.store import Store, prune_lock
@@ -158,7 +159,7 @@ def exported(bench, tmp_path):
 def test_after_an_import_every_wheel_is_had_with_no_request(bench, exported):
     lock, file = exported
     far = bench.empty_store("far")
-    assert [transfer.import_(far, file).new for _ in range(2)] == [4, 0]
+    assert [transfer.import_(far, file).new for _ in range(2)] == [4 + len(image_file.TOOLS), 0]
     bench.index.requests.clear()
     assert [bench.wheel(lock, name, far).name for name in ("lib", "tool")] == ["lib", "tool"]
     assert addons.obtain(lock, lock.addons[0], far).path.is_file()
@@ -178,7 +179,8 @@ def test_a_failed_export_leaves_the_old_file_and_says_how_to_go_on(bench, export
             transfer.export(near, lock, file, workspace=bench.root)
     assert "--without kernels" in raised.value.hint
     assert file.read_bytes() == before
-    assert len(transfer.export(near, lock, file, workspace=bench.root, without=["kernels"]).files) == 3
+    listing = transfer.export(near, lock, file, workspace=bench.root, without=["kernels"])
+    assert len(listing.files) == 3 + len(image_file.TOOLS)
 
 
 def export_of(path, files, *members, version=1):

@@ -9,7 +9,7 @@ import pytest
 from support.made_images import make_image, make_layer
 
 from rlbake.base.errors import InputError, MachineError
-from rlbake.engine import Loader, loading
+from rlbake.engine import loading
 from rlbake.store import Store
 
 
@@ -106,8 +106,8 @@ def test_layers_are_unpacked_before_the_image_exists_and_each_is_sent_once(
     files = [unique(f"file{number}") for number in range(4)]
     image, tag = make_image(tmp_path, *files), new_tag()
 
-    with Loader(engine) as loader:
-        loader.add(image.layers[0])
+    with engine.loader() as loader:
+        loader.begin(image.layers[:1])
         eventually(lambda: stages_of(image))
         loaded = loader.finish(image, [tag])
 
@@ -119,8 +119,8 @@ def test_layers_are_unpacked_before_the_image_exists_and_each_is_sent_once(
 def test_an_interrupted_load_goes_on_where_it_stopped(engine, new_tag, tmp_path, stages_of):
     lower = unique("lower")
     image, tag = make_image(tmp_path, lower, unique("top")), new_tag()
-    with pytest.raises(KeyboardInterrupt), Loader(engine) as loader:
-        loader.add(image.layers[0])
+    with pytest.raises(KeyboardInterrupt), engine.loader() as loader:
+        loader.begin(image.layers[:1])
         loader._stages[0].result()
         raise KeyboardInterrupt
 
@@ -130,8 +130,8 @@ def test_an_interrupted_load_goes_on_where_it_stopped(engine, new_tag, tmp_path,
 
 def test_a_build_that_fails_leaves_no_stage(engine, tmp_path, stages_of):
     image = make_image(tmp_path, unique("lower"), unique("top"))
-    with pytest.raises(InputError), Loader(engine) as loader:
-        loader.add(image.layers[0])
+    with pytest.raises(InputError), engine.loader() as loader:
+        loader.begin(image.layers[:1])
         eventually(lambda: stages_of(image))
         raise InputError("The check fails.")
 
@@ -142,7 +142,7 @@ def test_a_layer_that_is_pruned_during_the_load_is_sent_after_all(engine, new_ta
     lower, first, tag = unique("lower"), new_tag(), new_tag()
     engine.load(make_image(tmp_path, lower), [first])
 
-    with Loader(engine) as loader:
+    with engine.loader() as loader:
         engine.untag(first)
         loader.finish(make_image(tmp_path, lower, unique("top")), [tag])
 

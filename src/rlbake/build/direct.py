@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rlbake.base.errors import InputError, VerdictError
-from rlbake.build.layers import LayerMaker, Made, layer_files
+from rlbake.build.layers import LayerMaker, Listener, Made, layer_files
 from rlbake.model.plan import COMMAND, SYSTEM_PATH, WORKDIR, Plan
 from rlbake.oci.image import GZIP_LAYER, PLATFORM, Image, Layer, canonical
 from rlbake.packages import wheels
@@ -113,19 +113,27 @@ def _as_oci(layer: Layer) -> Layer:
 
 
 def assemble(
-    plan: Plan, store: Store, *, workspace: Path = Path(), builder: wheels.Builder | None = None
+    plan: Plan,
+    store: Store,
+    *,
+    workspace: Path = Path(),
+    builder: wheels.Builder | None = None,
+    listener: Listener | None = None,
 ) -> Assembled:
     """The image of `plan`, without the variant's extra Dockerfile steps."""
     base = base_image(plan, store)
+    below = list(map(_as_oci, base.layers)) if base else []
+    outer = listener or Listener()
+    listener = replace(outer, on_layers=lambda layers: outer.on_layers([*below, *layers]))
     maker = LayerMaker(plan.lock, store, workspace, builder)
     try:
-        made = maker.make(plan.layers)
+        made = maker.make(plan.layers, listener)
     except InputError:
         if not store.heal(file.sha256 for layer in plan.layers for file in layer_files(plan.lock, layer)):
             raise
-        made = maker.make(plan.layers)
+        made = maker.make(plan.layers, listener)
     config = _config(plan, made, json.loads(base.config) if base else {})
-    image = Image.of(config, [*(map(_as_oci, base.layers) if base else ()), *(layer.layer for layer in made)])
+    image = Image.of(config, [*below, *(layer.layer for layer in made)])
     shared = conflicts(layer.owned for layer in made)
     refuse_overwrites(plan, shared)
     return Assembled(

@@ -3,13 +3,15 @@
 import functools
 import re
 import threading
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rlbake.base import progress
+from rlbake.base.tally import Tally
 from rlbake.model.lock import IN_IMAGE, CondaFile, File, Lock, Package
 from rlbake.model.plan import HOME, LAYER_FORMAT, WORKDIR, LayerPlan, make_plan, minor, site_packages
 from rlbake.oci.image import Layer
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from rlbake.build.wheel_layer import Owned
 
 RECORD_KIND = "layer"
+Ready = dict[Package, wheels.Wheel]
 
 
 @dataclass(frozen=True)
@@ -32,8 +35,14 @@ class Made:
     reused: bool
 
 
-class _Cancelled(Exception):
-    pass
+@dataclass(frozen=True)
+class Listener:
+    """Work that can go on while layers are written."""
+
+    on_inputs: Callable[[], object] = lambda: None
+    """Called when every file is downloaded and every wheel is ready, unless no layer has to be written."""
+    on_layers: Callable[[Sequence[Layer]], None] = lambda layers: None
+    """Called, from any thread, with as many of the first layers as are finished."""
 
 
 def _toolchain(lock: Lock, prefix: str) -> list[CondaFile]:
@@ -93,75 +102,117 @@ class LayerMaker:
         )
         return Made(layer, record["owned"], reused)
 
-    def fetch(self, planned: Sequence[LayerPlan]) -> dict[Package, wheels.Wheel]:
-        """Bring in what these layers are made from, if there is room for that and for the layers."""
-        from rlbake.net.fetch import fetch, missing
+    def _inputs(self, planned: LayerPlan) -> list[File]:
+        """The files that the layer is written from. A wheel that is ready does not need its source."""
+        inputs = [file for file in layer_files(self.lock, planned) if not isinstance(file, Package)]
+        inputs += [package for package in planned.packages if not prepared(self.lock, self.store, package)]
+        if planned.kind == "cuda-links":
+            inputs += _toolchain(self.lock, "cuda")
+        return inputs
+
+    def _require_room(self, planned: Sequence[LayerPlan]) -> None:
+        from rlbake.net.fetch import missing
 
         files = [file for layer in planned for file in layer_files(self.lock, layer)]
-        packages = list(dict.fromkeys(package for layer in planned for package in layer.packages))
-        inputs = [file for file in files if not isinstance(file, Package)]
-        inputs += [p for p in packages if not prepared(self.lock, self.store, p)]
-        if any(layer.kind == "cuda-links" for layer in planned):
-            inputs += _toolchain(self.lock, "cuda")
         # Bytecode adds a little to wheels. Debian and conda compress harder than gzip does.
         output = sum((file.size or 0) * (1.1 if isinstance(file, Package) else 1.8) for file in files)
+        inputs = (file for layer in planned for file in self._inputs(layer))
         download = sum(file.size or 0 for file in missing(self.store, inputs))
         self.store.require_room(int(output + download), f"build '{self.lock.variant}'")
-        fetch(self.store, inputs, self.lock.system.date if self.lock.system else None)
+
+    def _download(self, planned: Sequence[LayerPlan], on_file: Callable[[File], None] | None = None) -> Ready:
+        from rlbake.net.fetch import fetch
+
+        inputs = [file for layer in planned for file in self._inputs(layer)]
+        fetch(self.store, inputs, self.lock.system.date if self.lock.system else None, on_file)
+        packages = list(dict.fromkeys(package for layer in planned for package in layer.packages))
         ready = wheels.prepare(
             self.lock, self.store, packages, builder=self.builder, workspace=self.workspace
         )
         return dict(zip(packages, ready, strict=True))
 
-    def make(self, planned: Sequence[LayerPlan]) -> list[Made]:
+    def fetch(self, planned: Sequence[LayerPlan]) -> Ready:
+        """Bring in what these layers are made from, if there is room for that and for the layers."""
+        self._require_room(planned)
+        return self._download(planned)
+
+    def _awaited(self, planned: LayerPlan) -> set[str]:
+        return {file.sha256 for file in self._inputs(planned) if not self.store.has(file.sha256)}
+
+    def _ready(self, planned: LayerPlan) -> Ready | None:
+        """The layer's wheels, unless one has yet to be built or patched."""
+        found = {package: prepared(self.lock, self.store, package) for package in planned.packages}
+        ready = {package: wheel for package, wheel in found.items() if wheel}
+        return ready if len(ready) == len(found) else None
+
+    def make(self, planned: Sequence[LayerPlan], listener: Listener | None = None) -> list[Made]:
         """The layers, in order. Only those that the store lacks are written."""
+        listener = listener or Listener()
         made = {layer: self.cached(layer) for layer in planned}
+        mutex = threading.Lock()
+
+        def done(layer: LayerPlan, result: Made) -> None:
+            with mutex:
+                made[layer] = result
+                listener.on_layers([each.layer for each in takewhile(bool, made.values()) if each])
+
         if lacking := [layer for layer in planned if made[layer] is None]:
             self.store.sweep()
-            made |= self._write_all(lacking, self.fetch(lacking))
+            self._require_room(lacking)
+            self._write_all(lacking, listener.on_inputs, done)
         return [layer for layer in made.values() if layer]
 
     def _weight(self, planned: LayerPlan) -> int:
         return sum(file.size or 0 for file in layer_files(self.lock, planned))
 
     def _write_all(
-        self, lacking: list[LayerPlan], ready: dict[Package, wheels.Wheel]
-    ) -> dict[LayerPlan, Made | None]:
+        self,
+        lacking: list[LayerPlan],
+        on_inputs: Callable[[], object],
+        done: Callable[[LayerPlan, Made], None],
+    ) -> None:
+        """Bottom first, as an engine wants them, and each as soon as its own files have been downloaded."""
         from rlbake.build.bytecode import Compiler, cores
         from rlbake.packages.interpreter import interpreter
 
         python = functools.cache(functools.partial(interpreter, self.lock.toolchain, self.store))
         if any(layer.kind in ("python", "wheels") for layer in lacking):
             python()
-        # The heaviest early, so that no core is left waiting at the end. xz is ten times slower than deflate.
-        lacking.sort(key=lambda layer: -self._weight(layer) * (1 if layer.kind == "wheels" else 10))
-        # Light layers are mostly bytecode, slow for their size. Mixed in, they keep the time left truthful.
-        lacking = [lacking[-(turn + 1) // 2 if turn % 2 else turn // 2] for turn in range(len(lacking))]
-        cancelled = threading.Event()
-        label = f"Writing {len(lacking)} layer{'s' * (len(lacking) != 1)}"
-        with (
-            progress.meter(label, sum(map(self._weight, lacking))) as advance,
-            Compiler(python, self.lock.python) as compiler,
-            ThreadPoolExecutor(cores()) as pool,
-        ):
+        jobs: dict[LayerPlan, Future[None]] = {}
+        awaited = {layer: self._awaited(layer) for layer in lacking}
+        tally, arriving = Tally(), threading.Lock()
+        with Compiler(python, self.lock.python) as compiler, ThreadPoolExecutor(cores()) as pool:
 
-            def step(size: int) -> None:
-                if cancelled.is_set():
-                    raise _Cancelled
-                advance(size)
+            def write(layer: LayerPlan, ready: Ready) -> None:
+                done(layer, self._write(layer, ready, compiler, tally.add))
 
-            jobs = {pool.submit(self._write, layer, ready, compiler, step): layer for layer in lacking}
+            def start_if_ready(layer: LayerPlan) -> None:
+                if not awaited[layer] and (ready := self._ready(layer)) is not None:
+                    jobs[layer] = pool.submit(write, layer, ready)
+
+            def arrived(file: File) -> None:
+                with arriving:
+                    for layer in [layer for layer in lacking if file.sha256 in awaited[layer]]:
+                        awaited[layer].remove(file.sha256)
+                        start_if_ready(layer)
+
             try:
-                return {jobs[job]: job.result() for job in as_completed(jobs)}
+                for layer in lacking:
+                    start_if_ready(layer)
+                ready = self._download(lacking, arrived)
+                on_inputs()
+                jobs |= {layer: pool.submit(write, layer, ready) for layer in lacking if layer not in jobs}
+                label = f"Writing {len(lacking)} layer{'s' * (len(lacking) != 1)}"
+                tally.follow(jobs.values(), label, sum(map(self._weight, lacking)))
             finally:
-                cancelled.set()
+                tally.cancel()
                 compiler.cancel()
                 pool.shutdown(cancel_futures=True)
 
     def _write(
         self,
         planned: LayerPlan,
-        ready: dict[Package, wheels.Wheel],
+        ready: Ready,
         compiler: "Compiler",
         step: progress.Advance,
     ) -> Made:
@@ -186,7 +237,7 @@ class LayerMaker:
         self,
         writer: "LayerWriter",
         planned: LayerPlan,
-        ready: dict[Package, wheels.Wheel],
+        ready: Ready,
         compiler: "Compiler",
         step: progress.Advance,
     ) -> "Owned":

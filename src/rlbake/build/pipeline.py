@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Literal
 
 from rlbake.base import progress
 from rlbake.base.errors import InputError, MachineError
-from rlbake.build import direct
-from rlbake.build.layers import LayerMaker
+from rlbake.build import direct, last_built
+from rlbake.build.last_built import LastBuilt
+from rlbake.build.layers import LayerMaker, Listener
 from rlbake.model.lock import Addon, Lock, Package
 from rlbake.model.plan import Plan, make_plan, minor
 from rlbake.model.variant import Variant
@@ -207,9 +208,16 @@ def _with_buildkit(
 
 
 def _directly(
-    workspace: Workspace, maker: LayerMaker, engine: "Engine | None", plan: Plan, load: bool
+    workspace: Workspace,
+    maker: LayerMaker,
+    engine: "Engine | None",
+    plan: Plan,
+    load: bool,
+    listener: Listener,
 ) -> direct.Assembled:
-    assembled = direct.assemble(plan, maker.store, workspace=workspace.root, builder=maker.builder)
+    assembled = direct.assemble(
+        plan, maker.store, workspace=workspace.root, builder=maker.builder, listener=listener
+    )
     if engine and plan.lock.steps:
         from rlbake.build import dockerfile
 
@@ -219,7 +227,7 @@ def _directly(
 
 
 @contextlib.contextmanager
-def _checked(variant: Variant, maker: LayerMaker, plan: Plan, builder: BuilderName) -> Iterator[None]:
+def _checked(variant: Variant, maker: LayerMaker, plan: Plan, plain: bool) -> Iterator[Listener]:
     """Let no image out of the block if its stack has errors."""
     from rlbake import check
     from rlbake.check.background import alongside
@@ -230,42 +238,71 @@ def _checked(variant: Variant, maker: LayerMaker, plan: Plan, builder: BuilderNa
         check.enforce, lock, maker.store, variant.accept, without=without, workspace=maker.workspace
     )
     lacking = [layer for layer in plan.layers if layer.kind == "wheels" and not maker.cached(layer)]
-    if lacking:
-        maker.fetch(lacking)  # The check reads the wheels, and would otherwise ask the index for them.
-    # BuildKit leaves its image in the engine, so there the verdict has to come first.
-    if lacking and builder == "direct" and not lock.steps:
-        with alongside(enforce):
-            yield
+    # The check starts after the downloads. It reads the wheels, and would otherwise ask the index for them.
+    if lacking and plain:
+        with contextlib.ExitStack() as running:
+            start = functools.cache(lambda: running.enter_context(alongside(enforce)))
+            yield Listener(on_inputs=start)
+            start()  # Another process may have written every layer meanwhile.
     else:
+        # BuildKit leaves its image in the engine, so there the verdict has to come first.
+        maker.fetch(lacking)
         enforce()
-        yield
+        yield Listener()
+
+
+def _is_plain(lock: Lock, builder: BuilderName) -> bool:
+    """Whether the image follows from the lock alone, with no BuildKit."""
+    return builder == "direct" and not lock.steps
+
+
+def last(workspace: Workspace, store: Store, name: str, without: Sequence[str]) -> LastBuilt | None:
+    """What the variant's lock was last built into, if the check passed then."""
+    lock = workspace.lock(name)
+    if not _is_plain(lock, _choose_builder(workspace, lock.variant, None)):
+        return None
+    found = last_built.recall(store, lock, without)
+    return found if found and found.checked else None
 
 
 def build(workspace: Workspace, store: Store, name: str, options: BuildOptions | None = None) -> Built:
+    from rlbake.packages.interpreter import require_supported_host
+
     options = options or BuildOptions()
     variant = workspace.variant(name)
     lock = workspace.lock(variant.name)
     # What can be refused at once is refused before any long work.
+    require_supported_host()
     make_plan(lock, options.without, options.from_source, options.fallback)
     if options.oci:
         require_layout(options.oci)
     builder = _choose_builder(workspace, variant.name, options.builder)
     engine = _engine_for(lock, builder, options.load)
-    load = engine is not None and options.load is not False
+    load, plain = engine is not None and options.load is not False, _is_plain(lock, builder)
 
     maker, plan = _start(workspace, store, lock, options)
-    with _checked(variant, maker, plan, builder) if options.check else contextlib.nullcontext():
-        if engine and builder == "dockerfile":
-            assembled = _with_buildkit(workspace, maker, engine, plan, load)
-        else:
-            assembled = _directly(workspace, maker, engine, plan, load)
-    image = assembled.image
-    layout = _deliver_layout(image, plan, store, options.oci)
-    if engine and load:
+    with engine.loader() if engine and load else contextlib.nullcontext() as loader:
+        checked = (
+            _checked(variant, maker, plan, plain) if options.check else contextlib.nullcontext(Listener())
+        )
+        with checked as listener:
+            if loader and plain:
+                listener = replace(listener, on_layers=loader.begin)
+            if engine and builder == "dockerfile":
+                assembled = _with_buildkit(workspace, maker, engine, plan, load)
+            else:
+                assembled = _directly(workspace, maker, engine, plan, load, listener)
+        image = assembled.image
+        layout = _deliver_layout(image, plan, store, options.oci)
+        built = Built(plan, image, builder, layout, load, assembled.conflicts, assembled.written)
         try:
-            engine.load(image, [plan.tag, plan.fixed_tag(image.config_digest)])
+            if loader:
+                loader.finish(image, [built.tag, built.fixed_tag])
         except MachineError:
             if not store.heal(layer.digest.removeprefix("sha256:") for layer in image.layers):
                 raise
             return build(workspace, store, name, options)
-    return Built(plan, image, builder, layout, load, assembled.conflicts, assembled.written)
+    if plain:
+        latest = LastBuilt(built.fixed_tag, image.config.decode(), options.check)
+        last_built.remember(store, lock, options.without, latest)
+    return built

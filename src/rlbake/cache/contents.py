@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from rlbake.base import progress
-from rlbake.build import layers
+from rlbake.build import image_file, layers
 from rlbake.model.lock import Lock, with_build_requirements
 from rlbake.packages import wheels
 from rlbake.store import Store
@@ -87,7 +87,9 @@ def needed(store: Store, locks: Iterable[Lock]) -> set[str]:
     for lock in locks:
         forms = tuple(form for addon in lock.addons for form in addon.forms().values())
         packages = list(with_build_requirements((*lock.packages, *forms)))
-        wanted |= {file.sha256 for file in (*lock.files(), *packages)} | base_image_blobs(store, lock)
+        wanted |= {file.sha256 for file in (*lock.files(), *packages, *image_file.TOOLS)} | base_image_blobs(
+            store, lock
+        )
         keys = {(wheels.RECORD_KIND, key) for package in packages for key in wheels.records(lock, package)}
         for kind, key in keys | layers.layer_keys(lock):
             if record := store.record(kind, key):

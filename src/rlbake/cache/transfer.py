@@ -20,7 +20,7 @@ from pydantic import BaseModel, NonNegativeInt
 from rlbake.base import formats, progress
 from rlbake.base.errors import InputError, MachineError
 from rlbake.base.files import replacing
-from rlbake.build import direct
+from rlbake.build import direct, image_file
 from rlbake.cache import contents
 from rlbake.model.lock import Lock, Sha256, with_build_requirements
 from rlbake.model.plan import make_plan
@@ -129,11 +129,12 @@ def _bring_in(
             gather(store, [form], workspace)
         carried.append(form)
     addons = tuple(carried)
-    fetch(store, lock.files(), lock.system.date if lock.system else None)
+    files = (*lock.files(), *image_file.TOOLS)
+    fetch(store, files, lock.system.date if lock.system else None)
     gather(store, with_build_requirements(lock.packages), workspace)
     direct.base_image(plan, store)
     names = dict.fromkeys(contents.base_image_blobs(store, lock), "a part of the base image")
-    return names | {file.sha256: file.filename for file in (*lock.files(), *with_build_requirements(addons))}
+    return names | {file.sha256: file.filename for file in (*files, *with_build_requirements(addons))}
 
 
 def import_(store: Store, source: Path) -> Imported:

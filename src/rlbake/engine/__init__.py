@@ -3,7 +3,6 @@
 from rlbake.engine.client import About, Engine, ImageInfo, connect, find
 from rlbake.engine.container import RunResult
 from rlbake.engine.image_stream import Loaded
-from rlbake.engine.loading import Loader
 from rlbake.engine.request import Mount, RunRequest, container_spec
 
 __all__ = [
@@ -11,7 +10,6 @@ __all__ = [
     "Engine",
     "ImageInfo",
     "Loaded",
-    "Loader",
     "Mount",
     "RunRequest",
     "RunResult",

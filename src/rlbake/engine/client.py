@@ -152,9 +152,12 @@ class Engine:
                 if reason or str(reply.get("stream")).startswith("Error"):
                     raise refusal("load the image", reason or reply["stream"])
 
+    def loader(self) -> Loader:
+        return Loader(self)
+
     def load(self, image: Image, tags: Sequence[str]) -> image_stream.Loaded:
         """Put the image in the engine under these names, sending only the layers that it lacks."""
-        with Loader(self) as loader:
+        with self.loader() as loader:
             return loader.finish(image, tags)
 
     def save(self, reference: str) -> Iterator[bytes]:

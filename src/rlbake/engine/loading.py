@@ -8,11 +8,11 @@ that holds only the new ones. The last stage is the image itself, and the others
 import contextlib
 import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import CancelledError, Future, wait
+from concurrent.futures import Future, wait
 from typing import TYPE_CHECKING, Self
 
-from rlbake.base import progress
 from rlbake.base.errors import MachineError
+from rlbake.base.tally import Tally
 from rlbake.engine import image_stream, saved
 from rlbake.engine.failures import FREE_ROOM
 from rlbake.engine.image_stream import DamagedLayerError, Loaded, unpacked_size, without
@@ -37,7 +37,7 @@ def _stage_image(layers: Sequence[Layer]) -> Image:
 
 
 class Loader:
-    """`add` an image's layers as they become ready, bottom first, and then `finish`.
+    """Loads one image: `begin` while its layers are being made, if you like, and then `finish`.
 
     If the block fails, the stages are removed. After Ctrl-C they stay, and the next load goes on from them.
     """
@@ -61,24 +61,24 @@ class Loader:
         """How many of the layers the stages cover."""
         self._stages: list[Future[None]] = []
         self._sent: list[Layer] = []
-        self._bytes_done = 0
-        self._cancelled = threading.Event()
+        self._tally = Tally()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._cancelled.set()
+        self._tally.cancel()
         if kind is None or issubclass(kind, Exception):
             wait(self._stages)
             with contextlib.suppress(MachineError):  # What is left, `docker image prune` removes.
                 self._remove_stages()
 
-    def add(self, layer: Layer) -> None:
-        """Returns at once."""
-        self._layers.append(layer)
-        if unpacked_size(lacking := self._lacking(self._layers)) >= STAGE_SIZE:
-            self._start(_stage_image(self._layers), lacking)
+    def begin(self, layers: Sequence[Layer]) -> None:
+        """Start to load the image's first layers, and return at once. Call it again as more become ready."""
+        for layer in layers[len(self._layers) :]:
+            self._layers.append(layer)
+            if unpacked_size(lacking := self._lacking(self._layers)) >= STAGE_SIZE:
+                self._start(_stage_image(self._layers), lacking)
 
     def finish(self, image: Image, tags: Sequence[str]) -> Loaded:
         """Send the rest of the image, and give it these names."""
@@ -88,8 +88,7 @@ class Loader:
             lacking = self._lacking(image.layers)
             largest = sorted(lacking, key=lambda layer: layer.size)[-2:]
             self._engine.require_room(unpacked_size([*lacking, *largest]), "load the image")
-            for layer in image.layers[len(self._layers) : -1]:
-                self.add(layer)
+            self.begin(image.layers[:-1])
             self._send_last(image)
         self._layers = list(image.layers)
         self._remember(image)
@@ -118,20 +117,17 @@ class Loader:
             if isinstance(error, DamagedLayerError) or error.hint == FREE_ROOM or lacking == everything:
                 raise
             # An engine may insist on a whole archive, or a layer may have been pruned just now.
-            self._stages, self._sent, self._bytes_done = [], [], 0
+            self._stages, self._sent, self._tally = [], [], Tally()
             self._start(image, everything)
             self._follow()
 
     def _follow(self) -> None:
-        shown = self._bytes_done
-        left = sum(layer.size for layer in self._sent) - shown
-        with progress.meter(f"Loading into {self._engine.about.name}", left) as advance:
-            while not wait(self._stages[-1:], 0.2).done:
-                done = self._bytes_done
-                advance(done - shown)
-                shown = done
+        size = sum(layer.size for layer in self._sent)
+        try:
+            self._tally.follow(self._stages, f"Loading into {self._engine.about.name}", size)
+        except Exception:
             wait(self._stages)
-            self._stages[-1].result()
+            raise
 
     def _start(self, image: Image, layers: Sequence[Layer]) -> None:
         earlier, stage = self._stages[-2:], Future[None]()
@@ -150,17 +146,12 @@ class Loader:
         threading.Thread(target=run, daemon=True).start()
 
     def _send(self, image: Image, layers: Sequence[Layer], earlier: Sequence[Future[None]]) -> None:
-        def advance(size: int) -> None:
-            if self._cancelled.is_set():
-                raise CancelledError
-            self._bytes_done += size
-
         def archive() -> Iterator[bytes]:
-            yield from image_stream.archive(image, layers, advance, inflate=self._inflate)
+            yield from image_stream.archive(image, layers, self._tally.add, inflate=self._inflate)
             # The engine starts to unpack when the archive ends. By then it must have the layers below.
             for stage in earlier:
                 stage.result()
-            advance(0)
+            self._tally.add(0)
             yield image_stream.END
 
         for stage in earlier[:-1]:

@@ -6,7 +6,7 @@ import functools
 import hashlib
 import shutil
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
@@ -130,9 +130,20 @@ def missing(store: Store, files: Iterable[File]) -> list[File]:
     )
 
 
-def fetch(store: Store, files: Iterable[File], debian_date: datetime.date | None = None) -> None:
-    """Make sure that the store has `files`. If it has, the network is not touched."""
+def fetch(
+    store: Store,
+    files: Iterable[File],
+    debian_date: datetime.date | None = None,
+    on_file: Callable[[File], None] | None = None,
+) -> None:
+    """Make sure that the store has `files`. If it has, the network is not touched.
+
+    With `on_file`, they are fetched in the order given, and it is called from some thread as each arrives.
+    """
+    files = list(files)
     wanted = missing(store, files)
+    if on_file:
+        wanted.sort(key=files.index)
     if not wanted:
         return
     total = sum(file.size or 0 for file in wanted)
@@ -140,4 +151,10 @@ def fetch(store: Store, files: Iterable[File], debian_date: datetime.date | None
     label = f"Downloading {wanted[0].filename if len(wanted) == 1 else f'{len(wanted)} files'}"
     silent: dict[str, MachineError] = {}
     with progress.meter(label, total) as advance:
-        in_parallel(lambda file: _fetch_one(store, file, debian_date, advance, silent), wanted, PARALLEL)
+
+        def bring(file: File) -> None:
+            _fetch_one(store, file, debian_date, advance, silent)
+            if on_file:
+                on_file(file)
+
+        in_parallel(bring, wanted, PARALLEL)

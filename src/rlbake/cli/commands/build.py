@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
+from rlbake.base.errors import InputError
 from rlbake.base.progress import human_size
 from rlbake.cli.commands import Invocation, invoked
+from rlbake.cli.renamed import RenamedOption
 
 if TYPE_CHECKING:
+    from rlbake.build.image_file import Kind
     from rlbake.build.pipeline import Built
 
 
@@ -20,8 +23,14 @@ if TYPE_CHECKING:
     "--builder", type=click.Choice(["direct", "dockerfile"]), help="How to build (default: direct)."
 )
 @click.option("--oci", type=click.Path(path_type=Path), metavar="DIR", help="Write the OCI layout here.")
+@click.option("--sif", type=click.Path(path_type=Path), metavar="FILE", help="Write a file for Apptainer.")
 @click.option(
-    "--load/--no-load", default=None, help="Load the image into the engine (default: if one answers)."
+    "--squashfs", type=click.Path(path_type=Path), metavar="FILE", help="Write a file for enroot and pyxis."
+)
+@click.option(
+    "--load/--no-load",
+    default=None,
+    help="Load the image into the container engine (default: if one answers, and no file is asked for).",
 )
 @click.option("--without", multiple=True, metavar="ADDON", help="Leave an add-on out.")
 @click.option(
@@ -29,7 +38,14 @@ if TYPE_CHECKING:
 )
 @click.option("--fallback", multiple=True, metavar="ADDON", help="Use an add-on's fallback, not its wheel.")
 @click.option("--strict", is_flag=True, help="Fail if an add-on's compiled wheel is unavailable.")
-@click.option("--check/--no-check", default=True, help="Refuse a stack in which `rlbake check` finds errors.")
+@click.option(
+    "--analysis/--no-analysis",
+    "check",
+    cls=RenamedOption,
+    formerly="--check/--no-check",
+    default=True,
+    help="Refuse a stack in which `rlbake check` finds errors (the default).",
+)
 @click.option("--record", is_flag=True, help="Build with no compiled add-on, and record the digest.")
 @invoked
 def cli(
@@ -37,13 +53,23 @@ def cli(
     variant: str,
     builder: Literal["direct", "dockerfile"] | None,
     record: bool,
+    sif: Path | None,
+    squashfs: Path | None,
     **options: Any,
 ) -> None:
     """Build a variant's image from its lock."""
-    from rlbake.build import reproduction
+    from rlbake.build import image_file, reproduction
     from rlbake.build.pipeline import BuildOptions, build
 
     workspace = invocation.workspace
+    asked: dict[image_file.Kind, Path | None] = {"sif": sif, "squashfs": squashfs}
+    files = {kind: path.absolute() for kind, path in asked.items() if path}
+    for path in files.values():
+        image_file.require_target(path)
+    if len({path.resolve() for path in files.values()}) < len(files):
+        raise InputError("--sif and --squashfs name the same file.", "Give each a name of its own.")
+    if files and options["load"] is None:
+        options["load"] = False
     chosen = BuildOptions(builder=builder, **options)
     if record:
         chosen = reproduction.recordable(workspace, variant, chosen)
@@ -51,7 +77,10 @@ def cli(
     if record:
         reproduction.record(workspace, built)
     expected = reproduction.expected_digest(workspace, built)
-    invocation.result(_data(built, expected), "\n".join(_lines(built, expected)))
+    for kind, path in files.items():
+        image_file.write(built.image, kind, path, invocation.store)
+    data = _data(built, expected) | {kind: str(files[kind]) if kind in files else None for kind in asked}
+    invocation.result(data, "\n".join(_lines(built, expected, files)))
 
 
 def _data(built: "Built", expected: str | None) -> dict[str, Any]:
@@ -77,7 +106,7 @@ def _data(built: "Built", expected: str | None) -> dict[str, Any]:
     }
 
 
-def _lines(built: "Built", expected: str | None) -> list[str]:
+def _lines(built: "Built", expected: str | None, files: "dict[Kind, Path]") -> list[str]:
     image = built.image
     lines = []
     for conflict in built.conflicts:
@@ -92,19 +121,20 @@ def _lines(built: "Built", expected: str | None) -> list[str]:
         f"  fixed tag  {built.fixed_tag}",
         f"  digest     {image.digest}{agreement}",
         f"  layout     {built.layout}",
+        *(f"  {kind:<10} {path} ({human_size(path.stat().st_size)})" for kind, path in files.items()),
     ]
     if expected and not agreement:
         lines.append(
             f"warning: {expected} is recorded for this lock. `rlbake cache verify` looks for damage."
         )
+    name = built.lock.variant
     if built.loaded:
-        lines.append(f"It is in the engine: rlbake run {built.lock.variant}")
-    else:
-        layout = shlex.quote(str(built.layout))
+        lines.append(f"It is in the container engine: rlbake run {name}")
+    elif not files:
         lines += [
-            "It is not in an engine. To use it:",
-            f"  tar -C {layout} -c . | docker load",
-            f"  apptainer build {built.lock.variant}.sif oci:{layout}:{built.plan.version}",
+            "It is not in a container engine. To use it:",
+            f"  tar -C {shlex.quote(str(built.layout))} -c . | docker load",
+            f"  rlbake build {name} --sif {name}.sif",
         ]
     for addon in built.plan.addons:
         if addon.fallback and built.plan.routes[addon.name] == "fallback":
