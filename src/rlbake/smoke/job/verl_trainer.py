@@ -126,9 +126,14 @@ def _check_data(context: Context, config: Any) -> None:
         raise Failed("verl's dataset class lost a row or its image")
 
 
-def _check_reward() -> None:
+def _check_reward(context: Context) -> None:
     from verl.utils.reward_score import default_compute_score
 
+    if "mathruler" not in context.versions:
+        raise Failed(
+            "verl's reward for its vision examples imports mathruler, which is not installed: "
+            "add it to the variant's requirements, and run `rlbake lock`"
+        )
     right, wrong = (default_compute_score(_DATA_SOURCE, rf"\boxed{{{n}}}", _ANSWER) for n in (_ANSWER, 8))
     if not right > wrong:
         raise Failed(f"verl's geo3k reward gives {right} for a right answer and {wrong} for a wrong one")
@@ -144,7 +149,7 @@ def configuration(context: Context) -> Passed:
     on_gpus = recipes.select(context.spec.recipes, context.versions, "cuda")
     _validated(context, _command(context, on_gpus, gpus=2))
     _check_data(context, _validated(context, _command(context, on_gpus, gpus=1)))
-    _check_reward()
+    _check_reward(context)
     source = "the script's" if _is_script(on_gpus) else "the job's"
     return Passed(f"verl accepts {source} settings for one GPU and for two, loads the data and scores it")
 

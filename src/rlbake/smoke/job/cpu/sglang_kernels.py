@@ -53,6 +53,11 @@ class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
             # It pins frames for the copy to a GPU, which torch refuses where there is none.
             torch.Tensor.pin_memory = lambda tensor: tensor
+        if name == "sglang.srt.managers.scheduler_update_weights_mixin":
+            import torch
+
+            # It waits for the GPU whenever a trainer puts it to sleep.
+            torch.cuda.synchronize = torch.cpu.synchronize
         top = name.partition(".")[0]
         if top == "sgl_kernel" or (top == "vllm" and _importer().startswith(_IMPORTERS_OF_VLLM)):
             return ModuleSpec(name, self, is_package=True)
