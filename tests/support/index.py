@@ -35,6 +35,7 @@ class _Upload:
     size: int
     day: str
     yanked: bool
+    requires_python: str | None
 
 
 class Index:
@@ -53,16 +54,28 @@ class Index:
         # By file name, what the next requests for it get instead: an HTTP status, or "cut" (half the body).
         self.faults: dict[str, list[int | str]] = {}
 
-    def publish(self, file: Path, *, day: str = "2024-01-01", yanked: bool = False) -> Path:
+    def publish(
+        self, file: Path, *, day: str = "2024-01-01", yanked: bool = False, requires_python=None
+    ) -> Path:
         """List a file that lies in `folder`."""
         parse = parse_wheel_filename if file.suffix == ".whl" else parse_sdist_filename
         data = file.read_bytes()
-        upload = _Upload(file.name, hashlib.sha256(data).hexdigest(), len(data), day, yanked)
+        upload = _Upload(file.name, hashlib.sha256(data).hexdigest(), len(data), day, yanked, requires_python)
         self.projects[parse(file.name)[0]][file.name] = upload
         return file
 
-    def wheel(self, name: str, version: str = "1.0", *, day="2024-01-01", yanked=False, **wheel) -> Path:
-        return self.publish(make_wheel(self.folder, name, version, **wheel), day=day, yanked=yanked)
+    def wheel(
+        self,
+        name: str,
+        version: str = "1.0",
+        *,
+        day="2024-01-01",
+        yanked=False,
+        requires_python=None,
+        **wheel,
+    ) -> Path:
+        file = make_wheel(self.folder, name, version, **wheel)
+        return self.publish(file, day=day, yanked=yanked, requires_python=requires_python)
 
     def sdist(self, name: str, version: str = "1.0", *, day="2024-01-01", **project) -> Path:
         return self.publish(make_sdist(self.folder, name, version, **project), day=day)
@@ -118,6 +131,7 @@ class _Handler(BaseHTTPRequestHandler):
                 "size": upload.size,
                 "upload-time": f"{upload.day}T12:00:00Z",
                 "yanked": upload.yanked,
+                "requires-python": upload.requires_python,
             }
             for upload in index.projects[name].values()
         ]
