@@ -26,6 +26,7 @@ def mine(rlbake, tmp_path):
 
 
 def test_a_new_workspace_starts_from_its_parents_pins_and_drift_is_found_offline(mine):
+    mine.says("")
     assert mine("lock", "--check").returncode == 1
     mine("lock").succeeded()
     lock = Lock.read(mine.lock)
@@ -50,6 +51,23 @@ def test_a_new_workspace_starts_from_its_parents_pins_and_drift_is_found_offline
     assert (failed.returncode, mine.lock.read_bytes()) == (3, before)
     listed = {row["name"]: row["lock"] for row in mine("list", "--json").json["variants"]}
     assert (listed["mine"], listed["vllm"]) == ("stale", "fresh")
+
+
+@pytest.mark.slow
+def test_a_new_variant_has_security_fixes_and_build_locks_it_once(mine):
+    assert mine("lock", "--check-drift").returncode == 1
+    first = mine("build", "mine", "--no-load").succeeded()
+    assert "locked first" in first.stderr
+    assert any(file.archive == "debian-security" for file in Lock.read(mine.lock).system.packages)
+    mine("lock", "--check-drift").succeeded()
+    assert "Checked" not in mine("lock", "--no-analysis").succeeded().stderr
+
+
+def test_without_apt_a_new_variant_leaves_security_fixes_off_and_still_locks(rlbake, tmp_path):
+    no_apt = {"PATH": tmp_path}
+    rlbake("init", tmp_path, "--extends", "tiny", "--name", "mine", env=no_apt).succeeded()
+    rlbake("-C", tmp_path, "lock", "--no-analysis", env=no_apt).succeeded()
+    assert Lock.read(tmp_path / "lockfiles/mine/lock.json").system == TINY.system
 
 
 def test_a_pin_edited_by_hand_is_drift(mine):

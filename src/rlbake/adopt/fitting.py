@@ -1,189 +1,172 @@
-"""Fits a draft to the index: which pins it has, the as-of date, the overrides and the CUDA version."""
+"""Fits wishes to the index: which Python, which of them exist, and the date of the stack."""
 
 import datetime
+import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 from packaging.version import Version
 
+from rlbake.adopt import knowledge, sources
 from rlbake.adopt.draft import Draft
-from rlbake.doctor.inventory import DEFAULT_PYTHON
+from rlbake.adopt.recipe import Dropped, Want
+from rlbake.adopt.wishes import Wishes, exact, line
+from rlbake.model.variant import Override
 from rlbake.net.index import Index, IndexFile
-from rlbake.packages.reader.pins import releases
-from rlbake.resolve import uv
+from rlbake.resolve import releases, shipped_addons
+from rlbake.store import Store
 
-_PYTHONS = (DEFAULT_PYTHON, "3.11", "3.10", "3.13", "3.9", "3.8")
-# Blackwell needs CUDA 12.8, so an older stack cannot promise the default list of GPUs.
-_GPUS_BEFORE_BLACKWELL = ("8.0", "8.9", "9.0")
-_COMES_WITH_TORCH = re.compile(r"nvidia-(?:cu(?!tlass|dnn-frontend)|nccl|nv[jst]).*|cuda-toolkit|triton")
+PYTHONS = ("3.12", "3.11", "3.10", "3.13", "3.9", "3.8")
+# Authors install a few weeks or months after the releases that they pin. Commits go on for much longer.
+_WORK_AFTER_THE_PINS = datetime.timedelta(days=90)
 
 
-def guess_python(pins: Mapping[str, str]) -> str:
-    """The first Python, in order of preference, for which the fewest pins lack a wheel that another has."""
+@functools.lru_cache(maxsize=2048)
+def _files(index: Index, name: str) -> list[IndexFile]:
+    return index.files(name)
 
-    def wheels(name: str) -> list[str]:
-        released = (file.filename for file in Index.default().files(name) if file.filename.endswith(".whl"))
-        prefix = f"-{Version(pins[name]).public}-"
-        own = [filename for filename in released if prefix in filename]
-        return [] if any(filename.endswith("-any.whl") for filename in own) else own
 
+def files(names: Iterable[str]) -> dict[str, list[IndexFile]]:
+    names, index = list(names), Index.default()
     with ThreadPoolExecutor(8) as pool:
-        compiled = list(filter(None, pool.map(wheels, pins)))
-
-    def lacking(python: str) -> int:
-        return sum(all(uv.wheel_rank(filename, python) is None for filename in own) for own in compiled)
-
-    return min(_PYTHONS, key=lacking)
+        return dict(zip(names, pool.map(lambda name: _files(index, name), names), strict=True))
 
 
-def fit(draft: Draft, as_of: datetime.date | None) -> None:
-    files = _look_up(draft)
-    days = {name: file.upload_time[:10] for name, file in files.items() if file.upload_time}
-    if as_of:
-        draft.as_of = as_of
-    elif days:
-        newest = max(days, key=lambda name: (days[name], name))
-        draft.as_of = datetime.date.fromisoformat(days[newest])
-        draft.as_of_reason = f"A guess: the upload day of the newest pin, {newest} {draft.pins[newest]}."
-    else:
-        draft.as_of_reason = "The day of adoption: no pin gave a date."
-    try:
-        resolved = _resolve(draft, may_advance=as_of is None)
-    except uv.Unsatisfiable as error:
-        why = " ".join(error.explanation.split())
-        draft.changed["the requirements"] = (
-            f"they do not resolve as written, so `rlbake lock` will refuse: {why}"
-        )
-        return
-    _avoid_compiling(draft, resolved)
-    _choose_cuda(draft, resolved)
+def _pinned_files(pins: Mapping[str, Version]) -> dict[str, list[IndexFile]]:
+    return {
+        name: [file for file in listed if f"-{pins[name].public}" in file.filename]
+        for name, listed in files(pins).items()
+    }
 
 
-def _look_up(draft: Draft) -> dict[str, IndexFile]:
-    """Each pin's file. What the index lacks is dropped, and a local build becomes the index's."""
-    names = [name for name in draft.requirements if name not in draft.sources]
-    with ThreadPoolExecutor(8) as pool:
-        listed = dict(zip(names, pool.map(lambda name: releases(name, draft.python), names), strict=True))
-    files: dict[str, IndexFile] = {}
-    for name in names:
-        if not listed[name]:
-            draft.drop(name, "the index has no such package for Linux: give it a [sources] entry")
-        elif name in draft.pins:
-            version = Version(draft.pins[name])
-            if file := listed[name].get(version):
-                files[name] = file
-            elif file := listed[name].get(Version(version.public)):
-                files[name] = file
-                draft.requirements[name] = draft.requirements[name].partition("+")[0]
-                draft.pins[name] = version.public
-                draft.changed[name] = (
-                    f"the index has no +{version.local} build, so it gets plain {version.public}"
-                )
-            else:
-                draft.drop(
-                    name, f"the index has no version {version}: pin a release, or give it a [sources] entry"
-                )
-    if "torch" in draft.changed:
-        for name in [name for name in files if _COMES_WITH_TORCH.fullmatch(name)]:
-            del files[name]
-            draft.drop(name, "torch's build has changed, and it chooses its own")
-    return files
+def pins_of(wants: Mapping[str, Want]) -> dict[str, Version]:
+    found = {name: exact(want.specifier) for name, want in wants.items() if not want.source}
+    return {name: version for name, version in found.items() if version}
 
 
-def _ask(draft: Draft, overridden: set[str], as_of: datetime.date) -> Mapping[str, uv.Pin]:
-    question = uv.Question(
-        [line for name, line in draft.requirements.items() if name not in draft.sources],
-        draft.python,
-        as_of,
-        overrides=[draft.requirements[name] for name in overridden],
-        constraints=list(draft.constraints.values()),
-    )
-    return uv.ask(question).pins
+def best_python(pins: Mapping[str, Version], requires_python: Sequence[str], preferred: str = "") -> str:
+    """The Python that leaves the fewest pins without a file, and then without a wheel.
 
+    The `preferred` one is given up only if something cannot be installed on it at all.
+    """
+    pinned = _pinned_files(pins)
 
-def _resolve(draft: Draft, may_advance: bool) -> Mapping[str, uv.Pin]:
-    """Resolve. Real environments break declared ranges, so pins that clash with one become overrides."""
-    overridden: set[str] = set()
-    while True:
-        try:
-            resolved = _ask(draft, overridden, draft.as_of)
-            break
-        except uv.UnreadableSdist as error:
-            if error.name not in draft.requirements:
-                raise
-            overridden.discard(error.name)
-            draft.drop(
-                error.name, "it comes only as source and does not build alone: add it with a [builds] entry"
-            )
-        except uv.Unsatisfiable as error:
-            today = datetime.date.today()
-            if may_advance and draft.as_of < today and _attempt(draft, overridden, today) is not None:
-                draft.as_of, draft.as_of_reason = (
-                    today,
-                    "The day of adoption: the pins' own date is too early.",
-                )
-                continue
-            # Only what something depends on can be overridden.
-            words = set(
-                re.findall(r"(?:depends on|requires?|and) ([\w.-]+)", " ".join(error.explanation.split()))
-            )
-            if not (suspects := (words & draft.pins.keys()) - overridden):
-                raise
-            overridden |= suspects
-    for name in sorted(overridden):
-        if (without := _attempt(draft, overridden - {name}, draft.as_of)) is not None:
-            overridden.remove(name)
-            resolved = without
-    for name in overridden:
-        draft.overrides[name] = (
-            "The adopted environment has this version, which another package's range excludes."
-        )
-        draft.changed[name] = (
-            f"{draft.pins[name]} is outside a range that another package declares, so it is an override"
-        )
-    for name in (draft.constraints.keys() & resolved.keys()) - draft.requirements.keys():
-        draft.requirements[name] = draft.constraints[name]
-    return resolved
-
-
-def _attempt(draft: Draft, overridden: set[str], as_of: datetime.date) -> Mapping[str, uv.Pin] | None:
-    try:
-        return _ask(draft, overridden, as_of)
-    except (uv.Unsatisfiable, uv.UnreadableSdist):
-        return None
-
-
-def _avoid_compiling(draft: Draft, resolved: Mapping[str, uv.Pin]) -> None:
-    """A guessed date can fall on a release of a compiled package that has no wheel. Step back from it."""
-    for name, pin in resolved.items():
-        if pin.filename.endswith(".whl") or name in draft.pins or name in draft.sources:
-            continue
-        listed = releases(name, draft.python)
-        earlier = [
-            version for version in listed if version < Version(pin.version) and not version.is_prerelease
+    def trouble(python: str) -> tuple[int, int, bool, int]:
+        found = [
+            releases.installable(own, python).get(Version(pins[name].public)) for name, own in pinned.items()
         ]
-        if not earlier or "x86_64" not in listed[max(earlier)].filename:
+        refusals = sum(not releases.admits(specifier, python) for specifier in requires_python)
+        return refusals, found.count(None), python != preferred, sum(not each.wheel for each in found if each)
+
+    return min(dict.fromkeys(filter(None, (preferred, *PYTHONS))), key=trouble)
+
+
+def carry(wishes: Wishes, draft: Draft, store: Store) -> None:
+    """Write the wishes into the draft as requirements and sources. What cannot be had is listed."""
+    for name, want in list(wishes.direct.items()):
+        if want.source and name not in shipped_addons.names():
+            _carry_source(wishes, want, draft, store)
+    plain = {name: want for name, want in wishes.direct.items() if name not in draft.sources}
+    listed = files(name for name in plain if not knowledge.why_not_from_the_index(name))
+    for name, want in wishes.direct.items():
+        draft.requirements[name] = line(want)
+    for name, want in plain.items():
+        if why := knowledge.why_not_from_the_index(name):
+            _leave_out(wishes, draft, name, why)
+        elif name in shipped_addons.names():
             continue
-        before, line = dict(draft.requirements), draft.requirements.get(name, name)
-        draft.requirements[name] = f"{line}{',' if re.search('[<>=]', line) else ''}!={pin.version}"
-        if _attempt(draft, set(draft.overrides), draft.as_of) is None:
-            draft.requirements = before
-        else:
-            draft.changed[name] = f"{pin.version}, the newest at that date, has no wheel, so it is ruled out"
+        elif not listed[name]:
+            _leave_out(wishes, draft, name, "the index has no such package: give it a [sources] entry")
+        elif want.guessed and not any(file.filename.endswith(".whl") for file in listed[name]):
+            why = (
+                "the index's package of this name has no wheel, and may be another project than the one meant"
+            )
+            _leave_out(wishes, draft, name, why)
+        elif (version := exact(want.specifier)) and version.local:
+            is_listed = any(f"-{version}-" in file.filename for file in listed[name])
+            if not is_listed:
+                wishes.direct[name] = replace(want, specifier=f"=={version.public}")
+                draft.requirements[name] = line(wishes.direct[name])
+                draft.explain(
+                    name, f"the index has no +{version.local} build, so it gets plain {version.public}"
+                )
+    if "build, so it gets plain" in draft.changed.get("torch", ""):
+        for name in [name for name in draft.requirements if re.fullmatch(knowledge.COMES_WITH_TORCH, name)]:
+            _leave_out(wishes, draft, name, "torch's build has changed, and it chooses its own")
+    for name, want in wishes.declared.items():
+        if name not in draft.sources and (why := knowledge.why_not_from_the_index(name)):
+            reason = f"{want.place} declares it, but {why}. This marker leaves it out."
+            draft.overrides[name] = Override(requirement=f"{name}; sys_platform == 'never'", reason=reason)
+            draft.not_carried.append(Dropped(name, why, line(want)))
+    for name, want in wishes.overrides.items():
+        stated = f"{line(want)}; {want.marker}" if want.marker else line(want)
+        draft.overrides[name] = Override(requirement=stated, reason=f"{want.place} has this override.")
+    for project in wishes.projects.values():
+        for fix in project.build_fixes if project.name in draft.sources else ():
+            draft.make(replace(fix, name=project.name))
 
 
-def _choose_cuda(draft: Draft, resolved: Mapping[str, uv.Pin]) -> None:
-    """The toolkit has to be the CUDA of torch's own libraries."""
-    runtimes = [
-        Version(pin.version) for name, pin in resolved.items() if name.startswith("nvidia-cuda-runtime")
-    ]
-    if not runtimes:
+def _leave_out(wishes: Wishes, draft: Draft, name: str, why: str) -> None:
+    wishes.direct.pop(name, None)
+    draft.leave_out(name, why)
+
+
+def _carry_source(wishes: Wishes, want: Want, draft: Draft, store: Store) -> None:
+    name, source = want.name, want.source
+    assert source is not None
+    is_known = name in knowledge.well_known()
+    tagged = re.fullmatch(r"v?(\d+(?:\.\d+)+(?:\.post\d+)?)", source.revision)
+    try:
+        if (
+            source.kind == "git"
+            and is_known
+            and wishes.checkout.whole
+            and source.revision in ("", "main", "master")
+        ):
+            raise sources.NotCarried("its branch has moved on since the authors installed it")
+        draft.sources[name] = sources.table(source, store)
+    except sources.NotCarried as why:
+        specifier = want.specifier or (f"=={tagged[1]}" if tagged else "")
+        # `pip freeze` in a conda environment shows conda's build directory in place of the version.
+        from_conda = source.kind == "path" and not source.editable
+        if not (is_known or from_conda or want.specifier):
+            del wishes.direct[name]
+            draft.not_carried.append(replace(Dropped.at(want.place, str(why)), what=name))
+            return
+        wishes.direct[name] = replace(want, source=None, specifier=specifier, guessed=not is_known)
+        draft.explain(name, f"{why}, so it comes from the index" + ("" if specifier else ", as of the date"))
+    else:
+        wishes.direct[name] = replace(want, specifier="")
+        if source.kind == "git" and draft.sources[name]["commit"] != source.revision.lower():
+            draft.explain(name, "it names no commit, so it gets the one that its branch or tag has now")
+
+
+def date(
+    draft: Draft, pins: Mapping[str, Version], last_change: datetime.date | None, is_a_freeze: bool
+) -> None:
+    days = {}
+    for name, own in _pinned_files(pins).items():
+        release = releases.installable(own, draft.python).get(Version(pins[name].public))
+        if release and release.day:
+            days[name] = release.day
+    newest = max(days, key=lambda name: (days[name], name), default=None)
+    if newest is None:
+        draft.as_of = last_change or datetime.date.today()
+        draft.because["as-of"] = (
+            "The day of the last commit to the code."
+            if last_change
+            else "The day of adoption: nothing gave a date."
+        )
         return
-    version = max(runtimes).release[:2]
-    if version < (12, 0):
-        draft.not_carried["nvcc"] = "conda-forge has it only from CUDA 12 on"
-        return
-    draft.cuda = "{}.{}".format(*version)
-    if version < (12, 8):
-        draft.gpus = _GPUS_BEFORE_BLACKWELL
+    pin = f"the newest pin, {newest} {pins[newest]}"
+    # A pin of some small tool says little about when the rest was installed.
+    is_dated_by_pins = is_a_freeze or any(name in days for name in knowledge.STACK)
+    if last_change is None or is_a_freeze or last_change <= days[newest]:
+        draft.as_of, draft.because["as-of"] = days[newest], f"A guess: the upload day of {pin}."
+    elif is_dated_by_pins and last_change > days[newest] + _WORK_AFTER_THE_PINS:
+        draft.as_of = days[newest] + _WORK_AFTER_THE_PINS
+        draft.because["as-of"] = f"A guess: {_WORK_AFTER_THE_PINS.days} days after the upload of {pin}."
+    else:
+        draft.as_of, draft.because["as-of"] = last_change, "The day of the last commit to the code."

@@ -1,11 +1,11 @@
-"""Turns an editable checkout, a git line or a file's address into a variant's source."""
+"""Turns a checkout, a git line or a file's URL into a variant's source."""
 
-import os
 import re
 import subprocess
 from pathlib import Path
 from urllib.parse import urlsplit, urlunsplit
 
+from rlbake.adopt.checkout import is_project
 from rlbake.base import programs
 from rlbake.base.errors import MachineError
 from rlbake.doctor.evidence import Source
@@ -13,29 +13,19 @@ from rlbake.net import http
 from rlbake.net.fetch import download
 from rlbake.store import Store
 
-_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
-
 
 class NotCarried(Exception):
-    """Its text says why, and names no address."""
+    """Its text says why, and names no URL."""
 
 
-def project_folder(source: Source, base: Path) -> Path | None:
-    """The checkout that a local source names, if it is on this machine."""
-    try:
-        folder = base / Path(source.location).expanduser() / source.subdirectory
-        return folder.resolve() if any((folder / name).is_file() for name in _PROJECT_FILES) else None
-    except (OSError, RuntimeError, ValueError):
-        return None
-
-
-def table(source: Source, base: Path, variants: Path, store: Store) -> dict[str, str]:
-    """The `[sources.NAME]` table. Local paths are taken from `base`, and written relative to `variants`."""
+def table(source: Source, store: Store) -> dict[str, str]:
+    """The `[sources.NAME]` table."""
     if source.kind == "path":
-        if folder := project_folder(source, base):
-            return {"path": os.path.relpath(folder, variants.resolve())}
+        directory = Path(source.location)
+        if directory.is_absolute() and is_project(directory):
+            return {"path": str(directory.resolve())}
         wheel = source.location.endswith(".whl")
-        raise NotCarried("it came from a local wheel" if wheel else "its folder is not on this machine")
+        raise NotCarried("it came from a local wheel" if wheel else "its directory is not on this machine")
     within = {"subdirectory": source.subdirectory} if source.subdirectory else {}
     address = _public(source.location)
     if source.kind == "git":
@@ -47,7 +37,7 @@ def table(source: Source, base: Path, variants: Path, store: Store) -> dict[str,
             "sha256": sha256 or download(store, http.adopt_credentials(source.location), None),
         } | within
     except MachineError:
-        raise NotCarried("its address gives no hash, and the file could not be fetched to take one") from None
+        raise NotCarried("its URL gives no hash, and the file could not be fetched to take one") from None
 
 
 def _public(address: str) -> str:
@@ -55,11 +45,11 @@ def _public(address: str) -> str:
     try:
         parts = urlsplit(address)
     except ValueError:
-        raise NotCarried("its address is malformed") from None
+        raise NotCarried("its URL is malformed") from None
     if parts.query:
-        raise NotCarried("its address has a query, which may be a credential")
+        raise NotCarried("its URL has a query, which may be a credential")
     if parts.scheme.lower() not in ("http", "https", "ssh", "file"):
-        raise NotCarried("its address is not http, https, ssh or file")
+        raise NotCarried("its URL is not http, https, ssh or file")
     login = "git@" if parts.scheme == "ssh" and parts.netloc.startswith("git@") else ""
     host = login + parts.netloc.rpartition("@")[2]
     return f"file://{parts.path}" if parts.scheme == "file" else urlunsplit(parts._replace(netloc=host))

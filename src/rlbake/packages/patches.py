@@ -28,12 +28,21 @@ def changes(wheel: Path, package: Package, patches: Sequence[Patch]) -> dict[str
                     changed[member] = archive.read(member) if edit.path in members else None
                 try:
                     changed[member] = _apply(edit, changed[member])
-                except _Mismatch as mismatch:
+                except _Mismatch as reason:
                     raise VerdictError(
-                        f"The patch {name} does not apply to {subject}: {edit.path}: {mismatch}.",
+                        f"The patch {name} does not apply to {subject}: {edit.path}: {reason}.",
                         "Make the diff again from this version, or narrow the patch's Versions line.",
                     ) from None
     return changed
+
+
+def mismatch(edit: Edit, data: bytes | None) -> str:
+    """Why the edit does not apply to a file with these contents. Empty if it does."""
+    try:
+        _apply(edit, data)
+    except _Mismatch as reason:
+        return str(reason)
+    return ""
 
 
 def _apply(edit: Edit, data: bytes | None) -> bytes | None:

@@ -30,13 +30,27 @@ KEYRINGS = (
 _ALWAYS = ("?essential", "usr-is-merged", "libnss-unknown")
 
 
+def can_resolve() -> bool:
+    """Without apt, a variant can still take its Debian packages from a lock that asks for the same."""
+    return shutil.which("apt-get") is not None
+
+
+def unknown(variant: Variant, store: Store, names: Iterable[str]) -> list[str]:
+    """Those of these names that Debian has no installable package for."""
+    with store.scratch() as folder:
+        apt = _Apt(folder, variant)
+        apt.update()
+        known = apt.names()
+    return [name for name in names if name not in known]
+
+
 def resolve(variant: Variant, store: Store, known: Iterable[System]) -> System:
     """The variant's system. A `known` one that answers the same request is kept as it is."""
     requested = tuple(sorted(variant.system.packages))
     for system in known:
         if (system.requested, system.security, system.suite) == (requested, variant.system.security, SUITE):
             return system
-    if not shutil.which("apt-get"):
+    if not can_resolve():
         raise MachineError(
             f"{variant.where('system', 'packages')}: locking these needs apt.",
             "Lock once on Debian or Ubuntu, or inside `rlbake run tiny`. Building does not need apt.",
@@ -110,6 +124,9 @@ class _Apt:
             re.findall(r"(?m)^Date: (.+)", path.read_text()) for path in self.folder.glob("lists/*Release")
         )
         return max(email.utils.parsedate_to_datetime(found[0]).date() for found in dates)
+
+    def names(self) -> set[str]:
+        return set(self._run("apt-cache", "pkgnames").stdout.split())
 
     def require_known(self, names: Iterable[str]) -> None:
         # apt would read an unknown name with a '.' or '+' in it as a pattern.

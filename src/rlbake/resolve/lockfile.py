@@ -27,6 +27,8 @@ class Upgrade:
     all_packages: bool = False
     system: bool = False
     """Debian, conda-forge and the base image."""
+    afresh: bool = False
+    """Disregard the variant's own lock, and start from its relatives' as a new variant does."""
 
 
 def _relatives(workspace: Workspace, variant: Variant) -> Iterator[Lock]:
@@ -54,6 +56,8 @@ def _base_image(variant: Variant, previous: Lock | None) -> BaseImage | None:
 
 def starting_point(workspace: Workspace, variant: Variant, upgrade: Upgrade) -> Lock | None:
     """The variant's present lock. One that cannot be read is no loss if every pin is to move anyway."""
+    if upgrade.afresh:
+        return None
     try:
         return workspace.stored_lock(variant.name)
     except InputError:

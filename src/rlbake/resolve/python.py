@@ -375,7 +375,7 @@ class _Resolution:
         if package.filename.endswith(".whl"):
             return Metadata.of_wheel(self.store.path(package.sha256))
         with self.store.scratch() as scratch:
-            declared = Metadata.declared(tree.unpack(self.store, package, scratch / "source"))
+            declared = Metadata.of_pyproject(tree.unpack(self.store, package, scratch / "source").pyproject)
         return declared or Metadata.parse(self.builds.metadata(package, self._settings(package.name)))
 
     def _settings(self, name: str) -> Build:

@@ -5,18 +5,16 @@ The resolver sees only stand-ins, so it never clones, downloads or builds a sour
 
 import re
 import zipfile
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from email.parser import HeaderParser
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
-
-from rlbake.packages.tree import Tree
 
 
 @dataclass(frozen=True)
@@ -51,10 +49,15 @@ class Metadata:
             raise ValueError(str(error)) from None
 
     @classmethod
-    def declared(cls, tree: Tree) -> Self | None:
-        """From pyproject.toml, unless it leaves some of this for the backend to compute."""
-        project = tree.pyproject.get("project", {})
+    def of_pyproject(cls, pyproject: Mapping[str, Any], complete: bool = True) -> Self | None:
+        """None if it leaves some of this for the backend to compute.
+
+        Unless `complete`, only the dependencies matter, and a missing name or version is made up.
+        """
+        project = pyproject.get("project", {})
         computed = {"version", "dependencies", "optional-dependencies"} & set(project.get("dynamic", ()))
+        if project and not complete:
+            project, computed = {"name": "project", "version": "0"} | project, computed - {"version"}
         if computed or not {"name", "version"} <= set(project):
             return None
         requires = [Requirement(line) for line in project.get("dependencies", ())]

@@ -10,6 +10,7 @@ import click
 from rlbake.base.errors import InputError
 from rlbake.base.progress import human_size
 from rlbake.cli.commands import Invocation, invoked
+from rlbake.cli.commands.lock import lock_if_new
 from rlbake.cli.renamed import RenamedOption
 
 if TYPE_CHECKING:
@@ -57,10 +58,11 @@ def cli(
     squashfs: Path | None,
     **options: Any,
 ) -> None:
-    """Build a variant's image from its lock."""
+    """Build a variant's image from its lock. A variant that has no lock yet is locked first."""
     from rlbake.build import image_file, reproduction
     from rlbake.build.pipeline import BuildOptions, build
 
+    lock_if_new(invocation, variant)
     workspace = invocation.workspace
     asked: dict[image_file.Kind, Path | None] = {"sif": sif, "squashfs": squashfs}
     files = {kind: path.absolute() for kind, path in asked.items() if path}

@@ -19,7 +19,9 @@ requirements = []
 # Python packages uploaded after this day are ignored. Move it to take newer ones.
 # as-of = {as_of}
 
-# [system]
+[system]
+# Take Debian's security fixes. Locking with them, or with more packages, needs apt.
+security = {security}
 # packages = ["tmux"]
 
 # [env]
@@ -36,6 +38,7 @@ def cli(invocation: Invocation, folder: Path, parent: str, name: str | None) -> 
     """Start a workspace, with a variant that extends a shipped one."""
     from rlbake.base.files import write_text
     from rlbake.model.variant import NAME
+    from rlbake.resolve import debian
     from rlbake.workspace import Workspace
 
     root = invocation.directory / folder
@@ -49,7 +52,8 @@ def cli(invocation: Invocation, folder: Path, parent: str, name: str | None) -> 
     path = root / "variants" / f"{name}.toml"
     if path.exists():
         raise InputError(f"{path} already exists.", "Edit it, or choose another --name.")
-    write_text(path, _VARIANT.format(parent=extended.name, as_of=extended.as_of))
+    security = "true" if debian.can_resolve() or extended.system.security else "false"
+    write_text(path, _VARIANT.format(parent=extended.name, as_of=extended.as_of, security=security))
     rlbake = "rlbake" if root == Path() else f"rlbake -C {shlex.quote(str(root))}"
     invocation.result(
         {"workspace": str(root.resolve()), "variant": name, "file": str(path.resolve())},

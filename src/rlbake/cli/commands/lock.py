@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from rlbake.base import progress
 from rlbake.base.errors import InputError, VerdictError
 from rlbake.cli.commands import Invocation, invoked
 
@@ -15,26 +16,32 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("names", metavar="[VARIANT]...", nargs=-1)
 @click.option(
-    "--check", "only_check", is_flag=True, help="Change nothing; fail if a lock is stale. Works offline."
+    "--check-drift", is_flag=True, help="Change nothing, and fail if a lock is stale. Works offline."
 )
-@click.option("-P", "--upgrade-package", multiple=True, metavar="NAME", help="Let this Python package move.")
-@click.option("--upgrade-system", is_flag=True, help="Let Debian, conda-forge and the base image move.")
-@click.option("-U", "--upgrade", is_flag=True, help="Let every pin move.")
-@click.option("--no-check", is_flag=True, help="Do not run `rlbake check` on the result.")
+@click.option("--check", "only_check", is_flag=True, hidden=True)
+@click.option("-P", "--upgrade-package", multiple=True, metavar="NAME", help="Upgrade this Python package.")
+@click.option("--upgrade-system", is_flag=True, help="Upgrade Debian, conda-forge and the base image.")
+@click.option("-U", "--upgrade", is_flag=True, help="Upgrade all packages.")
+@click.option("--no-analysis", is_flag=True, help="Do not run `rlbake check` on the result.")
+@click.option("--no-check", is_flag=True, hidden=True)
 @invoked
 def cli(
     invocation: Invocation,
     names: tuple[str, ...],
+    check_drift: bool,
     only_check: bool,
     upgrade_package: tuple[str, ...],
     upgrade_system: bool,
     upgrade: bool,
+    no_analysis: bool,
     no_check: bool,
 ) -> int:
     """Resolve variants (default: the workspace's own), keeping the pins that still fit."""
     from rlbake import check
     from rlbake.resolve import lockfile
 
+    # --check and --no-check are the first release's names. They look like opposites, and are not.
+    only_check, no_check = only_check or check_drift, no_check or no_analysis
     workspace = invocation.workspace
     load = workspace.variant if only_check else workspace.latest
     variants = [load(name) for name in names or workspace.own_names()]
@@ -46,7 +53,7 @@ def cli(
     moves = lockfile.Upgrade(upgrade_package, all_packages=upgrade, system=upgrade or upgrade_system)
     if only_check:
         if moves != lockfile.Upgrade():
-            raise InputError("--check changes nothing, so it cannot upgrade.", "Use one or the other.")
+            raise InputError("--check-drift changes nothing, so it cannot upgrade.", "Use one or the other.")
         return _report_drift(invocation, variants)
     lockfile.require_upgradable(workspace, variants, moves)
     rows: list[dict[str, Any]] = []
@@ -70,6 +77,25 @@ def cli(
         accept = workspace.variant(lock.variant).accept
         check.enforce(lock, invocation.store, accept, native=False, workspace=workspace.root)
     return 0
+
+
+def lock_if_new(invocation: Invocation, name: str) -> None:
+    """Lock a workspace's variant that has never been locked. A stale lock is left for the user to renew."""
+    workspace = invocation.workspace
+    name = name if name in workspace.names() else workspace.variant(name).name
+    if name not in workspace.own_names() or (workspace.lock_folder(name) / "lock.json").exists():
+        return
+    variant = workspace.latest(name)
+    shipped = workspace.stored_lock(name)
+    if shipped and not workspace.staleness(variant, shipped):
+        return
+    from rlbake.resolve import lockfile
+
+    progress.say(f"'{name}' has no lock yet, so it is locked first")
+    lockfile.write_lock(
+        workspace, lockfile.make_lock(workspace, invocation.store, variant, lockfile.Upgrade(), [])
+    )
+    progress.say(f"Wrote {workspace.lock_path(name)}")
 
 
 def _moved(before: "Lock", after: "Lock") -> list[str]:

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from support.environments import install
-from support.index import serving
+from support.index import refusing, serving
 from support.packages import project_files, write_tree
 
 from rlbake.workspace import Workspace
@@ -16,6 +16,8 @@ from rlbake.workspace import Workspace
 def index(tmp_path, monkeypatch):
     with serving(tmp_path / "index") as index:
         index.use(monkeypatch, tmp_path)
+        index.wheel("pip")
+        index.wheel("uv")
         index.wheel("trainer", "1.0", day="2025-03-01", requires=["arrays<2"], extras=["video"])
         index.wheel("arrays", "1.5", day="2024-06-01")
         index.wheel("arrays", "2.0", day="2025-05-20")
@@ -23,12 +25,15 @@ def index(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def adopt(rlbake, index, tmp_path):
+def adopt(rlbake, index, tmp_path, monkeypatch):
     def run(text, *options):
         (tmp_path / "input.txt").write_bytes(text if isinstance(text, bytes) else text.encode())
-        return rlbake("adopt", "input.txt", "--json", *options, cwd=tmp_path)
+        return rlbake("adopt", "input.txt", "--json", "--no-lock", *options, cwd=tmp_path)
 
-    return run
+    # The index is on plain HTTP. A maker's wheel is on HTTPS, and must not be fetched.
+    with refusing() as address:
+        monkeypatch.setenv("HTTPS_PROXY", address)
+        yield run
 
 
 def variant(folder):
@@ -73,6 +78,7 @@ def test_a_pin_outside_a_declared_range_becomes_the_one_override(adopt, tmp_path
 def test_a_conda_export_gives_python_and_cuda_and_lists_the_rest(adopt, index, tmp_path):
     index.wheel("torch", "2.6.0", requires=["nvidia-cuda-runtime-cu12==12.4.127"])
     index.wheel("nvidia-cuda-runtime-cu12", "12.4.127")
+    index.wheel("einops")
     index.wheel("nvidia-cuda-runtime-cu12", "12.6.77")
     done = adopt(
         "name: rl\nchannels:\n  - defaults\ndependencies:\n  - python=3.10.14=h955ad1f_1\n"
@@ -156,7 +162,7 @@ def test_text_that_names_no_package_says_what_to_give(adopt):
 def test_a_hand_edit_in_a_live_environment_becomes_a_patch(rlbake, index, tmp_path):
     site = install(tmp_path / "env", "trainer")
     (site / "arrays/__init__.py").write_text('__version__ = "1.5"\nfixed = True\n')
-    done = rlbake("adopt", "--python", "env", "--json", cwd=tmp_path).succeeded()
+    done = rlbake("adopt", "--python", "env", "--json", "--no-lock", cwd=tmp_path).succeeded()
     assert done.json["requirements"] == ["arrays==1.5", "trainer==1.0"]
     assert variant(tmp_path).patches == ("arrays/adopted-edits",)
     assert "\n+fixed = True\n" in (tmp_path / "patches/arrays/adopted-edits.patch").read_text()

@@ -1,0 +1,414 @@
+"""From a recipe to a draft that resolves: the steps of `adopt`, in order."""
+
+import datetime
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TypeVar
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from rlbake.adopt import fitting, knowledge, patches, stack, survey
+from rlbake.adopt.checkout import Checkout, project_name
+from rlbake.adopt.draft import Draft
+from rlbake.adopt.recipe import Dropped, Place, Want
+from rlbake.adopt.routes import Routes
+from rlbake.adopt.survey import Survey
+from rlbake.adopt.wishes import Wishes, exact, line
+from rlbake.base import progress
+from rlbake.base.errors import InputError, VerdictError
+from rlbake.base.files import write_text
+from rlbake.doctor.edits import Edit
+from rlbake.doctor.evidence import Source
+from rlbake.model.trainer import Trainer, modules_in
+from rlbake.model.variant import Variant
+from rlbake.resolve import conda, debian, repair, shipped_addons
+from rlbake.resolve.python import Choice, Resolver
+from rlbake.store import Store
+from rlbake.workspace import Workspace
+
+T = TypeVar("T")
+# With this many exact pins, the list was written by a tool on the day of its newest one.
+_PINS_OF_A_FREEZE = 50
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str
+    python: str | None = None
+    as_of: datetime.date | None = None
+    pins: Mapping[str, str] = field(default_factory=dict)
+    """The user's word on packages, which settles a conflict."""
+    extras: Sequence[str] = ()
+    patches: Sequence[Path] = ()
+    force: bool = False
+    lock: bool = True
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What was read."""
+
+    checkout: Checkout
+    routes: Routes
+    survey: Survey = field(default_factory=Survey)
+    edits: Sequence[Edit] = ()
+
+
+class Adoption:
+    def __init__(
+        self, subject: Subject, request: Request, workspace: Workspace, store: Store, scratch: Path
+    ) -> None:
+        self.subject, self.request, self.workspace, self.store = subject, request, workspace, store
+        self.checkout, self.recipe = subject.checkout, subject.routes.taken
+        self.trials = Workspace(scratch)
+        self.resolver = Resolver(store, Path(sys.executable), scratch)
+        self.draft = Draft(request.name)
+        self.wishes = Wishes(self.checkout, self.resolver, self.draft, "")
+        self.trainer: Trainer | None = None
+
+    def read(self) -> None:
+        """Decide what is wanted. This raises InputError if nothing is."""
+        self._play(self.request.python or self.recipe.python or fitting.PYTHONS[0])
+        if not self.request.python:
+            self._choose_python()
+        draft, recipe = self.draft, self.recipe
+        fitting.carry(self.wishes, draft, self.store)
+        draft.not_carried = list(dict.fromkeys([*recipe.dropped, *draft.not_carried]))
+        draft.notes += recipe.notes
+        draft.env, draft.security = recipe.env, debian.can_resolve()
+        if not draft.security:
+            draft.notes.append(
+                "Debian's security fixes are off, because locking them needs apt on this machine."
+            )
+        if self.checkout.whole:
+            draft.description = f"Adopted from {self.checkout.root.name}"
+        if not draft.requirements:
+            rows = "".join(f"\n  {each.what}: {each.text}: {each.why}" for each in draft.not_carried[:20])
+            raise InputError(
+                f"The input names no package that can be adopted.{rows}",
+                "Give a repository, an install file, the output of `pip freeze` or `conda env export`, "
+                "or --python PATH.",
+            )
+
+    def resolve(self) -> None:
+        """Repair the draft until it resolves. This raises VerdictError if it does not."""
+        draft, wishes = self.draft, self.wishes
+        preferred = self._preferred()
+        pins = {name: Version(version) for name, (version, _) in preferred.items() if name in knowledge.STACK}
+        pins |= {name: Version(version) for name, version in self.recipe.locked.items()}
+        pins |= {name: pin for name, limit in wishes.constraints.items() if (pin := exact(limit))}
+        pins |= fitting.pins_of(wishes.everything)
+        if self.request.as_of:
+            draft.as_of = self.request.as_of
+        else:
+            fitting.date(draft, pins, self.checkout.last_change(), len(pins) >= _PINS_OF_A_FREEZE)
+        self.resolver = replace(
+            self.resolver, prefer={name: version for name, (version, _) in preferred.items()}
+        )
+        progress.say(f"Resolving for Python {draft.python} as of {draft.as_of}")
+        choice = self._choose()
+        if self._add_what_is_imported(choice):
+            choice = self._choose()
+        while self._apply_constraints(choice):
+            choice = self._choose()
+        self._keep_preferred(preferred, choice)
+        stack.choose_cuda(draft, _versions(choice))
+        choice = self._start_from_a_shipped_stack(choice)
+        self._settle(choice)
+        if self.request.lock:
+            self._add_system_packages()
+            choice = self._try_the_builds(choice)
+        self._describe(_versions(choice))
+
+    # ---- What is wanted
+
+    def _play(self, python: str) -> None:
+        self.draft = Draft(self.request.name, python)
+        wishes = self.wishes = Wishes(
+            self.checkout, self.resolver, self.draft, python, projects=self.wishes.projects
+        )
+        wants = [*self._uninstalled_projects(), *self.recipe.wants]
+        last = max((want.step for want in wants), default=0) + 1
+        wishes.play(wants, self.request.extras, self._engines())
+        for name, version in self.request.pins.items():
+            extras = wishes.direct[name].extras if name in wishes.direct else ()
+            wishes.direct[name] = Want(name, Place("--pin"), f"=={version}", extras, step=last)
+            wishes.constraints.pop(name, None)
+            wishes.overrides.pop(name, None)
+        for name, limit in wishes.constraints.items():
+            if name in wishes.direct and not wishes.direct[name].source:
+                wishes.take(replace(wishes.direct[name], specifier=limit, upgrade=False))
+        for name, want in wishes.direct.items():
+            if (version := exact(want.specifier)) and name in shipped_addons.names():
+                wishes.direct[name] = replace(want, specifier=f"=={version.public}")
+
+    def _roots(self, directories: Sequence[Path]) -> list[Path]:
+        return [root for each in directories for root in (each, each / "src") if root.is_dir()]
+
+    def _engines(self) -> list[str]:
+        """The engine that training needs: the one that the commands name, or else the trainer's usual one."""
+        trainer = self.workspace.trainers().of_checkout(self._roots(self.checkout.projects))
+        usual = [name for part in (trainer.lineage if trainer else ()) for name in part.partners]
+        return self.subject.survey.engines or [name for name in usual if name in knowledge.ENGINES][:1]
+
+    def _uninstalled_projects(self) -> list[Want]:
+        """Instructions often leave out `pip install -e .`, and count on the current directory."""
+        installed = {Path(want.source.location) for want in self.recipe.wants if want.source}
+        names = {project_name(directory) for directory in installed if directory in self.checkout.projects}
+        found = []
+        for directory in self.checkout.projects:
+            roots = self._roots([directory])
+            modules = [entry for entry in self.subject.survey.entries if isinstance(entry, str)]
+            is_needed = directory == self.checkout.root or any(map(modules_in(roots), modules))
+            if not installed & set(self.checkout.projects):
+                scripts = [entry for entry in self.subject.survey.entries if isinstance(entry, Path)]
+                is_needed |= any(script.is_relative_to(directory) for script in scripts)
+                is_needed |= self.workspace.trainers().of_checkout(roots) is not None
+            name = project_name(directory)
+            if is_needed and name and name not in names:
+                names.add(name)
+                where = self.checkout.relative(directory)
+                self.draft.notes.append(
+                    f"The project in '{where}' is installed too, because training uses it."
+                )
+                found.append(
+                    Want("", Place(where), source=Source("path", str(directory), editable=True), no_deps=True)
+                )
+        return found
+
+    def _choose_python(self) -> None:
+        stated, wishes = self.recipe.python, self.wishes
+        version_file = self.checkout.root / ".python-version"
+        if not stated and self.checkout.whole and version_file.is_file():
+            stated = ".".join(version_file.read_text(errors="replace").strip().split(".")[:2])
+        stated = stated if stated in (*fitting.PYTHONS, "3.14") else ""
+        limits = [project.metadata.python for project in wishes.projects.values()]
+        python = fitting.best_python(fitting.pins_of(wishes.everything), limits, stated)
+        if python != self.draft.python:
+            self._play(python)
+        if not stated:
+            self.draft.changed["python"] = (
+                f"the input names no version, so it gets {python} (--python-version)"
+            )
+        elif python != stated:
+            self.draft.changed["python"] = f"not all of it can be installed on {stated}, so it gets {python}"
+
+    def _preferred(self) -> dict[str, tuple[str, str]]:
+        """Versions that other files give for what the chosen one leaves open, each with its file."""
+        found = {name: (version, "uv.lock") for name, version in self.recipe.locked.items()}
+        taken = self.wishes.everything
+        for other in self.subject.routes.others:
+            theirs = fitting.pins_of({want.name: want for want in other.wants if want.role == "install"})
+            differing = []
+            for name, version in theirs.items():
+                limit = SpecifierSet(taken[name].specifier if name in taken else "")
+                if not limit.contains(version.public, prereleases=True):
+                    differing.append(f"{name} {version}")
+                elif name in knowledge.STACK and not exact(str(limit)):
+                    found.setdefault(name, (version.public, other.start))
+            but = f", which has {', '.join(differing[:4])}" if differing else ""
+            self.draft.notes.append(f"Not taken: {other.start}{but}. To take it: --from {other.start}")
+        return found
+
+    # ---- Resolving
+
+    def _variant(self) -> Variant:
+        write_text(self.trials.root / f"variants/{self.draft.name}.toml", self.draft.text())
+        return self.trials.latest(self.draft.name)
+
+    def _repaired(self, attempt: Callable[[Resolver, Variant], T]) -> T:
+        guessed = [name for name, want in self.wishes.direct.items() if want.guessed]
+        resolver = replace(self.resolver, guessed=set(guessed) - set(shipped_addons.names()))
+        variant = self._variant()
+        try:
+            return attempt(resolver, variant)
+        except repair.Stuck as stuck:
+            progress.say("That does not resolve as it is written. Trying repairs")
+            order = {name: want.step for name, want in (self.wishes.declared | self.wishes.direct).items()}
+            order |= {name: 0 for name, want in self.wishes.direct.items() if want.no_deps and want.source}
+            policy = repair.Policy(order, may_move_date=self.request.as_of is None)
+            changes = repair.search(variant, stuck, lambda trial: attempt(resolver, trial), policy)
+            if changes is None:
+                hint = (
+                    "No small repair helps. Choose a version with --pin, or another install file with --from."
+                )
+                raise VerdictError(stuck.error.message, hint) from None
+        for change in changes:
+            if change.kind == "remove" and change.name not in self.draft.requirements:
+                self.draft.drop.append(change.name)
+            self.draft.make(change)
+        return attempt(resolver, self._variant())
+
+    def _choose(self) -> Choice:
+        return self._repaired(Resolver.choose)
+
+    def _add(self, name: str, why: str) -> None:
+        self.wishes.direct[name] = Want(name, Place(""), guessed=name not in knowledge.well_known())
+        self.draft.requirements[name] = name
+        self.draft.explain(name, f"it is added, because {why}")
+
+    def _import_roots(self) -> list[Path]:
+        local = [Path(table["path"]) for table in self.draft.sources.values() if "path" in table]
+        started_in = [launch.directory for launch in self.subject.survey.launches]
+        return list(dict.fromkeys([*self._roots(local), *started_in, self.checkout.root]))
+
+    def _add_what_is_imported(self, choice: Choice) -> bool:
+        """Authors forget what their environment already had. Only well-known packages are added."""
+        if not self.checkout.whole:
+            return False
+        has, before = {*choice.pins, *choice.addons}, len(self.draft.requirements)
+        roots = self._import_roots()
+        trainer = self.workspace.trainers().of_checkout(roots)
+        if trainer and not has & set(knowledge.ENGINES):
+            for engine in self._engines()[:1]:
+                self._add(engine, "training uses it and nothing installs it")
+                has.add(engine)
+        entries = [*self.subject.survey.entries, *(trainer.entry_modules(has) if trainer else ())]
+        for module, file in sorted(survey.imported(entries, roots).items()):
+            suppliers = [] if module in sys.stdlib_module_names else knowledge.suppliers(module)
+            if suppliers and not has & set(suppliers):
+                self._add(
+                    suppliers[0], f"{self.checkout.relative(file)} imports {module} and nothing installs it"
+                )
+                has.add(suppliers[0])
+        present = self.workspace.trainers().present(has)
+        for name in set(shipped_addons.names()) - has:
+            users = [each.name for each in [trainer, *present] if each and name in each.partners]
+            if users:
+                self._add(name, f"{users[0]} uses it by default")
+        return len(self.draft.requirements) > before
+
+    def _apply_constraints(self, choice: Choice) -> bool:
+        """A variant has no constraints, so those on packages that are installed become requirements."""
+        names = (self.wishes.constraints.keys() & choice.pins.keys()) - self.wishes.direct.keys()
+        for name in names:
+            self.wishes.direct[name] = Want(name, Place(""), self.wishes.constraints[name])
+            self.draft.requirements[name] = line(self.wishes.direct[name])
+        return bool(names)
+
+    def _keep_preferred(self, preferred: Mapping[str, tuple[str, str]], choice: Choice) -> None:
+        for name, (version, file) in preferred.items():
+            pin, stated = choice.pins.get(name), self.draft.requirements.get(name, name)
+            if pin and pin.version == version and name not in self.draft.sources:
+                extras = tuple(Requirement(stated).extras)
+                self.draft.requirements[name] = line(Want(name, Place(""), f"=={version}", extras))
+                if file != "uv.lock":
+                    self.draft.explain(
+                        name, f"{self.recipe.start} leaves it open, so it gets {version} from {file}"
+                    )
+        self.resolver = replace(self.resolver, prefer={})
+
+    def _start_from_a_shipped_stack(self, choice: Choice) -> Choice:
+        draft, versions = self.draft, _versions(choice)
+        lock = stack.nearest(draft, versions)
+        if lock is None:
+            return choice
+        limits = {name: want.specifier for name, want in self.wishes.declared.items()}
+        limits |= {
+            name: str(Requirement(text).specifier)
+            for name, text in draft.requirements.items()
+            if Requirement(text).specifier
+        }
+        self.draft = replace(
+            draft, drop=[], because=dict(draft.because), requirements=dict(draft.requirements)
+        )
+        stack.extend(self.draft, lock, versions, limits)
+        self.draft.as_of = self.request.as_of or self.draft.as_of
+        for addon in lock.addons:
+            if not SpecifierSet(limits.get(addon.name, "")).contains(addon.version):
+                self.draft.drop.append(addon.name)
+        resolver = replace(self.resolver, previous=lock)
+        try:
+            shared = resolver.choose(self._variant())
+        except (repair.Stuck, InputError, VerdictError):
+            shared = None
+        if shared is None or _versions(shared).get("torch") != versions.get("torch"):
+            self.draft = draft
+            return choice
+        self.resolver = resolver
+        return shared
+
+    def _settle(self, choice: Choice) -> None:
+        """Write down what `lock` would otherwise decide by itself each time."""
+        draft, versions = self.draft, _versions(choice)
+        inherited = self._variant().addons
+        for name, addon in choice.addons.items():
+            if name in inherited:
+                if draft.requirements.pop(name, None):
+                    draft.explain(name, f"it is an add-on, version {addon.version}, as in '{draft.extends}'")
+            else:
+                stack.write_addon(draft, name, addon, self.wishes.direct.get(name), versions, self.store)
+        for name, version in choice.passed_over.items():
+            if name in draft.requirements:
+                requirement = Requirement(draft.requirements[name])
+                joint = "," if requirement.specifier else ""
+                draft.requirements[name] += f"{joint}!={version}"
+            if name in versions:
+                draft.explain(name, f"{version} has no wheel, so it gets {versions[name]}")
+        for name, override in list(draft.overrides.items()):
+            requirement = Requirement(override.requirement)
+            if name not in (*versions, *choice.addons) and not requirement.marker:
+                del draft.overrides[name]
+                draft.not_carried.append(Dropped(name, "nothing needs this override", override.requirement))
+
+    def _add_system_packages(self) -> None:
+        variant = self._variant()
+        wanted = [name for name in self.recipe.system if name not in variant.system.packages]
+        unknown = debian.unknown(variant, self.store, wanted) if wanted and debian.can_resolve() else wanted
+        self.draft.system = sorted(set(wanted) - set(unknown))
+        why = "the image's Debian has no such package" if debian.can_resolve() else "locking it needs apt"
+        self.draft.not_carried += [Dropped.at(self.recipe.system[name], why) for name in unknown]
+
+    def _try_the_builds(self, choice: Choice) -> Choice:
+        """With the image's own Python, find out whether each sdist builds. `lock` reuses the answers."""
+        variant = self._variant().model_copy(update={"toolchain": ()})
+        toolchain = conda.resolve(variant, self.store, knowledge.shipped_locks())
+        self.resolver = replace(self.resolver, python=conda.interpreter(toolchain, self.store), described={})
+        self._repaired(Resolver.lock)
+        return self._choose()
+
+    # ---- What the variant is for
+
+    def _describe(self, versions: Mapping[str, str]) -> None:
+        draft, found = self.draft, self.subject.survey
+        indexed = {name: version for name, version in versions.items() if name not in draft.sources}
+        addons = {name: str(table["version"]) for name, table in draft.addons.items()}
+        inherited = self._variant().patches
+        patches.from_edits(draft, self.subject.edits, indexed | addons)
+        patches.from_repository(draft, self.checkout, self.recipe, self.request.patches, indexed, self.store)
+        patches.from_rlbake(draft, indexed, inherited)
+        draft.drop += [
+            name for name in inherited if name.partition("/")[0] in (*draft.sources, *_patched(draft))
+        ]
+        local = self._roots([Path(table["path"]) for table in draft.sources.values() if "path" in table])
+        trainers = self.workspace.trainers()
+        trainer = trainers.of_checkout(local) or trainers.recognise(indexed)
+        draft.trainer = trainer.name if trainer and self.checkout.whole else None
+        draft.models = list(found.models) if "transformers" in versions else []
+        own = trainer.entry_modules() if trainer else []
+        for entry in found.entries:
+            if isinstance(entry, str) and not modules_in(local)(entry):
+                # A module that no installed package holds is started from the checkout.
+                entry = survey.module_file(entry, self._import_roots()) or entry
+            if isinstance(entry, Path):
+                draft.entry.append(os.path.relpath(entry, self.workspace.root))
+            elif entry not in own:
+                draft.entry.append(entry)
+        if found.launches:
+            draft.because["entry"] = f"From the run scripts, such as {found.launches[0].file}."
+        elif self.checkout.whole:
+            draft.notes.append("No run script was found. Name what you start under 'entry' in the variant.")
+
+
+def _versions(choice: Choice) -> dict[str, str]:
+    return {name: pin.version for name, pin in choice.pins.items()}
+
+
+def _patched(draft: Draft) -> set[str]:
+    """The packages that the repository or the user patches. An inherited patch might overlap."""
+    return {name.partition("/")[0] for name, text in draft.patches.items() if text}

@@ -1,0 +1,48 @@
+"""The facts in knowledge.toml, and the package names that rlbake has reason to trust."""
+
+import functools
+import tomllib
+from pathlib import Path
+
+from rlbake.model.lock import Lock
+from rlbake.workspace import SHIPPED, Workspace, shipped_trainers
+
+_DATA = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+
+ENGINES = ("vllm", "sglang")
+STACK: list[str] = _DATA["stack"]
+COMES_WITH_TORCH: str = _DATA["comes-with-torch"]
+NEEDLESS_SYSTEM: str = _DATA["needless-system"]
+NEEDLESS_VARIABLES: str = _DATA["needless-variables"]
+SECRET_VARIABLES: str = _DATA["secret-variables"]
+MAKERS_WHEELS: dict[str, dict[str, str]] = _DATA["makers-wheels"]
+_IMPORTS: dict[str, list[str]] = _DATA["imports"]
+
+
+@functools.cache
+def shipped_locks() -> list[Lock]:
+    shipped = Workspace(SHIPPED)
+    return [lock for name in shipped.names() if (lock := shipped.stored_lock(name))]
+
+
+@functools.cache
+def well_known() -> frozenset[str]:
+    """Packages whose name on the index is certainly theirs, and not a stranger's."""
+    locked = {name for lock in shipped_locks() for name in lock.versions()}
+    trainers = {trainer.package for trainer in shipped_trainers() if trainer.on_index and trainer.package}
+    return frozenset({*locked, *trainers, *STACK, *(names[0] for names in _IMPORTS.values())})
+
+
+def suppliers(module: str) -> list[str]:
+    """The packages that are known to supply a top-level module."""
+    name = module.lower().replace("_", "-")
+    return _IMPORTS.get(module) or ([name] if name in well_known() else [])
+
+
+def why_not_from_the_index(name: str) -> str:
+    for group in _DATA["left-out"]:
+        if name in group["packages"]:
+            return str(group["reason"])
+    if name in shipped_trainers().packages() and name not in well_known():
+        return "this trainer is not on the index: adopt its checkout, or give it a [sources] entry"
+    return ""

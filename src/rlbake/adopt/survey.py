@@ -1,0 +1,201 @@
+"""What a repository's run scripts start, on which models, and what that code imports."""
+
+import ast
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rlbake.adopt import knowledge
+from rlbake.adopt.checkout import Checkout, read
+from rlbake.adopt.readers import readme
+from rlbake.adopt.readers.shell import UNKNOWN, Command, Shell
+from rlbake.base.errors import InputError
+from rlbake.model.family import Families
+
+_LAUNCHERS = re.compile(r"python[\d.]*|torchrun|accelerate|deepspeed|ray|srun|uv|\0")
+_LAUNCHER_MODULES = ("torch.distributed.run", "torch.distributed.launch", "accelerate.commands.launch")
+_REINFORCEMENT = re.compile(
+    r"(?i)(?<![a-z])(rl|rlhf|rft|r1|[a-z]{0,2}ppo|[a-z]?grpo|dapo|gspo|rloo)(?![a-z])"
+)
+_SOMETHING_ELSE = re.compile(
+    r"(?i)(?<![a-z])(eval\w*|tests?|sft|prepro\w*|prepare|merge\w*|convert\w*|generat\w*|infer\w*|demo|download)(?![a-z])"
+)
+_MOST_SCRIPTS = 500
+_MOST_ENTRIES = 3
+
+
+@dataclass(frozen=True)
+class Launch:
+    target: str | Path
+    """A module's name, or a script."""
+    file: str
+    directory: Path
+    words: str
+    """The command, with its variables filled in, and the configuration files that it names."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    launches: tuple[Launch, ...] = ()
+    """Those of the entry points that the repository is about."""
+    models: tuple[str, ...] = ()
+
+    @property
+    def entries(self) -> list[str | Path]:
+        return list(dict.fromkeys(launch.target for launch in self.launches))
+
+    @property
+    def engines(self) -> list[str]:
+        """The inference engines that the commands name, the most often named first."""
+        pattern = rf"(?<![\w-])({'|'.join(knowledge.ENGINES)})\b"
+        counts = Counter(name for launch in self.launches for name in re.findall(pattern, launch.words))
+        return [name for name, _ in counts.most_common()]
+
+
+def _text(path: Path) -> str:
+    try:
+        return read(path) if path.stat().st_size < 1 << 20 else ""
+    except (InputError, OSError):
+        return ""
+
+
+def survey(checkout: Checkout, families: Families) -> Survey:
+    pages = checkout.matching(r"([^/]+/)?readme\.md")
+    front = "".join(_text(checkout.root / name) for name in pages if "/" not in name)
+    found: list[Launch] = []
+    for name in checkout.matching(r".*\.(sh|slurm|sbatch)")[:_MOST_SCRIPTS]:
+        found += _launches(checkout, name, _text(checkout.root / name))
+    for name in pages:
+        for block in readme.blocks(_text(checkout.root / name)):
+            found += _launches(checkout, name, block.code)
+
+    def merit(launch: Launch) -> tuple[bool, ...]:
+        # A fork keeps its trainer's many examples. The README points at the ones that are the paper's.
+        featured = launch.file.lower() == "readme.md" or launch.file.rpartition("/")[2] in front
+        featured &= not launch.file.lower().endswith("/readme.md")
+        has_a_family = bool(families.named_in(launch.words.lower()))
+        is_rl = _REINFORCEMENT.search(f"{_short(launch.target)} {launch.file.rpartition('/')[2]}")
+        return featured or has_a_family, bool(is_rl) or "grpo" in launch.words.lower(), featured
+
+    training = [launch for launch in found if _trains(launch)]
+    best = max(map(merit, training), default=None)
+    chosen = [launch for launch in training if merit(launch) == best]
+    with_a_family = [launch for launch in chosen if families.named_in(launch.words.lower())]
+    counts = Counter(launch.target for launch in with_a_family or chosen)
+    targets = [target for target, _ in counts.most_common(_MOST_ENTRIES)]
+    chosen = sorted(
+        (each for each in chosen if each.target in targets), key=lambda each: targets.index(each.target)
+    )
+    models = [model for launch in chosen for model in families.named_in(launch.words.lower())]
+    if not models:
+        # The scripts say /path/to/model. A README also names its baselines, so take only its favourite.
+        named = Counter(model for line in front.lower().splitlines() for model in families.named_in(line))
+        models = [model for model, _ in named.most_common(1)]
+    return Survey(tuple(chosen), tuple(sorted(set(models))))
+
+
+def _short(target: str | Path) -> str:
+    return target.stem if isinstance(target, Path) else target
+
+
+def _trains(launch: Launch) -> bool:
+    target, script = _short(launch.target), launch.file.rpartition("/")[2]
+    if _SOMETHING_ELSE.search(target.rpartition(".")[2]) or launch.file.startswith("test"):
+        return False
+    if _SOMETHING_ELSE.search(script) and not _REINFORCEMENT.search(script):
+        return False
+    return "train" in f"{target} {script}".lower() or bool(_REINFORCEMENT.search(f"{target} {script}"))
+
+
+def _launches(checkout: Checkout, file: str, text: str) -> Iterator[Launch]:
+    path = checkout.root / file
+    shell = Shell(checkout.root, {"0": [str(path)], "BASH_SOURCE": [str(path)]})
+    for command in shell.commands(text, file):
+        starts = [
+            shell.directory,
+            *(parent for parent in path.parents if parent.is_relative_to(checkout.root)),
+        ]
+        if command.skipped:
+            continue
+        if command.program == "cd" and command.words[1:]:
+            found = checkout.find(command.words[1], starts)
+            if found and found.is_dir() and found.is_relative_to(checkout.root):
+                shell.directory = found
+        elif _LAUNCHERS.fullmatch(command.program) and (target := _target(command, checkout, starts)):
+            named = (
+                checkout.find(word, starts)
+                for word in re.findall(r"[\w./-]+\.ya?ml", " ".join(command.words))
+            )
+            settings = [_text(found) for found in named if found]
+            # A configuration file's model counts only if the command names none of its own.
+            settings = [re.sub(r"(?m)#.*|^.*model_path.*", "", each) for each in settings]
+            yield Launch(target, file, shell.directory, " ".join([file, *command.words, *settings]))
+
+
+def _target(command: Command, checkout: Checkout, starts: Sequence[Path]) -> str | Path | None:
+    for before, word in zip(command.words, command.words[1:], strict=False):
+        if before in ("-m", "--module") and word not in _LAUNCHER_MODULES:
+            return word if re.fullmatch(r"[A-Za-z_]\w*(\.\w+)+", word) else None
+        if word.endswith(".py") and "=" not in word:
+            found = checkout.find(word, starts)
+            if found is None and UNKNOWN not in word.rpartition("/")[2]:
+                named = checkout.matching(rf"(.*/)?{re.escape(word.rpartition(UNKNOWN)[2].lstrip('./'))}")
+                found = checkout.root / named[0] if len(named) == 1 else None
+            return found
+    return None
+
+
+def module_file(module: str, roots: Sequence[Path]) -> Path | None:
+    for path in (root.joinpath(*module.split(".")) for root in roots):
+        for file in (path / "__init__.py", path.with_suffix(".py")):
+            if file.is_file():
+                return file
+    return None
+
+
+def imported(entries: Sequence[str | Path], roots: Sequence[Path]) -> dict[str, Path]:
+    """The outside modules that starting these entry points certainly imports, each with a file that does."""
+    roots = [*(entry.parent for entry in entries if isinstance(entry, Path)), *roots]
+    outside: dict[str, Path] = {}
+    waiting = [entry for entry in entries if isinstance(entry, Path)]
+    seen = set(waiting)
+
+    def visit(module: str, within: Sequence[Path]) -> None:
+        parts = module.split(".")
+        for end in range(1, len(parts) + 1):
+            if (file := module_file(".".join(parts[:end]), within)) and file not in seen:
+                seen.add(file)
+                waiting.append(file)
+
+    for entry in entries:
+        if isinstance(entry, str):
+            visit(entry, roots)
+    while waiting:
+        file = waiting.pop()
+        for level, module in _imports(file):
+            top = module.partition(".")[0]
+            if level:
+                visit(module, file.parents[level - 1 : level])
+            elif any((root / top).is_dir() or (root / f"{top}.py").is_file() for root in roots):
+                visit(module, roots)
+            else:
+                outside.setdefault(top, file)
+    return outside
+
+
+def _imports(file: Path) -> Iterator[tuple[int, str]]:
+    """Only those at the top of the module. One under `try` or `if` may be optional."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            statements = ast.parse(file.read_bytes()).body
+    except (SyntaxError, ValueError):
+        return
+    for node in statements:
+        if isinstance(node, ast.Import):
+            yield from ((0, alias.name) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            prefix = f"{node.module}." if node.module else ""
+            yield from ((node.level, prefix + alias.name) for alias in node.names)
