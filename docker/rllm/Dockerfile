@@ -62,7 +62,7 @@ LABEL dev.rlbake.addons="flash-attn" \
       dev.rlbake.driver-floor="525" \
       dev.rlbake.gpus="8.0,8.9,9.0,10.0" \
       dev.rlbake.layer-format="1" \
-      dev.rlbake.lock="sha256:b9e7842f73fdc11a992f11c854d5fa54431f51182a5f5b1209febc6a02dccb29" \
+      dev.rlbake.lock="sha256:ee6a360bcff791f4618158c99b7a66702438397ff09de96d4f20ec3ae288dff3" \
       dev.rlbake.variant="rllm" \
       dev.rlbake.versions="python=3.12.15 cuda=12.8 torch=2.8.0 vllm=0.11.0 verl=0.6.1 transformers=4.57.1" \
       org.opencontainers.image.description="The vllm variant and what rLLM 0.2.1 needs; mount your own rLLM checkout" \

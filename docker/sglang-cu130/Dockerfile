@@ -58,7 +58,7 @@ LABEL dev.rlbake.addons="flash-attn" \
       dev.rlbake.driver-floor="580" \
       dev.rlbake.gpus="8.0,8.9,9.0,10.0" \
       dev.rlbake.layer-format="1" \
-      dev.rlbake.lock="sha256:282cc33545ecd6774f78796ddbc717bd5b972eb269e05b82db961f332f7169f7" \
+      dev.rlbake.lock="sha256:5000b918d75691e4eaf3305affaa4cc5ab8a6dc9ff63832bdb19715ec42ee815" \
       dev.rlbake.variant="sglang-cu130" \
       dev.rlbake.versions="python=3.12.15 cuda=13.0 torch=2.11.0 sglang=0.5.13 verl=0.9.1 transformers=5.8.1" \
       org.opencontainers.image.description="verl 0.9.1 with SGLang 0.5.13 on CUDA 13.0" \

@@ -62,7 +62,7 @@ LABEL dev.rlbake.addons="flash-attn" \
       dev.rlbake.driver-floor="525" \
       dev.rlbake.gpus="8.0,8.9,9.0,10.0" \
       dev.rlbake.layer-format="1" \
-      dev.rlbake.lock="sha256:57a6d7ef4d047c37d729bb041b7f7bd56432d95762f1451dbe4a0b178f2764ff" \
+      dev.rlbake.lock="sha256:5b6a5fbc2c901abed838fe3edcc63756e0ab6e52019c220205f4a98214e49090" \
       dev.rlbake.variant="sglang" \
       dev.rlbake.versions="python=3.12.15 cuda=12.8 torch=2.8.0 sglang=0.5.4.post3 verl=0.6.1 transformers=4.57.1" \
       org.opencontainers.image.description="verl 0.6.1 with SGLang 0.5.4 on CUDA 12.8" \

@@ -58,7 +58,7 @@ LABEL dev.rlbake.addons="flash-attn" \
       dev.rlbake.driver-floor="580" \
       dev.rlbake.gpus="8.0,8.9,9.0,10.0" \
       dev.rlbake.layer-format="1" \
-      dev.rlbake.lock="sha256:2ad44912cc03923f25fe402ea077c4e06f4ece5ee76459c00b56d3477ff5944b" \
+      dev.rlbake.lock="sha256:16c9d946c2b36e910efa6e0877406b0f1f36525a12c0a9d5cdbf7843ec85b2e1" \
       dev.rlbake.variant="vllm-cu130" \
       dev.rlbake.versions="python=3.12.15 cuda=13.0 torch=2.11.0 vllm=0.24.0 verl=0.9.1 transformers=5.9.0" \
       org.opencontainers.image.description="verl 0.9.1 with vLLM 0.24.0 on CUDA 13.0" \

@@ -62,7 +62,7 @@ LABEL dev.rlbake.addons="flash-attn" \
       dev.rlbake.driver-floor="525" \
       dev.rlbake.gpus="8.0,8.9,9.0,10.0" \
       dev.rlbake.layer-format="1" \
-      dev.rlbake.lock="sha256:37cc47c370b0855d2e539f6d800d5b102679f2ff73dd23e5e418e56a927c1e33" \
+      dev.rlbake.lock="sha256:850a7aa13cc9b35c799495d9f9742a3eebb195bb0ae5c9179baf5565d0a13743" \
       dev.rlbake.variant="vllm" \
       dev.rlbake.versions="python=3.12.15 cuda=12.8 torch=2.8.0 vllm=0.11.0 verl=0.6.1 transformers=4.57.1" \
       org.opencontainers.image.description="verl 0.6.1 with vLLM 0.11.0 on CUDA 12.8" \
