@@ -21,7 +21,7 @@ from rlbake.oci.flatten import flatten
 from rlbake.oci.image import Image
 from rlbake.store import Store, key_of
 
-Kind = Literal["squashfs", "sif"]
+Kind = Literal["sif", "squashfs"]
 RECORD_KIND = "image-file"
 # Goes up whenever the same image would give another file.
 FORMAT = 1

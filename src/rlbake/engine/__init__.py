@@ -1,9 +1,10 @@
-"""The only package that talks to a container engine: Docker 20.10 or later, or Podman."""
+"""The only package that starts containers: with Docker 20.10 or later, Podman, Apptainer or enroot."""
 
 from rlbake.engine.client import About, Engine, ImageInfo, connect, find
 from rlbake.engine.container import RunResult
 from rlbake.engine.image_stream import Loaded
 from rlbake.engine.request import Mount, RunRequest, container_spec
+from rlbake.engine.runtime import Runtime, choose, choose_for_file
 
 __all__ = [
     "About",
@@ -13,6 +14,9 @@ __all__ = [
     "Mount",
     "RunRequest",
     "RunResult",
+    "Runtime",
+    "choose",
+    "choose_for_file",
     "connect",
     "container_spec",
     "find",

@@ -51,6 +51,7 @@ class About:
     rootless: bool
     data_folder: Path | None
     """Where it keeps images, if that is on this machine."""
+    selinux: bool = False
 
 
 @dataclass(frozen=True)
@@ -210,7 +211,7 @@ class Engine:
         if podman and request.ulimits:
             # Given any limit, Podman also raises that on processes, which the host may forbid.
             request = replace(request, ulimits={"nproc": _most_processes(), **request.ulimits})
-        return container_spec(request, podman=podman)
+        return container_spec(request, podman=podman, selinux=self.about.selinux)
 
     def run(self, request: RunRequest, on_output: Callable[[str], None] | None = None) -> container.RunResult:
         """Run a container to its end, passing on each line of output as it comes. Safe in threads."""
@@ -259,6 +260,7 @@ def _describe(api: docker.APIClient, address: str) -> About:
         runtimes=tuple(info.get("Runtimes") or ()),
         rootless=any("rootless" in option for option in info.get("SecurityOptions") or ()),
         data_folder=Path(info["DockerRootDir"]) if local and info.get("DockerRootDir") else None,
+        selinux=any("name=selinux" in option for option in info.get("SecurityOptions") or ()),
     )
 
 

@@ -19,7 +19,7 @@ from docker.utils.socket import STDERR, frames_iter
 
 from rlbake.engine.failures import trying_to
 
-_LINES_KEPT = 50_000
+LINES_KEPT = 50_000
 _LONGEST_LINE = 1 << 24
 
 
@@ -136,7 +136,7 @@ def _final_state(api: APIClient, name: str) -> dict[str, Any]:
 def run(
     api: APIClient, spec: dict[str, Any], time_limit: float | None, on_output: Callable[[str], None] | None
 ) -> RunResult:
-    kept: deque[tuple[int, str]] = deque(maxlen=_LINES_KEPT)
+    kept: deque[tuple[int, str]] = deque(maxlen=LINES_KEPT)
     with (
         container(api, spec) as name,
         _started(api, name) as stream,
@@ -196,7 +196,7 @@ def _raw_terminal(api: APIClient, name: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _signals_passed_on(api: APIClient, name: str) -> Iterator[None]:
+def signals_passed_on(send: Callable[[int], None]) -> Iterator[None]:
     """The first Ctrl-C or SIGTERM is the job's, so that it can save a checkpoint. The second ends it."""
     passed: list[int] = []
 
@@ -204,7 +204,7 @@ def _signals_passed_on(api: APIClient, name: str) -> Iterator[None]:
         if passed or number == signal.SIGHUP:
             raise KeyboardInterrupt
         passed.append(number)
-        _kill(api, name, number)
+        send(number)
 
     with (
         _handling(signal.SIGINT, lambda: pass_on(signal.SIGINT)),
@@ -223,7 +223,7 @@ def run_attached(api: APIClient, spec: dict[str, Any], time_limit: float | None)
         container(api, spec) as name,
         _started(api, name, stdin=True) as stream,
         _killed_after(api, name, time_limit),
-        _signals_passed_on(api, name),
+        signals_passed_on(lambda number: _kill(api, name, number)),
         _raw_terminal(api, name) if terminal else contextlib.nullcontext(),
     ):
         threading.Thread(target=_forward_stdin, args=(stream,), daemon=True).start()

@@ -9,6 +9,12 @@ from rlbake.base.errors import InputError
 
 # On every container and network made here, so that one left by a SIGKILL can be found.
 OWNER_LABEL = "dev.rlbake.temporary"
+ROOT = "0:0"
+# NCCL and RDMA pin memory. Only root can raise these, so a rootless engine refuses a container that asks.
+GPU_LIMITS = {"memlock": -1, "stack": 64 << 20}
+# Under SELinux a container could use neither its mounts nor the GPUs. The other way, relabelling the user's
+# directories, would change them for good.
+NO_SELINUX_LABEL = "label=disable"
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,7 @@ class RunRequest:
     """Seconds, after which the container is killed."""
 
 
-def _gpu_choice(gpus: str) -> int | list[str]:
+def gpu_choice(gpus: str) -> int | list[str]:
     """A count (-1 for all), or device names."""
     if gpus == "all":
         return -1
@@ -79,16 +85,16 @@ def _bind(mount: Mount) -> str:
     return bind
 
 
-def container_spec(request: RunRequest, *, podman: bool = False) -> dict[str, Any]:
+def container_spec(request: RunRequest, *, podman: bool = False, selinux: bool = False) -> dict[str, Any]:
     """The body of the engine's "create container" call."""
     devices = [
         {"PathOnHost": path, "PathInContainer": path, "CgroupPermissions": "rwm"} for path in request.devices
     ]
     device_requests = []
     if request.gpus and podman:
-        devices += [{"PathOnHost": name} for name in _podman_gpus(_gpu_choice(request.gpus))]
+        devices += [{"PathOnHost": name} for name in _podman_gpus(gpu_choice(request.gpus))]
     elif request.gpus:
-        device_requests = [_docker_gpus(_gpu_choice(request.gpus))]
+        device_requests = [_docker_gpus(gpu_choice(request.gpus))]
     # Podman splits a mount at every comma, and the older form, a bind, at every colon.
     binds = [mount for mount in request.mounts if podman and "," in f"{mount.source.resolve()}{mount.target}"]
     host = {
@@ -100,6 +106,7 @@ def container_spec(request: RunRequest, *, podman: bool = False) -> dict[str, An
         "GroupAdd": list(request.groups),
         "Devices": devices,
         "DeviceRequests": device_requests,
+        "SecurityOpt": [NO_SELINUX_LABEL] if selinux else None,
         "CapAdd": list(request.capabilities),
         "Ulimits": [{"Name": name, "Soft": limit, "Hard": limit} for name, limit in request.ulimits.items()],
         # Podman's default is 2048, and each thread counts: too few for Ray on a large machine.

@@ -9,10 +9,12 @@ from pathlib import Path, PurePosixPath
 
 from rlbake.base.errors import InputError, MachineError
 from rlbake.engine import Mount, RunRequest, container_spec
+from rlbake.engine.command_lines import APPTAINER_PREFIX, CommandLine
+from rlbake.engine.request import GPU_LIMITS, NO_SELINUX_LABEL
 from rlbake.model.plan import HOME, WORKDIR
 from rlbake.publish.labels import Stack
 from rlbake.run.host import Host
-from rlbake.store import Store
+from rlbake.store import Store, prune_lock
 
 MODELS = "/var/cache/huggingface"
 # Most JIT compilers keep their cache under the home folder, which outlives the container. Inductor does not.
@@ -101,12 +103,15 @@ def lasting_folders(
     store: Store, stack: Stack, environment: Mapping[str, str], *, as_root: bool
 ) -> tuple[Path, Path]:
     """The container's home, with its JIT caches, and the user's own model cache."""
-    # Root gets a home apart, or it would leave files there that the user's next run cannot write.
-    home = store.directory("homes") / (stack.cache_name + "-root" * as_root)
+    # Each user of a shared cache has a home of their own. So has root, or it would leave files there that
+    # the user's next run cannot write.
+    owner = f"{os.getuid()}-root" if as_root else os.getuid()
+    with prune_lock.using(store.root):  # From here until the command ends, `cache prune` spares the homes.
+        home = store.directory("homes") / f"{stack.cache_name}-{owner}"
+        home.mkdir(mode=0o700, exist_ok=True)
     caches = Path(environment.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     models = Path(environment.get("HF_HOME") or caches / "huggingface").expanduser()
-    for folder in (home, models):
-        folder.mkdir(parents=True, exist_ok=True)
+    models.mkdir(parents=True, exist_ok=True)
     return home, models
 
 
@@ -147,10 +152,10 @@ def request(
         env["PYTHONPATH"] = ":".join(filter(None, (*search_path, inherited)))
     by_target = {mount.target: mount for mount in (*mounts, *session.volumes)}
 
-    # Ray opens a socket for each worker; NCCL and RDMA pin memory. A rootless engine cannot raise a limit.
+    # Ray opens a socket for each worker.
     ulimits = {"nofile": min(host.open_files, 1 << 20) if host.open_files > 0 else 1 << 20}
     if not rootless and (session.gpus or host.rdma_devices):
-        ulimits |= {"memlock": -1, "stack": 64 << 20}
+        ulimits |= GPU_LIMITS
     # In a rootless engine the container's root already is the user.
     as_user = not (session.as_root or rootless)
     return RunRequest(
@@ -171,7 +176,7 @@ def request(
     )
 
 
-def docker_command(run: RunRequest, environment: Mapping[str, str]) -> list[str]:
+def docker_command(run: RunRequest, environment: Mapping[str, str], *, selinux: bool = False) -> list[str]:
     """The same request for `docker`. A value from `environment` is left out: it may be a token."""
 
     def field(text: str) -> str:  # Docker reads these options as CSV.
@@ -183,6 +188,7 @@ def docker_command(run: RunRequest, environment: Mapping[str, str]) -> list[str]
     options += [("ulimit", f"{name}={limit}") for name, limit in run.ulimits.items()]
     options += [("device", device) for device in run.devices]
     options += [("cap-add", capability) for capability in run.capabilities]
+    options += [("security-opt", NO_SELINUX_LABEL)] if selinux else []
     for mount in run.mounts:
         fields = ["type=bind", field(f"src={mount.source}"), field(f"dst={mount.target}")]
         options.append(("mount", ",".join(fields + ([] if mount.writable else ["readonly"]))))
@@ -196,3 +202,14 @@ def spell(command: Sequence[str]) -> str:
     words = [shlex.quote(word) for word in command]
     end = next(index for index, word in enumerate(command[2:], 2) if not word.startswith("--"))
     return " \\\n  ".join([" ".join(words[:5]), *words[5:end], " ".join(words[end:])])
+
+
+def spell_with_settings(line: CommandLine, environment: Mapping[str, str]) -> str:
+    """For a shell. A value from `environment` is named and not shown: it may be a token."""
+    settings = []
+    for name, value in line.env.items():
+        own = name.removeprefix(APPTAINER_PREFIX)
+        settings.append(
+            f'{name}="${own}"' if environment.get(own) == value else f"{name}={shlex.quote(value)}"
+        )
+    return " \\\n  ".join([*settings, shlex.join(line.words)])

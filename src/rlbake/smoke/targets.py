@@ -3,20 +3,22 @@
 import hashlib
 import os
 import shutil
-import signal
-import subprocess
+import socket
+import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Protocol
 
 from rlbake.base.errors import InputError
 from rlbake.base.progress import say
-from rlbake.engine import Engine, Mount, RunRequest
+from rlbake.engine import Engine, Mount, RunRequest, Runtime, process
+from rlbake.engine.request import GPU_LIMITS, ROOT
 from rlbake.model.lock import IN_IMAGE, Lock
+from rlbake.model.plan import HOME
 from rlbake.model.variant import prepended
 from rlbake.smoke import identity
-from rlbake.smoke.job import causes
+from rlbake.smoke.job import causes, contents
 from rlbake.smoke.job.spec import Spec
 from rlbake.smoke.job.steps import STEPS
 from rlbake.smoke.options import Options, make_spec, model_name
@@ -57,7 +59,7 @@ def _lay_out(spec: Spec, folder: Path) -> None:
     folder.chmod(0o755)
 
 
-def container_request(image: str, job: Job) -> RunRequest:
+def container_request(image: str, job: Job, *, rootless: bool = False) -> RunRequest:
     options = job.options
     mounts = [Mount(job.code, f"{_MOUNTS}/job"), Mount(job.logs, f"{_MOUNTS}/logs", writable=True)]
     if job.model:
@@ -72,23 +74,44 @@ def container_request(image: str, job: Job) -> RunRequest:
         command=("python", *_ARGUMENTS),
         workdir=f"{_MOUNTS}/job",
         mounts=mounts,
-        user="0:0",  # Whatever user the image names, the job must be able to write its logs.
+        user=ROOT,  # Whatever user the image names, the job must be able to write its logs.
         network="none",
         hostname="localhost",  # Ray and torch look their own name up, and there is no DNS.
         gpus=options.gpus if on_gpu else "",
         # Ray's object store, NCCL and trainers' weight transfers all use shared memory; Docker gives 64 MB.
         shm_bytes=8 << 30,
-        ulimits={"memlock": -1, "stack": 64 << 20} if on_gpu else {},
+        ulimits=GPU_LIMITS if on_gpu and not rootless else {},
         memory_bytes=options.memory_bytes,
         # A backstop: the supervisor limits each step.
         time_limit=options.time_limit * (sum(step.weight for step in STEPS) + options.rounds) + 120,
     )
 
 
+def _as_the_user(request: RunRequest, runtime: Runtime, scratch: Path) -> RunRequest:
+    """The request for Apptainer or enroot, where the image is read-only and the host keeps its name."""
+    (scratch / "home").mkdir()
+    (scratch / "hosts").write_text(f"127.0.0.1 localhost {socket.gethostname()}\n")
+    mounts = [*request.mounts, Mount(scratch / "home", HOME, writable=True)]
+    if isolated := runtime.can_isolate_network(request.image):
+        mounts.append(Mount(scratch / "hosts", "/etc/hosts"))
+    else:
+        say(f"{runtime.name} cannot isolate the network here, so the job runs on this machine's network.")
+    return replace(
+        request,
+        user="",
+        mounts=mounts,
+        env={**request.env, "HOME": HOME, "USER": "rlbake"},
+        network="none" if isolated else "host",
+        hostname="",
+        ulimits={"nofile": 1 << 20, **request.ulimits},
+    )
+
+
 @dataclass(frozen=True)
 class Container:
-    engine: Engine
+    engine: Engine | Runtime
     image_id: str
+    """For a runtime, the path of the image's file."""
     lock: Lock
     subject: Subject
     mode: Literal["container"] = "container"
@@ -104,6 +127,19 @@ class Container:
         lock = Lock.loads(text, f"{IN_IMAGE} in {reference}")
         return cls(engine, found.id, lock, Subject(reference=reference, **digests))
 
+    @classmethod
+    def of_file(cls, runtime: Runtime, path: Path, built: Subject | None = None) -> "Container":
+        """`built` names the image that rlbake wrote the file from. Any other is known by its contents."""
+        runtime, file = runtime.without_additions(), str(path.resolve())
+        text = runtime.read_file(file, IN_IMAGE)
+        lock = Lock.loads(text, f"{IN_IMAGE} in {path}")
+        if not built:
+            say("Hashing the image's files, to tie the report to it")
+            script = Path(contents.__file__).read_text(encoding="utf-8")
+            total = runtime.output(file, [str(_IMAGE_PYTHON), "-ISc", script]).decode().strip()
+            built = Subject(reference=path.name, contents=total)
+        return cls(runtime, file, lock, built.model_copy(update={"lock": hashlib.sha256(text).hexdigest()}))
+
     def run(self, job: Job, on_line: Callable[[str], None]) -> str:
         spec = make_spec(
             job.options,
@@ -114,7 +150,13 @@ class Container:
             editable=f"{_MOUNTS}/checkout" if job.options.editable else None,
         )
         _lay_out(spec, job.code)
-        result = self.engine.run(container_request(self.image_id, job), on_line)
+        if isinstance(self.engine, Engine):
+            request = container_request(self.image_id, job, rootless=self.engine.about.rootless)
+            result = self.engine.run(request, on_line)
+        else:
+            with tempfile.TemporaryDirectory(prefix="rlbake-", ignore_cleanup_errors=True) as scratch:
+                request = _as_the_user(container_request(self.image_id, job), self.engine, Path(scratch))
+                result = self.engine.run(request, on_line)
         if result.out_of_memory:
             return "ran out of memory"
         return "ran past its time limit" if result.timed_out else causes.ending(result.exit_code)
@@ -179,22 +221,4 @@ class Here:
             # The report vouches for the image's files, so no others may stand in for them.
             env = {name: value for name, value in env.items() if name != "PYTHONPATH"}
             env |= {"PYTHONNOUSERSITE": "1", **stated_env(self.lock, env)}
-        with subprocess.Popen(
-            [self.python, *_ARGUMENTS],
-            cwd=job.code,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-            start_new_session=True,
-        ) as supervisor:
-            try:
-                for line in supervisor.stdout or ():
-                    on_line(line.rstrip("\n"))
-            except BaseException:
-                supervisor.send_signal(signal.SIGTERM)  # It ends all that it started, then itself.
-                supervisor.wait()
-                raise
-        return causes.ending(supervisor.returncode)
+        return causes.ending(process.run([self.python, *_ARGUMENTS], env, on_line, cwd=job.code).exit_code)

@@ -1,13 +1,14 @@
 """`rlbake run`"""
 
+import dataclasses
 import os
 from pathlib import Path
 
 import click
 
-from rlbake.base.errors import InputError
+from rlbake.base.errors import InputError, MachineError
 from rlbake.base.progress import say
-from rlbake.cli import registry_options
+from rlbake.cli import registry_options, runtime_option
 from rlbake.cli.commands import Invocation, invoked
 
 
@@ -21,6 +22,7 @@ def _typed(option: str) -> bool:
 @registry_options.registry(required=False)
 @registry_options.key
 @registry_options.without
+@runtime_option.runtime
 @click.option("--gpus", default="auto", show_default=True, help="auto, all, none, a count, or device=0,1.")
 @click.option(
     "--editable",
@@ -33,7 +35,7 @@ def _typed(option: str) -> bool:
 @click.option("-e", "--env", multiple=True, metavar="NAME[=VALUE]", help="Set or pass on a variable.")
 @click.option("--network", default="host", show_default=True, help="The container's network.")
 @click.option("--root", is_flag=True, help="Run as root, not as you.")
-@click.option("--dry-run", is_flag=True, help="Get the image, then print the `docker run` command.")
+@click.option("--dry-run", is_flag=True, help="Get the image, then print the command that would start it.")
 @invoked
 def cli(
     invocation: Invocation,
@@ -42,6 +44,7 @@ def cli(
     registry: str | None,
     key: str | None,
     without: tuple[str, ...],
+    runtime: str,
     gpus: str,
     editable: tuple[Path, ...],
     volume: tuple[str, ...],
@@ -52,9 +55,10 @@ def cli(
 ) -> int:
     """Start a variant's image for training, in the current folder, and exit with COMMAND's status.
 
-    With a registry it runs the published image. Without, it runs the one last pulled, or else builds it.
+    With a registry it runs the published image. Without, it runs the one last pulled or built, or builds it.
     """
     from rlbake import engine
+    from rlbake.engine.request import ROOT
     from rlbake.model.lock import IN_IMAGE, Lock
     from rlbake.publish.labels import Stack
     from rlbake.run import request as run
@@ -64,27 +68,26 @@ def cli(
     editables = [run.Editable.read(folder) for folder in editable]
     volumes = [run.parse_volume(text) for text in volume]
     variables = run.parse_variables(env, os.environ)
-    host, connected = Host.inspect(), engine.connect()
+    host, runner = Host.inspect(), engine.choose(runtime)
+    about = runner.about if isinstance(runner, engine.Engine) else None
 
     def gpus_for(stack: Stack) -> str:
-        return run.choose_gpus(gpus, stack, host, local=connected.about.data_folder is not None)
+        return run.choose_gpus(gpus, stack, host, local=about is None or about.data_folder is not None)
 
-    source = Source(invocation.workspace, invocation.store, connected, without, require_driver=gpus_for)
+    source = Source(invocation.workspace, invocation.store, runner, without, require_driver=gpus_for)
     if registry:
         image = source.published(variant, registry, key, insist=_typed("registry") or _typed("key"))
     elif _typed("key"):
         raise InputError("--key checks a published image.", "Give --registry, or set RLBAKE_REGISTRY.")
     else:
         image = source.local(variant)
-    found = connected.inspect(image)
-    assert found is not None
-    stack = Stack.from_labels(found.labels, image)
+    stack = image.stack
     chosen = gpus_for(stack)
     if stack.driver_floor and not chosen and gpus == "auto":
         say("This machine has no NVIDIA driver loaded, so the container gets no GPU.")
     if editables:
         replaced = {name for each in editables for name in each.packages}
-        for patch in Lock.loads(connected.read_file(image, IN_IMAGE), image).patches:
+        for patch in Lock.loads(runner.read_file(image.reference, IN_IMAGE), image.name).patches:
             if patch.package.replace("-", "_") in replaced:
                 say(f"note: the image's patch {patch.package}/{patch.name} is not applied to your checkout.")
 
@@ -92,13 +95,24 @@ def cli(
     session = run.Session(
         command, Path.cwd(), home, models, chosen, editables, volumes, variables, network, root
     )
-    request = run.request(image, found.env, session, host, rootless=connected.about.rootless)
-    words = run.docker_command(request, os.environ)
+    request = run.request(image.reference, image.env, session, host, rootless=bool(about and about.rootless))
+    if isinstance(runner, engine.Engine):
+        words = run.docker_command(request, os.environ, selinux=runner.about.selinux)
+        text = run.spell(words)
+    else:
+        request = dataclasses.replace(request, user=ROOT if root and host.uid != 0 else "")
+        if network == "none" and not runner.can_isolate_network(image.reference):
+            raise MachineError(
+                f"{runner.name} cannot start a container with no network here.", "Leave out --network none."
+            )
+        line = runner.command_line(request)
+        words, text = line.words, run.spell_with_settings(line, os.environ)
+    data = {"image": image.name, "command": words, "shell": text}
     if dry_run:
-        invocation.result({"image": image, "command": words}, run.spell(words))
+        invocation.result(data, text)
         return 0
     if not invocation.as_json:
-        return connected.run_attached(request)
-    status = connected.run(request, say).exit_code
-    invocation.result({"image": image, "command": words, "exit_code": status}, "")
+        return runner.run_attached(request)
+    status = runner.run(request, say).exit_code
+    invocation.result(data | {"exit_code": status}, "")
     return status

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from rlbake.base.errors import InputError, VerdictError
+from rlbake.cli import runtime_option
 from rlbake.cli.commands import Invocation, invoked
 from rlbake.smoke.job.steps import BY_NAME
 
@@ -29,14 +30,24 @@ def _here(
 
 
 def _container(
-    invocation: Invocation, name: str | None, image: str | None, without: tuple[str, ...], device: str
+    invocation: Invocation,
+    name: str | None,
+    image: str | None,
+    without: tuple[str, ...],
+    device: str,
+    runtime: str,
 ) -> "tuple[Target, Device]":
     from rlbake import engine
     from rlbake.smoke import options, targets
 
     if image:
         options.choose_device(device, None)
-        target = targets.Container.of(engine.connect(), image)
+        if Path(image).is_file():
+            target = targets.Container.of_file(engine.choose_for_file(runtime, Path(image)), Path(image))
+        elif runtime in ("apptainer", "enroot") or image.endswith((".sif", ".sqsh")):
+            raise InputError(f"There is no file {image}.", "`rlbake build --sif` or `--squashfs` writes one.")
+        else:
+            target = targets.Container.of(engine.connect(), image)
         if (
             name
             and name != target.lock.variant
@@ -46,15 +57,20 @@ def _container(
         return target, options.choose_device(device, target.lock)
     if not name:
         raise InputError("Name a variant, or give --image or --here.", "`rlbake list` shows the variants.")
+    from rlbake.build import image_file
     from rlbake.build.pipeline import BuildOptions, build
+    from rlbake.smoke.report import Subject
 
     chosen = options.choose_device(device, invocation.workspace.lock(name))
-    connected = engine.connect()
+    runner = engine.choose(runtime)
     # The static check has a command and a gate of its own. The job is to show what really happens.
-    built = build(
-        invocation.workspace, invocation.store, name, BuildOptions(load=True, without=without, check=False)
-    )
-    return targets.Container.of(connected, built.fixed_tag), chosen
+    unchecked = BuildOptions(load=isinstance(runner, engine.Engine), without=without, check=False)
+    built = build(invocation.workspace, invocation.store, name, unchecked)
+    if isinstance(runner, engine.Engine):
+        return targets.Container.of(runner, built.fixed_tag), chosen
+    file = image_file.in_cache(built.image, runner.file_kind, invocation.store)
+    subject = Subject(reference=built.fixed_tag, digest=built.image.config_digest)
+    return targets.Container.of_file(runner, file, subject), chosen
 
 
 @click.command()
@@ -74,7 +90,8 @@ def _container(
 )
 @click.option("--here", is_flag=True, help="Test the current environment, with no container engine.")
 @click.option("--python", metavar="PATH", help="With --here: the interpreter or environment to test.")
-@click.option("--image", metavar="REF", help="Test this image, which the engine holds, and build nothing.")
+@click.option("--image", metavar="REF", help="Test this image in the engine, or this SIF or squashfs file.")
+@runtime_option.runtime
 @click.option("--without", metavar="ADDON", multiple=True, help="Build the image without this add-on.")
 @click.option(
     "--editable",
@@ -133,6 +150,7 @@ def cli(
     here: bool,
     python: str | None,
     image: str | None,
+    runtime: str,
     without: tuple[str, ...],
     gpus: str | None,
     memory: int | None,
@@ -158,7 +176,7 @@ def cli(
     if here:
         target, chosen = _here(invocation, variant, python, device)
     else:
-        target, chosen = _container(invocation, variant, image, without, device)
+        target, chosen = _container(invocation, variant, image, without, device, runtime)
     choices["trainer"] = trainer.choose(invocation.workspace.trainers(), target, choices["editable"])
     if choices["script"]:
         if not choices["trainer"]:
