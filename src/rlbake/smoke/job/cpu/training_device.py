@@ -14,6 +14,13 @@ def no_effect(*_: Any, **__: Any) -> None:
     """For the calls that manage a GPU's allocator or streams."""
 
 
+class _DeviceId(str):
+    """Trainers use a GPU's number both as a device, in `.to(number)`, and in f"{kind}:{number}"."""
+
+    def __format__(self, _: str) -> str:
+        return "0"
+
+
 def _complete_the_device_module() -> None:
     """Give torch.cpu the parts of torch.cuda that trainers expect of any device. Memory reads as unused."""
     members = vars(torch.cpu)
@@ -22,6 +29,7 @@ def _complete_the_device_module() -> None:
     for name in ("memory_allocated", "memory_reserved", "max_memory_allocated", "max_memory_reserved"):
         members[name] = lambda *_, **__: 0
     members |= {
+        "current_device": lambda: _DeviceId("cpu"),
         "mem_get_info": lambda *_: (1, 1),
         "get_device_name": lambda *_: "CPU",
         "get_rng_state": torch.get_rng_state,

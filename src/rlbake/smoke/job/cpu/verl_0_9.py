@@ -1,6 +1,7 @@
 """A CPU platform for verl 0.9, registered through verl's own plug-in interface."""
 
 import contextlib
+from typing import Any
 
 import torch
 from verl.plugin.platform.platform_cuda import PlatformCUDA
@@ -23,8 +24,8 @@ class Platform(PlatformCUDA):
     def is_platform_available(self, use_smi_check: bool = False) -> bool:
         return True
 
-    def current_device(self) -> str:
-        return "cpu"
+    def current_device(self) -> Any:
+        return torch.cpu.current_device()
 
     def device_count(self) -> int:
         return 1
