@@ -112,6 +112,15 @@ class Resolver:
     guessed: Collection[str] = ()
     """Packages that nobody asked for by name. Their build code is never run."""
     described: dict[str, tuple[Package, Metadata]] = field(default_factory=dict)
+    answers: dict[str, uv.Answer] = field(default_factory=dict)
+    passed_over: dict[str, str] = field(default_factory=dict)
+    """By package, a release with no wheel that an earlier attempt found a way around."""
+
+    def ask(self, question: uv.Question) -> uv.Answer:
+        key = repr(question)
+        if key not in self.answers:
+            self.answers[key] = uv.ask(question)
+        return self.answers[key]
 
     def choose(self, variant: Variant) -> Choice:
         """The versions alone, which is much faster than finding out how to build the sdists among them."""
@@ -165,8 +174,7 @@ class _Resolution:
         self.addresses: dict[str, str] = {}
         self.versions: dict[str, str] = {}
         self.building: list[str] = []
-        self.wheels_only = set(resolver.guessed)
-        self.passed_over: dict[str, str] = {}
+        self.passed_over = resolver.passed_over
         self.notes: list[str] = []
 
     def choose(self) -> Choice:
@@ -181,7 +189,8 @@ class _Resolution:
             self._stand_in(*self.source(name))
         for name in variant.addons:
             self._stand_in_for_addon(name)
-        for requirement in map(Requirement, variant.requirements):
+        declared = [line for name in variant.sources for line in self.source(name)[1].requires]
+        for requirement in map(Requirement, [*variant.requirements, *declared]):
             if not requirement.marker and self._needs_addon(canonicalize_name(requirement.name)):
                 self._add_addon(requirement)
         pins = {name: pin for name, pin in self._installed().items() if name not in self.variant.addons}
@@ -272,11 +281,11 @@ class _Resolution:
         stated = [*variant.requirements, *(line for a in variant.addons.values() for line in a.requires)]
         stated += [f"{name} @ {address}" for name, address in self.addresses.items()]
         prefer = {**self.resolver.prefer, **{name: package.version for name, package in self.before.items()}}
-        return uv.ask(
+        return self.resolver.ask(
             dataclasses.replace(
                 self._question(stated, prefer),
                 overrides=self._overrides(),
-                wheels_only={*self.wheels_only, *wheels_only},
+                wheels_only=sorted({*self.resolver.guessed, *self.passed_over, *wheels_only}),
             )
         )
 
@@ -322,7 +331,6 @@ class _Resolution:
             return False
         except uv.UnreadableSdist:
             pass  # That is another package's sdist, which is considered next.
-        self.wheels_only.add(name)
         self.passed_over[name] = version
         return True
 
@@ -434,7 +442,7 @@ class _Resolution:
             prefer = {**question.prefer, **self.versions}
             question = dataclasses.replace(question, prefer=prefer, overrides=overrides)
         with self._explained(package.name):
-            pins = uv.ask(question).pins
+            pins = self.resolver.ask(question).pins
         return tuple(self._package(pins[name]) for name in sorted(pins))
 
     def _addon_version(self, name: str) -> str:

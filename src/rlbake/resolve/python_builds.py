@@ -76,7 +76,7 @@ class BuildLocker:
         self, topic: str, draft: Package, find_out: Callable[[backend.Backend], tuple[list[str], bool]]
     ) -> tuple[list[str], bool]:
         """What `find_out` learns by running the project's code, which it need not do twice."""
-        key = key_of(topic, draft.model_dump(mode="json", exclude={"version"}), str(self.python))
+        key = key_of(topic, draft.model_dump(mode="json", exclude={"version", "path"}), str(self.python))
         if known := self.store.record("backend", key):
             return known["lines"], known["compiles"]
         progress.say(f"Running the build code of {draft.name} to learn {topic}")

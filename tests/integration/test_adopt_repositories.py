@@ -1,0 +1,281 @@
+"""`adopt` on small repositories in the shapes of real ones, with the real uv and an index on loopback."""
+
+import datetime
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from support.index import refusing
+from support.locking import PYTHON, bench_in
+from support.packages import project_files, write_tree
+
+from rlbake import adopt
+from rlbake.adopt import output
+from rlbake.base.errors import InputError
+from rlbake.workspace import SHIPPED, Workspace
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    with bench_in(tmp_path, monkeypatch) as made, refusing() as address:
+        # The index is on plain HTTP. Nothing else may be reached.
+        monkeypatch.setenv("HTTPS_PROXY", address)
+        for name in ("pip", "uv", "six", "tqdm", "einops"):
+            made.index.wheel(name)
+        made.index.wheel("idna", "3.0")
+        yield made
+
+
+@pytest.fixture
+def run(bench, tmp_path):
+    """Adopts these files, or the one called `only`, and returns what --json would print."""
+
+    def adopted(files, only=None, start=None, **choices):
+        root = write_tree(tmp_path / "paper", files)
+        request = adopt.Request("paper", lock=False, force=True, **choices)
+        with bench.store.scratch() as scratch:
+            subject = adopt.of_path(root / (only or ""), start, request, bench.workspace, scratch)
+            result = adopt.adopt(subject, request, bench.workspace, bench.store)
+        return output.data(result, subject, bench.workspace)
+
+    return adopted
+
+
+def reasons(rows):
+    return {row["what"]: row["why"] for row in rows}
+
+
+def instructions(*commands):
+    return "# Paper\n\n## Installation\n\n```bash\n" + "\n".join(commands) + "\n```\n"
+
+
+def commit(root, day):
+    dated = os.environ | {"GIT_COMMITTER_DATE": f"{day}T12:00:00Z"}
+    git = ["git", "-C", root, "-c", "user.name=t", "-c", "user.email=t@example.org"]
+    for step in (["init", "-q"], ["add", "."], ["commit", "-qm", "Change"]):
+        subprocess.run([*git, *step], check=True, env=dated)
+
+
+def test_a_pyproject_gives_its_dependencies_and_not_its_keywords(run):
+    text = '[project]\nname = "x"\nkeywords = [\n  "tqdm",\n]\ndependencies = ["six", "idna>=3"]\n'
+    assert run({"pyproject.toml": text}, "pyproject.toml")["requirements"] == ["idna>=3", "six"]
+
+
+def test_a_dockerfile_gives_every_package_of_a_pip_line(run, bench):
+    bench.index.wheel("six", "1.16.0")
+    done = run({"Dockerfile": 'FROM debian\nRUN pip install six==1.16.0 "idna>=3" tqdm\n'}, "Dockerfile")
+    assert done["requirements"] == ["idna>=3", "six==1.16.0", "tqdm"]
+
+
+def test_a_constraint_holds_a_requirement_and_a_dependency_but_adds_nothing(run, bench):
+    for version in ("4.66.5", "4.67.1"):
+        bench.index.wheel("tqdm", version, requires=["six"])
+    files = {"in.txt": "-c constraints.txt\ntqdm\n", "constraints.txt": "tqdm==4.66.5\nsix<2\nidna==3.0\n"}
+    assert run(files, "in.txt")["requirements"] == ["six<2", "tqdm==4.66.5"]
+
+
+def test_a_pin_that_the_index_has_deleted_becomes_the_nearest_release(run, bench):
+    for version in ("0.1.13", "0.1.17", "0.2.0"):
+        bench.index.wheel("grammar", version)
+    done = run({"in.txt": "grammar==0.1.16"}, "in.txt")
+    assert done["requirements"] == ["grammar==0.1.17"]
+    assert "no grammar 0.1.16" in (bench.root / "variants/paper.toml").read_text()
+
+
+def test_a_bare_flash_attn_becomes_an_add_on_of_the_stacks_date(run, bench):
+    bench.index.sdist("flash-attn", "2.7.4", static=False, run="import torch")
+    bench.index.sdist("flash-attn", "2.8.3", static=False, run="import torch", day="2025-08-15")
+    done = run({"in.txt": "flash-attn\nsix==1.0"}, "in.txt")
+    assert (done["addons"], done["requirements"]) == (["flash-attn"], ["six==1.0"])
+    assert bench.workspace.latest("paper").addons["flash-attn"].version == "2.7.4"
+
+
+def test_later_commands_win_as_they_did_for_the_authors(run, bench):
+    for version in ("1.0", "2.0"):
+        bench.index.wheel("arrays", version)
+        bench.index.wheel("kernels", version)
+        bench.index.wheel("six", version)
+    bench.index.wheel("engine", requires=["arrays==2.0", "kernels==2.0"])
+    script = "pip install arrays==1.0 six==1.0 tqdm\npip install engine\npip install kernels==1.0 six==2.0\n"
+    done = run({"setup.sh": script + "pip uninstall -y tqdm\n"})
+    assert done["requirements"] == ["arrays", "engine", "kernels==1.0", "six==2.0"]
+    assert done["overrides"] == ["kernels"]
+
+
+def test_a_vendored_trainer_is_a_source_known_by_its_modules_with_what_it_forgot(run, bench):
+    bench.index.wheel("pyyaml")
+    bench.index.wheel("vllm")
+    bench.index.wheel("transformers")
+    bench.index.wheel("strangers-package")
+    bench.index.sdist("flash-attn", "2.8.3")
+    code = {"verl/__init__.py": "", "verl/trainer/main.py": "import yaml, strangers_package"}
+    files = project_files("verl", files=code, requires=["transformers"]) | {
+        "README.md": instructions(
+            "git clone https://git.example/a/Renamed", "cd Renamed", "pip install -e ."
+        ),
+        "examples/grpo.sh": "python3 -m verl.trainer.main model=Qwen/Qwen2.5-VL-7B-Instruct",
+    }
+    done = run(files)
+    assert (done["trainer"], done["models"], done["sources"]) == ("easyr1", ["qwen2_5_vl"], ["verl"])
+    assert (done["requirements"], done["addons"]) == (["pyyaml", "verl", "vllm"], ["flash-attn"])
+    assert bench.workspace.latest("paper").folder("verl") == bench.root.parent / "paper"
+
+
+def test_dynamic_metadata_comes_from_the_build_back_end(run, bench):
+    bench.index.sdist("authors", run="raise SystemExit('a stranger ran')", static=False)
+    files = dict(project_files("method", requires=["six"]))
+    files["pyproject.toml"] = files["pyproject.toml"].replace(
+        "[project]", '[project]\ndynamic = [\n  "optional-dependencies",\n  "authors",\n]'
+    )
+    done = run(files)
+    assert (done["requirements"], done["problem"]) == (["method"], None)
+    assert not [request for request in bench.index.requests if "authors" in request.path]
+
+
+UV_PROJECT = """
+[project.optional-dependencies]
+cloud = ["tqdm"]
+gpu = ["vllm"]
+[dependency-groups]
+lint = ["idna"]
+[tool.uv]
+override-dependencies = ["six==2.0"]
+[tool.uv.sources]
+gateway = { path = "gateway", editable = true }
+"""
+
+
+@pytest.fixture
+def uv_project(bench):
+    bench.index.wheel("vllm")
+    bench.index.wheel("six", "2.0")
+    bench.index.wheel("gateway", "9.0")
+    files = dict(project_files("method", requires=["gateway", "six<2"]))
+    files["pyproject.toml"] += UV_PROJECT
+    files |= {f"gateway/{name}": text for name, text in project_files("gateway").items()}
+    return files | {"README.md": instructions("uv pip install -e .[cloud]", "uv pip install -e .[gpu]")}
+
+
+def test_uv_settings_are_kept_and_the_extra_for_training_is_chosen(run, uv_project):
+    done = run(uv_project)
+    assert done["requirements"] == ["gateway", "method[gpu]"]
+    assert (done["sources"], done["overrides"]) == (["gateway", "method"], ["six"])
+    assert any("--extra" in note and "cloud, lint" in note for note in done["notes"])
+
+
+def test_the_user_chooses_an_extra_or_a_group(run, uv_project):
+    assert run(uv_project, extras=["cloud", "lint"])["requirements"] == ["gateway", "idna", "method[cloud]"]
+    with pytest.raises(InputError, match="--extra clod") as raised:
+        run(uv_project, extras=["clod"])
+    assert "'cloud'" in raised.value.hint
+
+
+def test_a_uv_lock_pins_what_is_installed_and_nothing_else(run, bench):
+    bench.index.wheel("six", "2.0")
+    entries = (
+        f'[[package]]\nname = "{n}"\nversion = "1.0"\nsource = {{ registry = "x" }}\n'
+        for n in ("six", "tqdm")
+    )
+    files = project_files("method", requires=["six"]) | {"uv.lock": "".join(entries)}
+    assert run(files)["requirements"] == ["method", "six==1.0"]
+
+
+def test_where_files_disagree_it_says_which_was_taken_and_from_chooses(run, bench):
+    for version in ("1.0", "2.0", "3.0"):
+        bench.index.wheel("vllm", version)
+        bench.index.wheel("six", version)
+    files = {
+        "requirements.txt": "vllm\nsix==1.0",
+        "Dockerfile": "FROM debian\nRUN pip install vllm==2.0 six==2.0",
+    }
+    done = run(files)
+    assert done["requirements"] == ["six==1.0", "vllm==2.0"]
+    assert "Not taken: Dockerfile, which has six 2.0. To take it: --from Dockerfile" in done["notes"]
+    assert run(files, start=Path("Dockerfile"))["requirements"] == ["six==2.0", "vllm==2.0"]
+
+
+@pytest.mark.parametrize(
+    ("requirement", "day", "expected"),
+    [
+        ("vllm", "2025-06-01", "2025-06-01"),
+        ("vllm==1.0", "2025-02-01", "2025-02-01"),
+        ("vllm==1.0", "2026-06-01", "2025-04-01"),
+    ],
+)
+def test_the_date_is_the_last_commit_to_the_code_but_not_long_after_the_pins(
+    run, bench, tmp_path, requirement, day, expected
+):
+    bench.index.wheel("vllm", day="2025-01-01")
+    commit(write_tree(tmp_path / "paper", {"requirements.txt": requirement}), day)
+    commit(write_tree(tmp_path / "paper", {"README.md": "Accepted!"}), "2026-09-01")
+    assert run({})["as_of"] == expected
+
+
+def test_a_conda_name_never_runs_a_strangers_build_code(run, bench):
+    sdist = bench.index.sdist("solver", static=False)
+    done = run({"environment.yml": "dependencies:\n  - solver\n  - six\n"})
+    assert (done["requirements"], bench.index.downloads(sdist)) == (["six"], [])
+    assert "no wheel" in reasons(done["not_carried"])["solver"]
+
+
+DIFF = (
+    '--- a/src/six/__init__.py\n+++ b/src/six/__init__.py\n@@ -1 +1 @@\n-__version__ = "{}"\n+fixed = True\n'
+)
+
+
+def test_a_repositorys_patch_is_offered_if_it_applies_and_taken_on_request(run, bench, tmp_path):
+    files = {"requirements.txt": "six", "fits.patch": DIFF.format("1.0"), "stale.patch": DIFF.format("0.1")}
+    done = run(files)
+    assert done["patches"] == []
+    assert any("--patch fits.patch" in note for note in done["notes"])
+    assert "does not apply to six 1.0" in reasons(done["not_carried"])["stale.patch"]
+    assert run(files, patches=[tmp_path / "paper/fits.patch"])["patches"] == ["six/paper-fits"]
+    assert "+++ b/six/__init__.py" in (bench.root / "patches/six/paper-fits.patch").read_text()
+
+
+@pytest.mark.parametrize(
+    "command", ["patch -p1 -d $SITE < fix.patch", "cp fix.py $CONDA_PREFIX/lib/site-packages/six/__init__.py"]
+)
+def test_a_change_that_the_instructions_make_to_a_dependency_becomes_a_patch(run, bench, command):
+    files = {
+        "setup.sh": f"pip install six\n{command}",
+        "fix.patch": DIFF.format("1.0"),
+        "fix.py": "fixed = True\n",
+    }
+    assert run(files)["patches"] == ["six/paper-fix"]
+    assert "\n+fixed = True\n" in (bench.root / "patches/six/paper-fix.patch").read_text()
+
+
+def test_a_shipped_patch_for_a_pinned_release_is_added(run, bench):
+    bench.index.wheel("transformers", "4.52.0")
+    assert (
+        "transformers/group-videos-by-frame-count"
+        in run({"in.txt": "transformers==4.52.0"}, "in.txt")["patches"]
+    )
+
+
+def test_a_stack_with_a_shipped_torch_and_engine_extends_that_variant(run, bench):
+    shipped = Workspace(SHIPPED).lock("vllm").versions()
+    runtime = "nvidia-cuda-runtime-cu12"
+    bench.index.wheel(runtime, shipped[runtime])
+    bench.index.wheel("torch", shipped["torch"], requires=[runtime])
+    bench.index.wheel("vllm", shipped["vllm"], requires=["torch"])
+    done = run({"requirements.txt": "vllm\nsix"})
+    variant = bench.workspace.latest("paper")
+    assert (done["extends"], done["problem"]) == ("vllm", None)
+    assert {"verl", "trl"} <= set(variant.drop)
+    assert variant.as_of >= datetime.date(2025, 11, 20)
+
+
+def test_a_stack_that_cannot_be_locked_is_written_and_reported_as_a_failure(rlbake, bench, tmp_path):
+    bench.index.wheel("six", "2.0", day="2026-01-01")
+    bench.index.wheel("late", day="2026-01-01")
+    bench.write({"in.txt": "late==1.0"})
+    done = rlbake(
+        "adopt", "in.txt", "--as-of", "2025-01-01", "--json", "--python-version", PYTHON, cwd=bench.root
+    )
+    assert (done.returncode, done.json["lock"]) == (1, None)
+    assert "late" in done.json["problem"]["message"]
+    assert "cannot be locked" in done.stderr
+    assert (bench.root / "variants/adopted.toml").is_file()
