@@ -396,7 +396,9 @@ class Adoption:
                 # A module that no installed package holds is started from the checkout.
                 entry = survey.module_file(entry, self._import_roots()) or entry
             if isinstance(entry, Path):
-                draft.entry.append(os.path.relpath(entry, self.workspace.root))
+                # `check` looks for a script in the workspace, and then in each source.
+                holder = next(filter(entry.is_relative_to, local), self.workspace.root)
+                draft.entry.append(os.path.relpath(entry, holder))
             elif entry not in own:
                 draft.entry.append(entry)
         if found.launches:
