@@ -83,7 +83,7 @@ def test_an_undeclared_build_dependency_is_named(bench):
     bench.index.sdist("lib", run="import psutil")
     text = 'requirements = ["lib"]\n'
     hint = advice(bench, text)
-    assert bench.lock(text + hint[hint.index("[builds.lib]") :]).versions() == {"lib": "1.0"}
+    assert bench.lock(text + hint[hint.rindex("[builds.lib]") :]).versions() == {"lib": "1.0"}
 
 
 def test_where_no_change_helps_none_is_proposed(bench):

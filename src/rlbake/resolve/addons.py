@@ -11,6 +11,7 @@ from rlbake.base.errors import InputError
 from rlbake.base.files import read_text
 from rlbake.model.lock import Addon, Assembly, Fallback, Module, Package
 from rlbake.model.variant import Variant, requirement_name
+from rlbake.resolve import shipped_addons
 from rlbake.workspace import Workspace
 
 
@@ -52,6 +53,12 @@ def complete(
     workspace: Workspace, variant: Variant, addons: Iterable[Addon], packages: Iterable[Package]
 ) -> tuple[Addon, ...]:
     versions = {package.name: package.version for package in packages}
+    addons = list(addons)
+    # A plain requirement of flash-attn is locked as the shipped add-on.
+    implied = {
+        each.name: shipped_addons.model(each.name) for each in addons if each.name not in variant.addons
+    }
+    variant = variant.model_copy(update={"addons": variant.addons | implied})
     completed = []
     for addon in addons:
         leave_out = variant.addons[addon.name].leave_out

@@ -23,19 +23,23 @@ def names() -> list[str]:
     return list(_models())
 
 
+def model(name: str) -> Addon:
+    return _models()[name]
+
+
 def like_shipped(name: str, wanted: SpecifierSet, python: str, as_of: datetime.date) -> Addon:
     """The shipped add-on, in a version that is `wanted` and of that date if there is one.
 
     It has no prebuilt wheel, because that fits only one torch and one Python.
     """
-    model = _models()[name]
+    shipped = model(name)
     listed = [release for release in releases.of(name, python).values() if release.version in wanted]
     dated = [str(release.version) for release in listed if release.is_out_by(as_of) and not release.yanked]
     exact = [clause.version for clause in wanted if clause.operator == "==" and "*" not in clause.version]
     if exact:
         version = exact[0].partition("+")[0]
-    elif model.version in dated or not listed:
-        version = model.version
+    elif shipped.version in dated or not listed:
+        version = shipped.version
     else:
         version = dated[-1] if dated else str(listed[0].version)
-    return model.model_copy(update={"version": version, "prebuilt": None})
+    return shipped.model_copy(update={"version": version, "prebuilt": None})

@@ -7,6 +7,7 @@ import click
 from rlbake.base.errors import InputError, VerdictError
 from rlbake.cli import runtime_option
 from rlbake.cli.commands import Invocation, invoked
+from rlbake.cli.commands.lock import lock_if_new
 from rlbake.smoke.job.steps import BY_NAME
 
 if TYPE_CHECKING:
@@ -61,6 +62,7 @@ def _container(
     from rlbake.build.pipeline import BuildOptions, build
     from rlbake.smoke.report import Subject
 
+    lock_if_new(invocation, name)
     chosen = options.choose_device(device, invocation.workspace.lock(name))
     runner = engine.choose(runtime)
     # The static check has a command and a gate of its own. The job is to show what really happens.
@@ -158,7 +160,7 @@ def cli(
 ) -> int:
     """Serve a vision-language model, take a PPO step, and push the weights.
 
-    Builds VARIANT if need be, and runs the job in a container of it.
+    Locks and builds VARIANT if need be, and runs the job in a container of it.
     """
     from rlbake.smoke import hub, output, runner, trainer
     from rlbake.smoke.options import Options
