@@ -56,21 +56,6 @@ def test_only_the_drivers_cuda_major_binds(driver, torch, fits):
     assert (gpus.driver_too_old(driver, torch) is None) is fits
 
 
-@pytest.mark.parametrize(
-    ("capability", "built", "fits"),
-    [
-        ((8, 9), "sm_80 sm_90", True),
-        ((7, 0), "sm_75 sm_80 compute_120", False),
-        ((12, 0), "sm_90 sm_100", False),
-        ((12, 0), "sm_90 compute_90", True),
-        ((10, 3), "sm_100a", False),
-        ((10, 0), "sm_100a", True),
-    ],
-)
-def test_machine_code_serves_its_major_version_and_ptx_serves_later_ones(capability, built, fits):
-    assert (gpus.not_built_for(capability, built.split()) is None) is fits
-
-
 def traceback(error, prefix=""):
     lines = ("Traceback (most recent call last):", '  File "x.py", line 1, in f', "    raise KeyError", error)
     return "".join(f"{prefix}{line}\n" for line in lines)

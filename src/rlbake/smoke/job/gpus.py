@@ -1,8 +1,6 @@
 """Asks the NVIDIA driver which GPUs there are, and judges whether they suit a stack."""
 
-import re
 import subprocess
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 _QUERY = ("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader")
@@ -30,16 +28,3 @@ def driver_too_old(driver_cuda: int, torch_cuda: str) -> str | None:
         return None
     supported = f"{driver_cuda // 1000}.{driver_cuda % 1000 // 10}"
     return f"the driver supports CUDA {supported} and torch is built for {torch_cuda}: update the driver"
-
-
-def not_built_for(capability: tuple[int, int], built: Sequence[str]) -> str | None:
-    """`built` is torch's list of targets, such as sm_80 and compute_120."""
-    for kind, major, minor, only in re.findall(r"(sm|compute)_(\d+)(\d)(a?)", " ".join(built)):
-        target = (int(major), int(minor))
-        # Machine code runs on later GPUs of its major version; PTX, on any later GPU.
-        carries_over = not only and (kind == "compute" or target[0] == capability[0])
-        if target == capability or (target < capability and carries_over):
-            return None
-    return (
-        f"torch has no code for compute capability {capability[0]}.{capability[1]}: it has {' '.join(built)}"
-    )

@@ -22,10 +22,16 @@ def driver(context: Context) -> Passed:
         raise Failed(problem)
     torch.cuda.init()
     for index in range(torch.cuda.device_count()):
-        if problem := gpus.not_built_for(torch.cuda.get_device_capability(index), torch.cuda.get_arch_list()):
-            raise Failed(f"{problem} (GPU {index}, {torch.cuda.get_device_name(index)})")
-        ones = torch.ones(64, 64, device=f"cuda:{index}", dtype=getattr(torch, context.spec.dtype))
-        if not (ones @ ones).eq(64).all():
+        # `rlbake check` predicts this from torch's architectures. Here the GPU itself gives the answer.
+        try:
+            ones = torch.ones(64, 64, device=f"cuda:{index}", dtype=getattr(torch, context.spec.dtype))
+            right = bool((ones @ ones).eq(64).all())
+        except RuntimeError as error:
+            major, minor = torch.cuda.get_device_capability(index)
+            gpu = f"GPU {index}, {torch.cuda.get_device_name(index)}, is sm_{major}{minor}"
+            built = " ".join(torch.cuda.get_arch_list())
+            raise Failed(f"{str(error).splitlines()[0]} ({gpu}; torch is built for {built})") from None
+        if not right:
             raise Failed(f"a matrix product is wrong on GPU {index}")
     count = torch.cuda.device_count()
     return Passed(f"the driver suits CUDA {torch.version.cuda}, and torch computes on {count} GPUs")
