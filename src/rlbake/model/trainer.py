@@ -108,6 +108,8 @@ class TrainerFile(Run):
     """Packages whose internals it uses, the most often broken first."""
     rare_partners: tuple[PackageName, ...] = ()
     """Those that seldom break it, or are large. They are read only when a failure points at them."""
+    variables: tuple[Line, ...] = ()
+    """Patterns of its own environment variables, which `run` and `smoke` pass on from yours."""
     files: tuple[Line, ...] = ()
     """Files and directories, relative to this file, that are copied to where the command runs."""
     recipe: tuple[Recipe, ...] = ()
@@ -192,6 +194,9 @@ class Trainers:
 
     def __iter__(self) -> Iterator[Trainer]:
         return iter(self.all)
+
+    def variables(self) -> list[str]:
+        return sorted({pattern for trainer in self.all for pattern in trainer.variables})
 
     def get(self, name: str) -> Trainer:
         for trainer in self.all:

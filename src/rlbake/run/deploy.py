@@ -74,7 +74,7 @@ def render(
         "home": HOME,
         "models": MODELS,
         "env": CACHE_ENV,
-        "forwarded": (*_FROM_THE_SCHEDULER, *FORWARDED),
+        "forwarded": (*_FROM_THE_SCHEDULER, *FORWARDED, *workspace.trainers().variables()),
         "preflight": _source(workspace, "preflight.py"),
         **vars(job),
     }

@@ -1,14 +1,16 @@
 """Decides how to start an image for training. Nothing here talks to an engine."""
 
 import os
+import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
+from packaging.version import Version
+
 from rlbake.base.errors import InputError, MachineError
-from rlbake.engine import Mount, RunRequest, container_spec
+from rlbake.engine import Mount, RunRequest, container_spec, gpu_environment
 from rlbake.engine.command_lines import APPTAINER_PREFIX, CommandLine
 from rlbake.engine.request import GPU_LIMITS, NO_SELINUX_LABEL
 from rlbake.model.plan import HOME, WORKDIR
@@ -24,6 +26,7 @@ FORWARDED = (
     *("NCCL_*", "GLOO_*", "UCX_*", "FI_*", "RAY_*", "WANDB_*"),
     *("HF_TOKEN", "HF_ENDPOINT", "HF_HUB_OFFLINE", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"),
     *("http_proxy", "https_proxy", "no_proxy"),
+    *gpu_environment.TUNING,
 )
 
 
@@ -66,9 +69,11 @@ def parse_volume(text: str) -> Mount:
     return Mount(source, target, writable=mode == "rw")
 
 
-def parse_variables(settings: Sequence[str], environment: Mapping[str, str]) -> dict[str, str]:
-    """The FORWARDED variables, and each NAME or NAME=VALUE of `settings`."""
-    env = {name: value for name, value in environment.items() if any(fnmatchcase(name, p) for p in FORWARDED)}
+def parse_variables(
+    settings: Sequence[str], environment: Mapping[str, str], patterns: Sequence[str] = ()
+) -> dict[str, str]:
+    """The variables that match FORWARDED or `patterns`, and each NAME or NAME=VALUE of `settings`."""
+    env = gpu_environment.matching(environment, (*FORWARDED, *patterns))
     for setting in settings:
         name, equals, value = setting.partition("=")
         if not name.isidentifier():
@@ -83,7 +88,8 @@ def choose_gpus(asked: str, stack: Stack, host: Host, *, local: bool) -> str:
     """`asked` as the engine takes it. `local` is whether the engine runs on `host`."""
     if asked == "none" or (asked == "auto" and not (stack.driver_floor and host.driver)):
         return ""
-    gpus = "all" if asked == "auto" else asked
+    if not (gpus := gpu_environment.visible_gpus(os.environ, asked)):
+        return ""
     container_spec(RunRequest("", gpus=gpus))  # Refuses a spelling that no engine takes.
     if local and host.driver is None:
         raise MachineError(
@@ -97,6 +103,14 @@ def choose_gpus(asked: str, stack: Stack, host: Host, *, local: bool) -> str:
             "Upgrade the driver, or choose a variant with an older CUDA (`rlbake list`).",
         )
     return gpus
+
+
+def undeclared_gpus(stack: Stack, present: Iterable[str]) -> list[str]:
+    """Of these compute capabilities, those that the image is not made for. Code for 8.0 also runs on 8.6."""
+    declared = [Version(gpu.rstrip("af")) for gpu in stack.gpus]
+    known = sorted({Version(gpu) for gpu in present if re.fullmatch(r"\d+\.\d", gpu)})
+    fitting = {gpu for gpu in known for own in declared if own.major == gpu.major and own <= gpu}
+    return [str(gpu) for gpu in known if declared and gpu not in fitting]
 
 
 def lasting_folders(

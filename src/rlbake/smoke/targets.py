@@ -12,7 +12,7 @@ from typing import Literal, Protocol
 
 from rlbake.base.errors import InputError
 from rlbake.base.progress import say
-from rlbake.engine import Engine, Mount, RunRequest, Runtime, process
+from rlbake.engine import Engine, Mount, RunRequest, Runtime, gpu_environment, process
 from rlbake.engine.request import GPU_LIMITS, ROOT
 from rlbake.model.lock import IN_IMAGE, Lock
 from rlbake.model.plan import HOME
@@ -59,6 +59,21 @@ def _lay_out(spec: Spec, folder: Path) -> None:
     folder.chmod(0o755)
 
 
+def _passed_on(options: Options) -> dict[str, str]:
+    """The user's own settings, so that the job tests the kernels that their run will use."""
+    lineage = options.trainer.lineage if options.trainer else ()
+    patterns = (*gpu_environment.TUNING, *(pattern for part in lineage for pattern in part.variables))
+    # The job starts its own server, on a port of its choice, in a container with no network.
+    env = {
+        name: value
+        for name, value in gpu_environment.matching(os.environ, patterns).items()
+        if not name.endswith(("_API_KEY", "_HOST_IP", "_PORT"))
+    }
+    if env:
+        say(f"Passing on from your environment: {', '.join(sorted(env))}")
+    return env
+
+
 def container_request(image: str, job: Job, *, rootless: bool = False) -> RunRequest:
     options = job.options
     mounts = [Mount(job.code, f"{_MOUNTS}/job"), Mount(job.logs, f"{_MOUNTS}/logs", writable=True)]
@@ -74,6 +89,7 @@ def container_request(image: str, job: Job, *, rootless: bool = False) -> RunReq
         command=("python", *_ARGUMENTS),
         workdir=f"{_MOUNTS}/job",
         mounts=mounts,
+        env=_passed_on(options) if on_gpu else {},
         user=ROOT,  # Whatever user the image names, the job must be able to write its logs.
         network="none",
         hostname="localhost",  # Ray and torch look their own name up, and there is no DNS.

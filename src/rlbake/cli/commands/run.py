@@ -23,7 +23,12 @@ def _typed(option: str) -> bool:
 @registry_options.key
 @registry_options.without
 @runtime_option.runtime
-@click.option("--gpus", default="auto", show_default=True, help="auto, all, none, a count, or device=0,1.")
+@click.option(
+    "--gpus",
+    default="auto",
+    show_default=True,
+    help="auto (as CUDA_VISIBLE_DEVICES says), all, none, a count, or device=0,1.",
+)
 @click.option(
     "--editable",
     multiple=True,
@@ -58,6 +63,7 @@ def cli(
     With a registry it runs the published image. Without, it runs the one last pulled or built, or builds it.
     """
     from rlbake import engine
+    from rlbake.base import programs
     from rlbake.engine.request import ROOT
     from rlbake.model.lock import IN_IMAGE, Lock
     from rlbake.publish.labels import Stack
@@ -67,7 +73,7 @@ def cli(
 
     editables = [run.Editable.read(folder) for folder in editable]
     volumes = [run.parse_volume(text) for text in volume]
-    variables = run.parse_variables(env, os.environ)
+    variables = run.parse_variables(env, os.environ, invocation.workspace.trainers().variables())
     host, runner = Host.inspect(), engine.choose(runtime)
     about = runner.about if isinstance(runner, engine.Engine) else None
 
@@ -84,7 +90,16 @@ def cli(
     stack = image.stack
     chosen = gpus_for(stack)
     if stack.driver_floor and not chosen and gpus == "auto":
-        say("This machine has no NVIDIA driver loaded, so the container gets no GPU.")
+        cause = (
+            "CUDA_VISIBLE_DEVICES names no GPU" if host.driver else "This machine has no NVIDIA driver loaded"
+        )
+        say(f"{cause}, so the container gets no GPU.")
+    present = [gpu for (gpu,) in programs.nvidia_smi("compute_cap") or ()] if chosen else []
+    for gpu in run.undeclared_gpus(stack, present):
+        say(
+            f"note: this machine has a GPU of compute capability {gpu}, and {stack.variant} is made for "
+            f"{', '.join(stack.gpus)}. `rlbake check {stack.variant} --gpu {gpu}` says whether it can run."
+        )
     if editables:
         replaced = {name for each in editables for name in each.packages}
         for patch in Lock.loads(runner.read_file(image.reference, IN_IMAGE), image.name).patches:

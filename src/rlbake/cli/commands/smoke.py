@@ -1,3 +1,4 @@
+import os
 import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -135,7 +136,9 @@ def _container(
     help="For one step. The trainer gets twice this.",
 )
 @click.option(
-    "--gpus", metavar="GPUS", help="The container's GPUs: all (the default), a count, or device=0,1."
+    "--gpus",
+    metavar="GPUS",
+    help="The container's GPUs: all, a count, or device=0,1.  [default: as CUDA_VISIBLE_DEVICES says]",
 )
 @click.option("--memory", metavar="MB", type=click.IntRange(16), help="Limit the container's memory.")
 @click.option(
@@ -162,6 +165,7 @@ def cli(
 
     Locks and builds VARIANT if need be, and runs the job in a container of it.
     """
+    from rlbake.engine.gpu_environment import visible_gpus
     from rlbake.smoke import hub, output, runner, trainer
     from rlbake.smoke.options import Options
 
@@ -175,6 +179,13 @@ def cli(
     choices["families"] = invocation.workspace.families()
     if choices["model"]:
         hub.check_name(choices["model"], choices["families"])
+    if not gpus and not visible_gpus(os.environ):
+        if device == "cuda":
+            raise InputError(
+                "--device cuda needs a GPU, and CUDA_VISIBLE_DEVICES names none.", "Change or unset it."
+            )
+        device = "cpu"
+    gpus = visible_gpus(os.environ, gpus or "auto")
     if here:
         target, chosen = _here(invocation, variant, python, device)
     else:
@@ -187,7 +198,7 @@ def cli(
                 "Name one with `trainer` in the variant, or drop --script.",
             )
         choices["only"] = choices["only"] or ("trainer",)
-    options = Options(device=chosen, gpus=gpus or "all", memory_bytes=memory and memory << 20, **choices)
+    options = Options(device=chosen, gpus=gpus, memory_bytes=memory and memory << 20, **choices)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # A closed terminal gets Ctrl-C's clean-up.
         signal.signal(signal.SIGHUP, signal.default_int_handler)
     report, folder = runner.run(target, options, invocation.store)
