@@ -1,16 +1,18 @@
 """Native rules, on real shared libraries that the test compiles."""
 
+import dataclasses
 import os
-import struct
 
 import pytest
 from support.checking import Bench, seen
+from support.libraries import INIT, fat_binary, for_arm
 
 from rlbake.base.errors import InputError
 from rlbake.check.native import elf
 from rlbake.check.native.host import capability
+from rlbake.packages.reader import wheel
+from rlbake.packages.reader.distribution import UnreadableError
 
-INIT = 'extern "C" void *PyInit__C() { return 0; }\n'
 CHECK = "namespace c10 {{ namespace cuda {{ void check({}){} }} }}\n"
 
 
@@ -23,16 +25,6 @@ def bench(tmp_path, monkeypatch):
 def build(bench, program):
     compiler = program("gcc")
     return lambda *arguments, **options: bench.compile(compiler, *arguments, **options)
-
-
-def fat_binary(*entries: tuple[int, int]) -> str:
-    """C source for the headers that nvcc writes: (1, N) is PTX for compute_N, (2, N) is code for sm_N."""
-    body = b"".join(
-        struct.pack("<HHIQ12xI32x", kind, 0x101, 64, 8, arch) + bytes(8) for kind, arch in entries
-    )
-    data = struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(body)) + body
-    listed = ",".join(map(str, data))
-    return f'__attribute__((section(".nv_fatbin"), used)) unsigned char fat[] = {{{listed}}};\n'
 
 
 def test_an_extension_that_was_built_for_another_torch(bench, build):
@@ -113,10 +105,10 @@ def test_the_glibc_floor(bench, build):
 @pytest.mark.parametrize(
     ("entries", "gpu", "runs"),
     [
-        (((2, 80), (2, 90)), "RTX 4090", True),
-        (((2, 80), (2, 90)), "12.0", False),
-        (((2, 80), (1, 90)), "12.0", True),
-        (((2, 86), (1, 90)), "A100", False),
+        (("sm_80", "sm_90"), "RTX 4090", True),
+        (("sm_80", "sm_90"), "12.0", False),
+        (("sm_80", "compute_90"), "12.0", True),
+        (("sm_86", "compute_90"), "A100", False),
     ],
 )
 def test_kernels_for_the_gpu(bench, build, entries, gpu, runs):
@@ -147,7 +139,7 @@ def test_a_library_larger_than_what_is_kept_in_memory(bench, build, monkeypatch)
     padding = f"char padding[] = {{{','.join(map(str, os.urandom(5000)))}}};\n".replace(
         "char", "unsigned char"
     )
-    bench.add("app", {"_C.so": build("_C.so", padding + fat_binary(*[(2, 70)] * 40, (2, 90)) + INIT)})
+    bench.add("app", {"_C.so": build("_C.so", padding + fat_binary(*["sm_70"] * 40, "sm_90") + INIT)})
     (finding,) = bench.pins(gpus=("A100",)).findings
     assert finding.message.endswith("only for sm_70, sm_90")
 
@@ -163,3 +155,61 @@ def test_gpus_are_known_by_name_or_number():
     assert list(map(capability, spellings)) == [80, 86, 120, 90, 90, 100, 89]
     with pytest.raises(InputError, match="not a GPU"):
         capability("MI300")
+
+
+@pytest.mark.parametrize("user", ["_C.so", "helper.so", "libtransformer_engine.so"])
+def test_a_cublas_symbol_that_the_locked_cublas_lacks(bench, build, user):
+    def add_cublas(*names):
+        source = "".join(f'extern "C" void {name}() {{}}\n' for name in names)
+        files = {"libcublasLt.so.13": build("libcublasLt.so.13", source)}
+        files["libcublas.so.13"] = build("libcublas.so.13", "", "libcublasLt.so.13")
+        bench.add("nvidia-cublas", files)
+
+    add_cublas("cublasLtMatmul", "cublasLtGrouped")
+    uses = 'extern "C" void cublasLtMatmul(), cublasLtGrouped();\n'
+    uses += "void f() { cublasLtMatmul(); cublasLtGrouped(); }\n"
+    files = {
+        "__init__.py": "from . import _C",
+        user: build(user, uses + INIT * (user == "_C.so"), "libcublas.so.13"),
+    }
+    if user != "_C.so":
+        files["_C.so"] = build("_C.so", INIT, *([user] if user == "helper.so" else []))
+    bench.add("transformer-engine", files)
+    assert bench.locked("transformer-engine").findings == ()
+    add_cublas("cublasLtMatmul")
+    for report in (bench.locked("transformer-engine"), bench.pins()):
+        assert [(f.provider, f.symbol) for f in report.errors] == [("nvidia-cublas", "cublasLtGrouped")]
+
+
+def test_a_library_for_another_processor_is_not_taken_for_an_empty_one(bench, build):
+    helper = build("libhelper.so", "namespace lib { void f() {} }")
+    uses = build("_C.so", "namespace lib { void f(); }\nvoid g() { lib::f(); }\n" + INIT, "libhelper.so")
+    bench.add("app", {"_C.abi3.so": for_arm(uses)})
+    (finding,) = bench.pins().errors
+    assert finding.message == "_C.abi3.so is compiled for aarch64, not for x86-64"
+
+    bench.add("app", {"_C.abi3.so": uses})
+    bench.add("lib", {"libhelper.so": for_arm(helper)})
+    assert seen(bench.pins().errors) == [("native-abi", "libhelper.so")]
+    bench.add("lib", {"arm/libhelper.so": for_arm(helper), "x86/libhelper.so": helper})
+    report = bench.pins()
+    assert (report.findings, [gap.path for gap in report.not_analysed]) == ((), ["lib/arm/libhelper.so"])
+
+
+def test_a_library_is_read_once_even_if_its_wheel_changes(bench, build, monkeypatch):
+    library = build("_C.so", INIT)
+    bench.add("app", {"_C.so": library})
+    bench.locked("app")
+    monkeypatch.setattr(elf, "_Rewindable", None)
+    bench.add("app", {"_C.so": library, "patched.py": ""})
+    assert bench.locked("app").not_analysed == ()
+
+
+def test_the_facts_of_a_damaged_library_are_not_kept(bench, build):
+    library = build("_C.so", INIT)
+    path = bench.add("app", {"_C.so": library})
+    package = wheel.on_disk("app", "1.0", path, "0" * 64)
+    damaged = dataclasses.replace(package, stream=lambda _: iter([library.replace(b"PyInit", b"XXInit")]))
+    with pytest.raises(UnreadableError, match="checksum"):
+        elf.library(damaged, "app/_C.so", bench.store)
+    assert elf.library(package, "app/_C.so", bench.store).is_module
