@@ -77,6 +77,8 @@ def test_suggest_walks_past_releases_that_are_broken_or_do_not_resolve(index, ch
         (["--pin", "app==0.9"], "nearest releases are 1.0"),
         (["--pin", "ap==1.0"], "no package called ap"),
         (["--pin", "app==1.0", "--driver", "new"], "is not a version"),
+        (["tiny", "--entry", "train sh"], "neither a module nor a Python script"),
+        (["--pin", "app==1.0", "--python", "2.7"], "not a version of Python 3"),
         (["tiny", "--pin", "app==1.0"], "goes with no variant"),
     ],
 )

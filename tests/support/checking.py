@@ -37,6 +37,12 @@ class Bench:
         self.wheels[name] = version, path
         return path
 
+    def publish(self, name: str, files, version: str) -> None:
+        """A release that is on the index, and is not the one that is checked."""
+        chosen = dict(self.wheels)
+        self.add(name, files, version)
+        self.wheels = chosen
+
     def pins(self, **options) -> check.Report:
         pins = [f"{name}=={version}" for name, (version, _) in self.wheels.items()]
         return check.check_pins(pins, self.store, check.Options(**options))

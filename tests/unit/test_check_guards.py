@@ -61,7 +61,8 @@ QUIET_APPS = {
     "keywords that a helper filters": "def f(keep):\n    k = {'b': 2}\n    keep(k)\n    lib.old(1, **k)",
     "unknown arguments": "def f(*args, **kwargs):\n    lib.old(*args)\n    lib.old(**kwargs)",
     "another package's version": "import torch\nif torch.__version__ >= '2.9':\n    lib.new()",
-    "NPU only": "from device import is_npu_available\nif is_npu_available:\n    lib.new()",
+    "NPU only": "import torch\nif torch.npu.is_available():\n    lib.new()",
+    "a flag of a package that is not read": "from other import modern\nif modern:\n    lib.new()",
     "device by name": "def f(device):\n    if device == 'npu':\n        lib.new()",
     "Windows only": "if sys.platform == 'win32':\n    lib.new()",
     "a shadowed name": "def f(lib):\n    lib.new()\ndef g(items):\n    return [lib.new() for lib in items]",
@@ -165,16 +166,51 @@ def test_a_script_is_checked(bench):
     assert seen(bench.pair(app, LIB)) == [("missing-name", "lib.new")]
 
 
-def test_an_ordinary_condition_hides_nothing(bench):
-    app = (
-        "import lib\ndef f(config):\n    if config.rank == 0:\n        for _ in config.items:\n"
-        "            lib.new()"
-    )
+@pytest.mark.parametrize(
+    "field", ["rank", "needs_conversion", "weights_version", "legacy", "use_cpu", "HAS_GPU"]
+)
+def test_an_ordinary_condition_hides_nothing_however_it_is_spelt(bench, field):
+    app = f"import lib\ndef f(config):\n    if config.{field}:\n        lib.new()"
     assert seen(bench.pair(app, LIB)) == [("missing-name", "lib.new")]
 
 
+def test_a_string_elsewhere_hides_nothing(bench):
+    app = {"use.py": "import lib\nlib.Engine().wake()", "metrics.py": "METRIC = 'wake'"}
+    assert seen(bench.pair(app, {"__init__.py": LIB, "words.py": 'STATE = "wake"'})) == [
+        ("attribute", "lib.Engine.wake")
+    ]
+
+
+def test_explain_lists_what_was_dropped_and_why(bench):
+    app = {
+        "caught.py": "try:\n    from lib import a\nexcept ImportError:\n    pass",
+        "gated.py": "import lib\nif lib.__version__ >= '2':\n    lib.b()",
+        "supplied.py": "import lib\nlib.c = print\nlib.c()",
+    }
+    assert bench.pair(app, LIB) == [] and bench.pins().dropped == ()
+    assert {row.symbol: (row.where, row.reason) for row in bench.pins(explain=True).dropped} == {
+        "lib.a": ("app/caught.py:2", "the handler on line 3 catches it"),
+        "lib.b": (
+            "app/gated.py:3",
+            "the code is for another version or platform, or first tests what is there",
+        ),
+        "lib.c": ("app/supplied.py:3", "app/supplied.py may supply it"),
+    }
+
+
+def test_an_extension_hides_the_python_file_of_its_name_and_may_bind_what_all_lists(bench):
+    lib = {
+        "packet.py": "import cython\nfrom app import gone",
+        "packet.abi3.so": b"",
+        "cuda.py": "__all__ = ['FloatTensor']",
+    }
+    bench.add("app", "from lib.packet import Packet\nfrom lib.cuda import FloatTensor, Other")
+    bench.add("lib", lib)
+    assert seen(bench.pins(native=False).findings) == [("missing-name", "lib.cuda.Other")]
+
+
 def test_being_installed_is_not_a_guard(bench):
-    app = "from other import is_lib_available\nif is_lib_available():\n    from lib import new"
+    app = "from transformers.utils import is_lib_available\nif is_lib_available():\n    from lib import new"
     assert seen(bench.pair(app, LIB)) == [("missing-name", "lib.new")]
 
 

@@ -12,7 +12,8 @@ from rlbake.check import known_faults, output, pipeline
 from rlbake.check.report import Report
 from rlbake.model.lock import Build, Package, Patch
 from rlbake.model.variant import Accept
-from rlbake.workspace import SHIPPED
+from rlbake.store import Store
+from rlbake.workspace import SHIPPED, Workspace
 
 
 @pytest.fixture
@@ -54,7 +55,11 @@ VERL = {
 }
 
 
+OLD_LIB = "in_a_used_function = in_an_unused_function = in_a_used_method = in_a_late_import = print"
+
+
 def test_a_fault_is_an_error_on_the_path_and_a_warning_off_it(bench):
+    bench.publish("lib", OLD_LIB, "0.9")
     bench.add("verl", VERL)
     bench.add("lib", "")
     assert severities(bench.locked("verl")) == {
@@ -70,6 +75,7 @@ def test_a_fault_is_an_error_on_the_path_and_a_warning_off_it(bench):
 
 
 def test_warnings_are_folded_into_a_line_a_package_unless_asked_for(bench):
+    bench.publish("lib", OLD_LIB, "0.9")
     bench.add("verl", VERL)
     bench.add("lib", "")
     report = bench.locked("verl")
@@ -94,9 +100,17 @@ def test_a_large_package_is_trusted_with_its_calls_to_a_foundation_and_says_so(b
     assert [gap.path for gap in report.not_analysed] == ["*.py -> torch"]
 
 
-def test_type_aliases_and_parameters_are_read_by_any_python(bench):
-    lib = "type Pair[T] = tuple[T, T]\ndef first[T: (int, str)](pair: Pair[T]) -> T:\n    return pair[0]"
-    assert seen(bench.pair("import lib\nlib.first(1, 2)", lib)) == [("signature", "lib.first")]
+@pytest.mark.slow
+def test_newer_syntax_is_parsed_by_the_locks_own_python(bench):
+    lib = 'type Pair[T] = tuple[T, T]\ndef first[T](pair: Pair[T]) -> T:\n    return f"{pair["a"]}"'
+    bench.add("app", "from lib import Pair, first, gone")
+    bench.add("lib", lib)
+    lock = bench.lock("app", toolchain=Workspace(SHIPPED).lock("tiny").toolchain)
+    shared = Store.default()
+    for _, wheel in bench.wheels.values():
+        shared.add_bytes(wheel.read_bytes())
+    report = check.check_lock(lock, shared)
+    assert (seen(report.errors), report.not_analysed) == ([("missing-name", "lib.gone")], ())
 
 
 def test_the_path_runs_through_packages_that_were_not_asked_for(bench):
@@ -107,7 +121,7 @@ def test_the_path_runs_through_packages_that_were_not_asked_for(bench):
 
 
 def test_a_model_family_puts_its_modules_on_the_path(bench):
-    bench.add("verl", {"models/transformers/qwen3_vl.py": "from lib import gone"})
+    bench.add("verl", {"trainer/main_ppo.py": "", "models/transformers/qwen3_vl.py": "from lib import gone"})
     bench.add("lib", "")
     assert severities(bench.locked("verl")) == {"lib.gone": "warning"}
     assert severities(bench.locked("verl", models=("qwen3_vl",))) == {"lib.gone": "error"}
@@ -165,6 +179,7 @@ def test_an_unchanged_lock_is_answered_without_reading_a_wheel(bench, monkeypatc
 def test_a_checkout_takes_the_place_of_the_locked_package(bench, tmp_path):
     bench.add("verl", {"trainer/main_ppo.py": "import lib\na, b, *rest = lib.launch()"})
     bench.add("lib", "def launch():\n    return 1, 2, 3")
+    bench.publish("lib", "def launch():\n    return 1, 2", "0.9")
     lock = bench.lock("verl")
     fork = write_tree(
         tmp_path / "my-fork",
@@ -192,7 +207,7 @@ def test_a_checkout_of_another_project_is_checked_whole(bench, tmp_path):
 
 def test_a_source_that_holds_no_python_is_refused(bench, tmp_path):
     (tmp_path / "empty").mkdir()
-    for name, cause in (("empty", "holds no Python"), ("absent", "not a folder")):
+    for name, cause in (("empty", "holds no Python"), ("absent", "not a directory")):
         with pytest.raises(InputError, match=cause):
             check.check_lock(bench.lock(), bench.store, source=tmp_path / name)
 
@@ -225,7 +240,7 @@ def test_a_damaged_wheel_or_sdist_is_listed(bench):
 
 def test_an_sdist_is_read_without_being_built(bench):
     bench.add("app", "import lib._generated\nfrom lib import pad\na, b = pad()")
-    files = {"lib/__init__.py": "def pad():\n    return 1, 2, 3"}
+    files = {"lib/__init__.py": "def pad():\n    return 1, 2, 3", "lib/_generated.pyx": ""}
     bench.wheels["lib"] = (
         "1.0",
         make_sdist(bench.folder / "wheels", "lib", files=files, run="raise SystemExit"),

@@ -1,5 +1,7 @@
 """Other ways to write each kind of fault, and to guard against it. Python confirms each verdict."""
 
+import types
+
 import pytest
 from support.checking import Bench, last_error, seen
 
@@ -16,6 +18,10 @@ CALLS_STEP = TRAINER.format("self.step(1, 2)"), TRAINER.format("self.step(1)")
 TAKES_B = "def f(a): ...", "def f(a, b): ..."
 TAKES_SEED = ENGINE, ENGINE.replace("model=None", "model=None, seed=0")
 HAS_SEED = ARGS, ARGS + "    seed: int = 0"
+SLEEPS = tuple(
+    f"{ENGINE}    def sleep(self{more}): ...\nclass Clock:\n    def sleep(self): ..."
+    for more in ("", ", level")
+)
 RETURNS = "def f():\n    return 1, 2"
 
 
@@ -250,6 +256,88 @@ FAULTS = {
             "a, b",
         ),
     ),
+    "an override that is handed over as a callback": (
+        "override",
+        "lib.Trainer.sampler",
+        "import lib\nclass Mine(lib.Trainer):\n    def sampler(self): ...\nMine().train()",
+        *variants(
+            "class Trainer:\n    def sampler(self, data=None): ...\n"
+            "    def loader(self, make):\n        make({})\n"
+            "    def train(self):\n        self.loader(make=self.sampler)",
+            "1",
+            "",
+        ),
+    ),
+    "a keyword that is added under a condition": (
+        "signature",
+        "lib.Engine.seed",
+        "import lib\ndef go(fixed):\n    given = {}\n    if fixed:\n        given['seed'] = 1\n"
+        "    given['model'] = 2\n    lib.Engine(**given)\ngo(True)",
+        *TAKES_SEED,
+    ),
+    "an object from an annotated field": (
+        "signature",
+        "lib.Engine.sleep",
+        "import lib\nclass Rollout:\n    def __init__(self, make):\n"
+        "        self.engine: lib.Engine = make()\n"
+        "    def rest(self):\n        self.engine.sleep(1)\nRollout(lib.Engine).rest()",
+        *SLEEPS,
+    ),
+    "an object from an annotated list": (
+        "signature",
+        "lib.Engine.sleep",
+        "import lib\ndef rest(engines: list[lib.Engine]):\n"
+        "    for engine in engines:\n        engine.sleep(1)\n"
+        "rest([lib.Engine()])",
+        *SLEEPS,
+    ),
+    "an object from a list that a field holds": (
+        "signature",
+        "lib.Engine.sleep",
+        "import lib\nclass Pool:\n    def __init__(self, n):\n"
+        "        self.all = [lib.Engine() for _ in range(n)]\n"
+        "    def rest(self):\n        self.all[0].sleep(1)\nPool(2).rest()",
+        *SLEEPS,
+    ),
+    "an object from an annotated dict": (
+        "signature",
+        "lib.Engine.sleep",
+        "import lib\ndef rest(engines: dict[str, lib.Engine]):\n"
+        "    for name, engine in engines.items():\n"
+        "        engine.sleep(1)\nrest({'a': lib.Engine()})",
+        *SLEEPS,
+    ),
+    "an alias that a version gate binds to a function, not its module": (
+        "attribute",
+        "lib.shard.Sharded",
+        "import sys, lib\nif sys.version_info >= (3, 8):\n    module = lib.shard\nelse:\n    module = None\n"
+        "def patch():\n    return module.Sharded\npatch()",
+        {"__init__.py": "from .shard import shard", "shard.py": "class Sharded: ...\ndef shard(): ..."},
+        {"__init__.py": "from . import shard", "shard.py": "class Sharded: ...\ndef shard(): ..."},
+    ),
+    "an exception that a handler names": (
+        "missing-name",
+        "lib.Error",
+        "import lib\ntry:\n    int('x')\nexcept lib.Error:\n    pass",
+        "",
+        "Error = ValueError",
+    ),
+    "an import if the package is installed": (
+        "missing-name",
+        "lib.f",
+        "import importlib.util\ndef has(name):\n    return importlib.util.find_spec(name) is not None\n"
+        "if has('lib'):\n    from lib import f",
+        "",
+        RETURNS,
+    ),
+    "a fallback in a function, after an import that may or may not fail": (
+        "missing-module",
+        "lib.old",
+        "def go():\n    try:\n        import json\n        from lib.new import f\n    except Exception:\n"
+        "        from lib.old import f\ngo()",
+        "",
+        {"new.py": RETURNS},
+    ),
     "a module's function that is replaced": (
         "override",
         "lib.f",
@@ -304,6 +392,30 @@ PROVIDED = {
         "import io\nclass C:\n    def __init__(self):\n        with io.StringIO() as self.log:\n"
         "            pass",
     ),
+    "what a descriptor gives": (
+        "class App(lib.Base):\n    name = lib.Text()\n"
+        "    def go(self):\n        self.name.upper()\nApp().go()",
+        "class Base: ...\nclass Text:\n    def __get__(self, owner, kind):\n        return 'a'",
+    ),
+    "a method of the metaclass": (
+        "lib.C.instance()",
+        "class Meta(type):\n    def instance(cls): ...\nclass C(metaclass=Meta): ...",
+    ),
+    "methods that a helper of the constructor binds": (
+        "lib.Group(['start']).start()",
+        "class Group:\n    def __init__(self, names):\n        self.bind(names)\n    def bind(self, names):\n"
+        "        for name in names:\n            setattr(self, name, print)",
+    ),
+    "a lazy module that answers for every name of a form": (
+        "from lib import ReaderFast",
+        "import sys, types, typing\nclass Lazy(types.ModuleType):\n    def __getattr__(self, name):\n"
+        "        if name.endswith('Fast'):\n            return int\n        raise AttributeError(name)\n"
+        "if typing.TYPE_CHECKING:\n    from os import sep\nsys.modules[__name__] = Lazy(__name__)",
+    ),
+    "a key that one branch takes out again": (
+        "def go(old):\n    given = {'b': 1}\n    if old:\n        given.pop('b')\n    lib.f(**given)\ngo(1)",
+        "def f(): ...",
+    ),
     "a mangled field": ("lib.C()._C__size", "class C:\n    def __init__(self):\n        self.__size = 1"),
     "a name that its package sets": (
         "from lib.a import x",
@@ -357,6 +469,31 @@ def test_a_deprecated_function_keeps_its_signature(bench):
     assert bench.pair("import lib\nlib.f(b=1)", lib.format("b")) == []
 
 
+@pytest.mark.parametrize(
+    ("use", "symbol", "bad", "good"),
+    [
+        ("lib.Request(n=1).seed", "lib.Request.seed", "", "seed: int = 0"),
+        ("lib.Request(n=1)", "lib.Request.seed", "seed: int", "seed: int = 0"),
+        ("lib.Request(n=1, seed=1)", "lib.Request.seed", "model_config = {'extra': 'forbid'}", "pass"),
+        ("lib.Request(n=1, seed=1).seed", "lib.Request.seed", "pass", "model_config = {'extra': 'allow'}"),
+    ],
+)
+def test_a_pydantic_field(bench, use, symbol, bad, good):
+    model = "import pydantic\nclass Request(pydantic.BaseModel):\n    n: int\n    "
+    (finding,) = bench.pair(f"import lib\n{use}", model + bad)
+    assert finding.symbol == symbol
+
+    def run(body):
+        lib = types.SimpleNamespace()
+        exec(model + body, vars(lib))
+        eval(use, {"lib": lib})
+
+    with pytest.raises((AttributeError, ValueError), match=finding.symptom):
+        run(bad)
+    run(good)
+    assert bench.pair(f"import lib\n{use}", model + good) == []
+
+
 def test_a_question_that_has_no_answer_is_listed(bench):
     bench.add("app", "")
     report = bench.pins(models=("llava", "Qwen/Qwen3-VL-8B-Instruct"), driver="470")
@@ -364,5 +501,6 @@ def test_a_question_that_has_no_answer_is_listed(bench):
         ("--model", "llava"),
         ("--driver", "470"),
     ]
+    assert report.status == "incomplete"
     bench.add("torch", {"version.py": "cuda = None"})
     assert bench.pins(driver="470").not_analysed == ()

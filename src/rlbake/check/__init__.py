@@ -47,15 +47,27 @@ def check_lock(
 ) -> Report:
     """The lock's packages, with the checkout in `source` in place of the package of its name.
 
-    `workspace` is where the lock's local folders are found, if the store does not have them.
+    `workspace` holds the variant's scripts and local sources, and the user's own trainers and known faults.
     """
-    checkout = None
-    if source is not None:
-        from rlbake.packages.reader import source_tree
+    accept = list(accept)
+    options = dataclasses.replace(options, workspace=workspace, witnesses=True)
+    scripts = [name for name in (*lock.entry, *options.entry) if name.endswith(".py")]
+    local = None
+    if source is not None or scripts:
+        from rlbake.check import local_code
 
-        checkout = source_tree.checkout(source, lock.versions())
+        local = local_code.read(lock, store, source, scripts, workspace)
     digest = hashlib.sha256(lock.dumps().encode()).hexdigest()
-    subject = [digest, sorted(without), _compiled(lock, store), checkout and [str(checkout), checkout.sha256]]
+    subject = [
+        digest,
+        sorted(without),
+        _compiled(lock, store),
+        # What was read by ranges was not verified by the lock's hashes, so it is read again once it is here.
+        [store.path(package.sha256).exists() for package in lock.packages],
+        local and local.fingerprint,
+        [(entry.symbol, entry.consumer, entry.kind) for entry in accept],
+        result_cache.workspace_files(workspace),
+    ]
     # A report that covers more also answers a question that asks for less.
     for native, errors_only in (
         (True, False),
@@ -67,7 +79,7 @@ def check_lock(
             return Report.from_json(saved).accepting(accept)
     from rlbake.check import pipeline
 
-    report, lasting = pipeline.on_lock(lock, store, options, checkout, without, workspace)
+    report, lasting = pipeline.on_lock(lock, store, options, local, without, accept)
     report = dataclasses.replace(report, variant=lock.variant, lock=digest)
     if lasting:
         result_cache.keep(store, key, report.to_json())
@@ -93,18 +105,31 @@ def enforce(
     native: bool = True,
     without: Collection[str] = (),
     workspace: Path = Path(),
+    record: bool = False,
 ) -> Report:
-    """Check the lock and say so in one line. Raises VerdictError if there is an error."""
+    """Check the lock and give the verdict. Raises VerdictError if there is an error.
+
+    With `record`, the witnesses are written beside the workspace's lock.
+    """
     from rlbake.check import output
 
     report = check_lock(
         lock, store, accept, Options(native=native, errors_only=True), without=without, workspace=workspace
     )
+    directory = workspace / "lockfiles" / lock.variant
+    if record and (directory / "lock.json").is_file():
+        from rlbake.check import witnesses
+
+        witnesses.record(directory / witnesses.FILENAME, report)
     if report.errors:
         raise VerdictError(
-            "\n\n".join([f"'{lock.variant}' will break.", *map(output.describe, report.errors)]) + "\n",
-            f"`rlbake check {lock.variant} --suggest` looks for releases that fit. To live with a finding, "
-            "add an [[accept]] entry with its symbol and a reason to the variant.",
+            f"'{lock.variant}' will break.\n\n{output.errors(report)}\n",
+            f"`rlbake check {lock.variant} --suggest` looks for the nearest releases that fit. To live "
+            "with a finding, add an [[accept]] entry with its symbol and a reason to the variant.",
         )
-    progress.say(f"Checked {lock.variant}: no errors")
+    if report.unread:
+        lines = [f"Checked {lock.variant}: incomplete, so it cannot be published. This was not analysed:"]
+        progress.say("\n".join([*lines, *(f"  {gap}" for gap in report.unread)]))
+    else:
+        progress.say(f"Checked {lock.variant}: no errors")
     return report

@@ -18,9 +18,10 @@ def unmet(stack: Stack) -> Iterator[Finding]:
             if requirement.marker and not requirement.marker.evaluate(stack.marker_environment):
                 continue
             provider = stack.distributions.get(name)
+            # A lock holds such a pair only by an override, which has a reason. But it never saw a checkout.
+            overridden = stack.closed and (consumer.name != stack.checkout or name in stack.overridden)
             yield Finding(
-                # A lock can hold such a pair only by an override, which has a reason.
-                severity="warning" if stack.closed else "error",
+                severity="warning" if overridden else "error",
                 kind="metadata",
                 consumer=consumer.name,
                 provider=name,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 DEFAULT_PYTHON = "3.12"
 
@@ -12,7 +13,7 @@ class Options:
     native: bool = True
     """Read binaries. Those that are not in the store are streamed from the index, which can be gigabytes."""
     errors_only: bool = False
-    """For a lock: do not look off the path, where there can only be warnings."""
+    """For a lock: do not read the libraries that are off the path, which can give only warnings."""
     python: str | None = None
     """For pins; a lock has its own. If it is not stated, the wheels of DEFAULT_PYTHON are read."""
     gpus: tuple[str, ...] = ()
@@ -23,3 +24,11 @@ class Options:
     focus: tuple[str, ...] = ()
     """For pins: patterns of installed paths. Only what these files use is checked, which is much quicker."""
     env: Mapping[str, str] = field(default_factory=dict)
+    entry: tuple[str, ...] = ()
+    """Modules, and for a lock scripts too, that are started besides the variant's own entry points."""
+    workspace: Path | None = None
+    """Where the user's own trainers, model families and known faults are."""
+    witnesses: bool = False
+    """For pins: work out each finding's `entry` and `witness` too. For a lock that is always done."""
+    explain: bool = False
+    """Keep the faults that were dropped, each with the reason."""

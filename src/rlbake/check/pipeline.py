@@ -1,33 +1,52 @@
 """Reads a stack's packages and puts every analysis to them."""
 
-import contextlib
 import dataclasses
-import gc
+import functools
 import re
-import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 from rlbake.base import progress
 from rlbake.base.errors import InputError, MachineError
-from rlbake.check import known_faults, metadata, result_cache, tables
+from rlbake.check import entries, families, known_faults, metadata, severity, witnesses
+from rlbake.check.local_code import LocalCode
 from rlbake.check.native import analysis as native
 from rlbake.check.native import gpus
-from rlbake.check.native.host import Host, capability, dotted_number
+from rlbake.check.native.host import Host
 from rlbake.check.options import DEFAULT_PYTHON, Options
-from rlbake.check.python import analysis as python
-from rlbake.check.report import Finding, Gap, Report, in_order
+from rlbake.check.python.analysis import Analysis, analyse
+from rlbake.check.report import Acceptance, Finding, Gap, Report, accepts, in_order
 from rlbake.check.stack import Stack
+from rlbake.model.family import Families
 from rlbake.model.lock import Lock
+from rlbake.packages.interpreter import interpreter
 from rlbake.packages.reader import locked, pins
 from rlbake.packages.reader.distribution import Distribution, UnreadableError
 from rlbake.store import Store
+from rlbake.workspace import SHIPPED, Workspace
 
 _PARALLEL = 8
 _MANY = 20
 _Opener = Callable[[], Distribution]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Job:
+    stack: Stack
+    host: Host
+    store: Store
+    options: Options
+    gaps: Sequence[Gap]
+    """What is already known not to have been read."""
+    patches: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    accept: Sequence[Acceptance] = ()
+    searches: Sequence[witnesses.Search] = ()
+
+
+def _workspace(options: Options) -> Workspace:
+    return Workspace(options.workspace or SHIPPED)
 
 
 def on_pins(
@@ -35,8 +54,10 @@ def on_pins(
 ) -> Report:
     version = options.python or DEFAULT_PYTHON
     if not re.fullmatch(r"3\.\d+(\.\d+)?", version):
-        raise InputError(f"--python: '{options.python}' is not a version of Python 3.", "Write it like 3.12.")
-    wanted, host = pins.parse(texts), _host(options)
+        raise InputError(
+            f"--python-version: '{options.python}' is not a version of Python 3.", "Write it like 3.12."
+        )
+    wanted, host = pins.parse(texts), Host.of(options)
 
     def opened(pin: pins.Pin) -> Distribution:
         try:
@@ -50,54 +71,45 @@ def on_pins(
     if checkout:
         openers[checkout.name] = lambda: checkout
     distributions, gaps = _open(openers)
-    versions = {pin.name: str(pin.version) for pin in wanted}
+    workspace = _workspace(options)
+    declared = [workspace.families().get(model) for model in options.models]
     stack = Stack(
-        distributions, versions, version, False, options.env, models=options.models, focus=options.focus
+        distributions,
+        {pin.name: str(pin.version) for pin in wanted},
+        version,
+        closed=False,
+        env=options.env,
+        entries=entries.find(workspace.trainers(), declared, distributions, options.entry),
+        models=options.models,
+        focus=options.focus,
+        interpreter=functools.cache(partial(_python_of_shipped_lock, version, store)),
     )
-    return _examine(stack, host, store, options, gaps, {})
+    return _examine(_Job(stack, host, store, options, gaps))
 
 
 def on_lock(
     lock: Lock,
     store: Store,
     options: Options,
-    checkout: Distribution | None,
+    local: LocalCode | None,
     without: Collection[str],
-    workspace: Path,
+    accept: Sequence[Acceptance],
 ) -> tuple[Report, bool]:
     """The report, and whether it would be the same next time."""
-    system = {file.name: file.version for file in lock.system.packages} if lock.system else None
-    host = _host(dataclasses.replace(options, gpus=options.gpus or lock.gpus))
-    glibc = host.glibc or (system or {}).get("libc6", "").partition("-")[0] or None
-    host = dataclasses.replace(host, glibc=glibc, system=None if lock.base_image else system, cuda=lock.cuda)
+    local = local or LocalCode()
+    workspace, checkout = _workspace(options), local.checkout
+    host = Host.of(options, lock)
     addons = locked.addons(lock, without)
-    unreachable: list[str] = []
-
-    def addon_opened(opener: _Opener) -> Distribution:
-        try:
-            return opener()
-        except MachineError as error:  # A build goes on without an add-on that it can't fetch.
-            unreachable.append(error.message)
-            raise UnreadableError("the add-on could not be fetched") from None
-
-    openers: dict[str, _Opener] = {
-        p.name: partial(locked.read, lock, p, store, workspace) for p in lock.packages
-    }
-    for addon in addons:
-        opener = partial(locked.read, lock, locked.addon_package(addon, store), store, workspace)
-        openers[addon.name] = partial(addon_opened, opener)
     versions = lock.versions() | {addon.name: addon.version for addon in addons}
+    distributions, gaps = _open_lock(lock, store, without, workspace.root, checkout)
     if checkout:
-        openers[checkout.name], versions[checkout.name] = (lambda: checkout), checkout.version
-    if len(openers) > _MANY:
-        progress.say(f"Checking the {len(openers)} packages of {lock.variant}")
-    distributions, gaps = _open(openers)
-    for name in (
-        *(addon.name for addon in addons),
-        *(p.name for p in lock.packages if p.build and p.build.native),
-    ):
-        if name in distributions and not distributions[name].complete and distributions[name] is not checkout:
-            gaps.append(Gap(name, "*.so", "only its source is at hand; `rlbake build` brings the binary"))
+        versions[checkout.name] = checkout.version
+    if local.script_directory:
+        distributions[local.script_directory.name] = local.script_directory
+    named, models = (*lock.entry, *options.entry), (*lock.models, *options.models)
+    for script in (name for name in named if name.endswith(".py") and name not in local.scripts):
+        reason = "there is no such script in the workspace, the checkout or the variant's sources"
+        gaps.append(Gap("entry", script, reason, blocking=True))
     stack = Stack(
         distributions,
         versions,
@@ -106,21 +118,73 @@ def on_lock(
         env=lock.env
         | {name: value for addon in addons for name, value in addon.env.items()}
         | dict(options.env),
-        requested=tuple(pins.names(lock.requirements)),
+        entries=entries.find(
+            workspace.trainers(),
+            [workspace.families().get(model) for model in models],
+            distributions,
+            [name for name in named if not name.endswith(".py")],
+            list(local.scripts.values()),
+            lock,
+            checkout,
+        ),
         checkout=checkout.name if checkout else None,
-        models=(*lock.models, *options.models),
+        overridden=tuple(pins.names(override.requirement for override in lock.overrides)),
+        models=models,
         errors_only=options.errors_only,
+        interpreter=functools.cache(partial(_python_of, lock, store)),
     )
     patches = {f"{p.package}/{p.name}": p.diff for p in lock.patches if p.package != stack.checkout}
-    return _examine(stack, host, store, options, gaps, patches), not unreachable
+    record = workspace.find("lockfiles", f"{lock.variant}/{witnesses.FILENAME}")
+    searches = witnesses.recorded(record) if record else ()
+    report = _examine(_Job(stack, host, store, options, gaps, patches, accept, searches))
+    # A download that failed, or was damaged on the way, may succeed next time.
+    damaged = any(package.remote and package.damaged for package in distributions.values())
+    return report, not (damaged or report.unread or any(addon.name in stack.unread for addon in addons))
 
 
-def _host(options: Options) -> Host:
-    return Host(
-        tuple(sorted({capability(gpu) for gpu in options.gpus})),
-        dotted_number(options.driver, "--driver", "570 or 570.86.15"),
-        dotted_number(options.glibc, "--glibc", "2.31"),
-    )
+def _open_lock(
+    lock: Lock, store: Store, without: Collection[str], workspace: Path, checkout: Distribution | None
+) -> tuple[dict[str, Distribution], list[Gap]]:
+    def addon_opened(opener: _Opener) -> Distribution:
+        try:
+            return opener()
+        except MachineError:  # A build goes on without an add-on that it can't fetch.
+            raise UnreadableError("the add-on could not be fetched") from None
+
+    addons = locked.addons(lock, without)
+    openers: dict[str, _Opener] = {
+        p.name: partial(locked.read, lock, p, store, workspace) for p in lock.packages
+    }
+    for addon in addons:
+        opener = partial(locked.read, lock, locked.addon_package(addon, store), store, workspace)
+        openers[addon.name] = partial(addon_opened, opener)
+    if checkout:
+        openers[checkout.name] = lambda: checkout
+    if len(openers) > _MANY:
+        progress.say(f"Checking the {len(openers)} packages of {lock.variant}")
+    distributions, gaps = _open(openers)
+    # A damaged wheel cannot be installed, whether or not the path leads to it.
+    wheels = {package.name for package in lock.packages if package.build is None}
+    gaps = [dataclasses.replace(gap, blocking=gap.package in wheels) for gap in gaps]
+    compiled = (package.name for package in lock.packages if package.build and package.build.native)
+    for name in (*(addon.name for addon in addons), *compiled):
+        if name in distributions and not distributions[name].complete and distributions[name] is not checkout:
+            gaps.append(Gap(name, "*.so", "only its source is here; `rlbake build` brings the binary"))
+    return distributions, gaps
+
+
+def _python_of(lock: Lock, store: Store) -> Path | None:
+    try:
+        return interpreter(lock.toolchain, store) if lock.toolchain else None
+    except (MachineError, OSError):
+        return None  # The file that needed it is listed as not analysed.
+
+
+def _python_of_shipped_lock(version: str, store: Store) -> Path | None:
+    """Pins have no Python of their own."""
+    locks = (Lock.read(path) for path in sorted(SHIPPED.glob("lockfiles/*/lock.json")))
+    same = next((lock for lock in locks if lock.python.split(".")[:2] == version.split(".")[:2]), None)
+    return _python_of(same, store) if same else None
 
 
 def _open(openers: Mapping[str, _Opener]) -> tuple[dict[str, Distribution], list[Gap]]:
@@ -138,87 +202,104 @@ def _open(openers: Mapping[str, _Opener]) -> tuple[dict[str, Distribution], list
     return distributions, gaps
 
 
-def _examine(
-    stack: Stack, host: Host, store: Store, options: Options, gaps: list[Gap], patches: Mapping[str, str]
-) -> Report:
-    findings, imported = _python(stack, store)
-    findings += [*metadata.unmet(stack), *gpus.driver_faults(stack, host)]
-    gaps = [*gaps, *_unanswered(stack, host, options)]
+def _examine(job: _Job) -> Report:
+    stack, host, store, options = job.stack, job.host, job.store, job.options
+    described = _workspace(options).families()
+    analysis = analyse(stack, store, with_reach=options.witnesses)
+    findings, unsettled = _judged(analysis, job)
+    for distribution in stack.distributions.values():
+        distribution.forget_sources()
+    findings += [*_absent_entries(analysis), *metadata.unmet(stack), *families.unknown(stack, described)]
+    findings += gpus.driver_faults(stack, host)
+    gaps = [
+        dataclasses.replace(gap, blocking=True)
+        if gap.path == "*" and gap.package in analysis.needed_packages
+        else gap
+        for gap in job.gaps
+    ]
+    gaps += [*unsettled, *_unanswered(stack, host, described, options.native)]
     if options.native:
-        found, skipped = native.analyse(stack, host, store, imported)
+        found, skipped = native.analyse(stack, host, store, analysis.imported)
         findings, gaps = findings + found, gaps + skipped
     elif any(distribution.libraries for distribution in stack.distributions.values()):
-        gaps = [*gaps, Gap("*", "*.so", "native code was left out of this check")]
+        gaps.append(Gap("*", "*.so", "native code was left out of this check"))
     if options.known_faults:
-        unmet = [(finding.consumer, finding.provider) for finding in findings if finding.kind == "metadata"]
-        version = stack.python if stack.closed else options.python
-        listed = known_faults.findings(stack.versions, stack.models, stack.env, patches, version, unmet)
-        findings = known_faults.merged(findings, listed, known_faults.findings(stack.versions, advice=True))
+        findings = _with_known_faults(findings, job)
     for distribution in stack.distributions.values():
-        gaps += [
-            Gap(distribution.name, path, reason) for path, reason in sorted(distribution.damaged.items())
-        ]
+        for path, reason in sorted(distribution.damaged.items()):
+            gaps.append(Gap(distribution.name, path, reason, blocking=path in analysis.needed_files))
     return Report(
         dict(sorted(stack.versions.items())),
         in_order(findings),
         tuple(gaps),
         known_faults=options.known_faults,
         host=host.facts(),
+        entries=tuple(analysis.entries),
+        dropped=tuple(analysis.dropped) if options.explain else (),
     )
 
 
-def _unanswered(stack: Stack, host: Host, options: Options) -> Iterator[Gap]:
-    """What was asked and can't be told, which must not read as a pass."""
-    families = tables.table("entry-points")["families"]
-    for model in options.models:
-        if tables.family(model).name not in families:
-            yield Gap("--model", model, f"the families that rlbake knows are {', '.join(families)}")
-    if host.driver and gpus.cuda_of(stack) is None and not host.cuda:
-        yield Gap("--driver", host.driver, "the CUDA version is read from torch, so name a torch as well")
-
-
-def _python(stack: Stack, store: Store) -> tuple[list[Finding], set[str] | None]:
-    """The Python analysis is kept by itself: it is the same whatever the host, and is the slow part."""
-    files = {name: distribution.sha256 for name, distribution in stack.distributions.items()}
-    setting = [
-        stack.python,
-        stack.closed,
-        dict(stack.env),
-        stack.requested,
-        stack.checkout,
-        stack.models,
-        stack.focus,
-        stack.errors_only,
+def _judged(analysis: Analysis, job: _Job) -> tuple[list[Finding], list[Gap]]:
+    """The findings in Python code, and a gap for each whose severity could not be decided."""
+    stack = job.stack
+    if stack.closed:
+        wanted = [
+            s
+            for s in analysis.suspects
+            if s.entry and not s.first.optional and not any(accepts(a, s.first) for a in job.accept)
+        ]
+    else:
+        wanted = analysis.suspects if job.options.witnesses else []
+    searches = witnesses.find(wanted, stack, job.store, job.searches)
+    gaps = [
+        Gap(
+            suspect.first.consumer,
+            suspect.first.where,
+            f"{suspect.first.message}. To confirm that, other releases must be read, and the package index "
+            "cannot be reached. Run `rlbake lock` where it can",
+            blocking=True,
+        )
+        for suspect in wanted
+        if severity.is_unsettled(suspect, searches.get(suspect), stack)
     ]
-    key = result_cache.key([files, dict(stack.versions), setting])
-    saved = result_cache.recall(store, key)
-    if saved is None:
-        with _room_to_walk():
-            analysis = python.analyse(stack)
-        saved = {
-            "findings": [dataclasses.asdict(finding) for finding in analysis.findings],
-            "imported": None if analysis.imported is None else sorted(analysis.imported),
-            "damaged": {name: distribution.damaged for name, distribution in stack.distributions.items()},
-        }
-        result_cache.keep(store, key, saved)
-        for distribution in stack.distributions.values():
-            distribution.forget_sources()
-        gc.collect()
-    for name, damaged in saved["damaged"].items():
-        stack.distributions[name].damaged.update(damaged)
-    imported = None if saved["imported"] is None else set(saved["imported"])
-    return [Finding.from_json(row) for row in saved["findings"]], imported
+    return [severity.finding(suspect, searches.get(suspect), stack) for suspect in analysis.suspects], gaps
 
 
-@contextlib.contextmanager
-def _room_to_walk() -> Iterator[None]:
-    """Imports chain deeply, and the collector would spend longer on the syntax trees than the walk does."""
-    limit, collecting = sys.getrecursionlimit(), gc.isenabled()
-    sys.setrecursionlimit(max(limit, 3000))
-    gc.disable()
-    try:
-        yield
-    finally:
-        sys.setrecursionlimit(limit)
-        if collecting:
-            gc.enable()
+def _absent_entries(analysis: Analysis) -> Iterator[Finding]:
+    for name in analysis.absent_entries:
+        yield Finding(
+            severity="error",
+            kind="missing-module",
+            consumer="entry",
+            provider=name.partition(".")[0],
+            symbol=name,
+            message=f"No package has the entry module {name}",
+            advice="Correct `entry` or `trainer`, add the package, or give its checkout with --source.",
+            raises=f"ModuleNotFoundError: No module named '{name}'",
+            entry=name,
+        )
+
+
+def _with_known_faults(findings: list[Finding], job: _Job) -> list[Finding]:
+    stack, workspace = job.stack, job.options.workspace
+    unmet = [(finding.consumer, finding.provider) for finding in findings if finding.kind == "metadata"]
+    python = stack.python if stack.closed else job.options.python
+    listed = known_faults.findings(
+        stack.versions, stack.models, stack.env, job.patches, python, unmet, workspace=workspace
+    )
+    advice = known_faults.findings(stack.versions, advice=True, workspace=workspace)
+    return known_faults.merged(findings, listed, advice)
+
+
+def _unanswered(stack: Stack, host: Host, described: Families, native_code: bool) -> Iterator[Gap]:
+    """What was asked and can't be told, which must not read as a pass."""
+    for model in stack.models:
+        if not described.get(model).described and "transformers" not in stack.distributions:
+            known = ", ".join(family.model_type for family in described.all)
+            reason = f"without transformers to ask, the families that rlbake knows are {known}"
+            yield Gap("--model", model, reason, blocking=True)
+    # A package's own libraries tell its CUDA version too, if they are read.
+    has_libraries = native_code and any(package.libraries for package in stack.distributions.values())
+    if host.driver and gpus.cuda_of(stack) is None and not (host.cuda or has_libraries):
+        reason = "the CUDA version is read from torch, so name a torch as well"
+        yield Gap("--driver", host.driver, reason, blocking=True)

@@ -9,6 +9,7 @@ from typing import Any, Literal, Protocol
 from rlbake.base.errors import InputError
 
 FORMAT = 1
+Status = Literal["passed", "failed", "incomplete"]
 Severity = Literal["error", "warning"]
 
 
@@ -40,6 +41,14 @@ class Finding:
     source: str = ""
     accepted: str = ""
     """The variant's reason for living with it. An accepted finding is a warning."""
+    entry: str = ""
+    """An entry point that leads to it."""
+    witness: str = ""
+    """A release of the provider under which the same use is fine, as 'name==version'."""
+    tried: tuple[str, ...] | None = None
+    """The provider's versions that were tried for a witness. None if none was looked for."""
+    reason: str = ""
+    """Why it has this severity."""
 
     def explains(self, text: str) -> bool:
         """Whether `text`, a traceback or its last line, shows this finding's symptom."""
@@ -48,6 +57,8 @@ class Finding:
     @classmethod
     def from_json(cls, row: dict[str, Any]) -> "Finding":
         fields: dict[str, Any] = row | {"also": tuple(row["also"]), "symbols": tuple(row["symbols"])}
+        if row.get("tried") is not None:
+            fields["tried"] = tuple(row["tried"])
         return cls(**fields)
 
 
@@ -58,6 +69,30 @@ class Gap:
     package: str
     path: str
     reason: str
+    blocking: bool = False
+    """The verdict depends on it, and so is `incomplete`."""
+
+    def __str__(self) -> str:
+        return f"{' '.join(part for part in (self.package, self.path) if part != '*')}: {self.reason}"
+
+
+@dataclass(frozen=True, order=True)
+class Dropped:
+    """A fault that the analysis saw and did not report."""
+
+    consumer: str
+    symbol: str
+    where: str
+    reason: str
+
+
+class _Fault(Protocol):
+    @property
+    def symbol(self) -> str: ...
+    @property
+    def consumer(self) -> str: ...
+    @property
+    def kind(self) -> str: ...
 
 
 class Acceptance(Protocol):
@@ -73,6 +108,14 @@ class Acceptance(Protocol):
     def reason(self) -> str: ...
 
 
+def accepts(entry: Acceptance, fault: _Fault) -> bool:
+    return (
+        entry.symbol == fault.symbol
+        and entry.consumer in (None, fault.consumer)
+        and entry.kind in (None, fault.kind)
+    )
+
+
 @dataclass(frozen=True)
 class Report:
     packages: dict[str, str]
@@ -84,26 +127,35 @@ class Report:
     known_faults: bool = True
     host: dict[str, str] = field(default_factory=dict)
     unused_acceptances: tuple[str, ...] = ()
+    entries: tuple[str, ...] = ()
+    """The modules from which the path starts."""
+    dropped: tuple[Dropped, ...] = ()
+    """Filled only on request."""
 
     @property
     def errors(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.severity == "error"]
 
     @property
+    def unread(self) -> list[Gap]:
+        """What had to be read for a verdict, and was not."""
+        return [gap for gap in self.not_analysed if gap.blocking]
+
+    @property
+    def status(self) -> Status:
+        if self.errors:
+            return "failed"
+        return "incomplete" if self.unread else "passed"
+
+    @property
     def passed(self) -> bool:
-        return not self.errors
+        return self.status == "passed"
 
     def accepting(self, acceptances: Iterable[Acceptance]) -> "Report":
         """This report with the accepted findings turned into warnings that carry their reason."""
         findings, unused = list(self.findings), []
         for entry in acceptances:
-            matches = [
-                index
-                for index, finding in enumerate(findings)
-                if entry.symbol == finding.symbol
-                and entry.consumer in (None, finding.consumer)
-                and entry.kind in (None, finding.kind)
-            ]
+            matches = [index for index, finding in enumerate(findings) if accepts(entry, finding)]
             for index in matches:
                 findings[index] = dataclasses.replace(
                     findings[index], severity="warning", accepted=entry.reason
@@ -113,7 +165,7 @@ class Report:
         return dataclasses.replace(self, findings=in_order(findings), unused_acceptances=tuple(unused))
 
     def to_json(self) -> dict[str, Any]:
-        return {"format": FORMAT, "status": "passed" if self.passed else "failed"} | dataclasses.asdict(self)
+        return {"format": FORMAT, "status": self.status} | dataclasses.asdict(self)
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Report":
@@ -131,6 +183,8 @@ class Report:
             known_faults=data["known_faults"],
             host=data["host"],
             unused_acceptances=tuple(data["unused_acceptances"]),
+            entries=tuple(data.get("entries", ())),
+            dropped=tuple(Dropped(**row) for row in data.get("dropped", ())),
         )
 
 

@@ -1,10 +1,34 @@
 """The packages that are checked together, and the setting in which they will run."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
+from rlbake.model.platform import PLATFORM
+from rlbake.packages.reader import scripts
 from rlbake.packages.reader.distribution import Distribution
+
+# The functions of a package with up to this much source are all read, as a trainer's are whatever its size.
+_SMALL = 3_000_000
+
+
+@dataclass(frozen=True)
+class Entries:
+    """Where a run's code starts."""
+
+    named: tuple[str, ...] = ()
+    """Modules that must be there."""
+    usual: tuple[str, ...] = ()
+    """Modules that a release may lack. A name may hold *."""
+    once_imported: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """For a package, the modules that it loads by name once a run has imported it."""
+    scripts: tuple[str, ...] = ()
+    """Those of `named` that run as `__main__`."""
+    own: tuple[str, ...] = ()
+    """The packages that hold the training code: the trainer's, a checkout and the scripts."""
+    partners: tuple[str, ...] = ()
+    """The libraries that the trainer is known to lean on. If none are, all that it imports count as such."""
 
 
 @dataclass(frozen=True)
@@ -16,14 +40,17 @@ class Stack:
     closed: bool
     """True for a lock, in which a package that is not named is absent. Beside pins it may be there or not."""
     env: Mapping[str, str] = field(default_factory=dict)
-    requested: tuple[str, ...] = ()
-    """The packages that were asked for by name."""
+    entries: Entries = field(default_factory=Entries)
     checkout: str | None = None
     """The package that is the user's own code."""
+    overridden: tuple[str, ...] = ()
+    """The packages whose declared ranges the variant overrides."""
     models: tuple[str, ...] = ()
     errors_only: bool = False
     focus: tuple[str, ...] = ()
     """Patterns of the only files whose uses are wanted. Empty for all."""
+    interpreter: Callable[[], Path | None] = field(default=lambda: None)
+    """Gives a Python of the stack's version, which is downloaded if need be."""
 
     @functools.cached_property
     def marker_environment(self) -> dict[str, str]:
@@ -35,9 +62,20 @@ class Stack:
             "os_name": "posix",
             "sys_platform": "linux",
             "platform_system": "Linux",
-            "platform_machine": "x86_64",
+            "platform_machine": PLATFORM.machine,
             "extra": "",
         }
+
+    @functools.cached_property
+    def unread(self) -> list[str]:
+        return sorted(self.versions.keys() - self.distributions.keys())
+
+    @property
+    def script_directory(self) -> Distribution | None:
+        return self.distributions[scripts.NAME] if self.entries.scripts else None
+
+    def is_small(self, distribution: Distribution) -> bool:
+        return distribution.source_size <= _SMALL or distribution.name in self.entries.own
 
     def label(self, name: str) -> str:
         return f"{name} {self.versions[name]}" if name in self.versions else name

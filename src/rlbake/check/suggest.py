@@ -93,10 +93,14 @@ class _Search:
         # The folder, not the file: code moves from one release to the next.
         folders = {place.rpartition("/")[0] for place in (finding.where, *finding.also) if ".py" in place}
         focus = options.focus or tuple(f"{folder}/*" if folder else "*" for folder in sorted(folders))
-        self.options = dataclasses.replace(options, native=finding.kind == "native-abi", focus=focus)
+        self.options = dataclasses.replace(
+            options, native=finding.kind == "native-abi", focus=focus, witnesses=False, entry=()
+        )
         self.python = options.python or DEFAULT_PYTHON
         self.requirements, self.overrides = requirements, overrides
-        self.entry = next((fault for fault in known_faults.faults() if fault.id == finding.known), None)
+        self.entry = next(
+            (fault for fault in known_faults.faults(options.workspace) if fault.id == finding.known), None
+        )
         involved = {finding.consumer, finding.provider, *(self.entry.when if self.entry else ())}
         self.pair = {name: version for name, version in versions.items() if name in involved}
         self.checkout = checkout if checkout and checkout.name in involved else None
@@ -185,10 +189,12 @@ class _Search:
 
 def in_words(suggestions: Sequence[Suggestion]) -> str:
     if not suggestions:
-        return f"No cure was found among the {REACH} nearest releases of each side, older and newer."
+        return f"No fix was found among the {REACH} nearest releases of each side, older and newer."
     choices = []
     for suggestion in suggestions:
-        notes = ["does not resolve without an override"] * (not suggestion.resolves)
-        notes += [f"brings {suggestion.new_errors} other error(s)"] * bool(suggestion.new_errors)
-        choices.append(f"{suggestion.package}=={suggestion.version}" + f" ({'; '.join(notes)})" * bool(notes))
+        notes = [] if suggestion.resolves else ["does not resolve without an override"]
+        if suggestion.new_errors:
+            notes.append(f"brings {suggestion.new_errors} other error(s)")
+        pin = f"{suggestion.package}=={suggestion.version}"
+        choices.append(f"{pin} ({'; '.join(notes)})" if notes else pin)
     return f"The nearest releases without this: {', '.join(choices)}."

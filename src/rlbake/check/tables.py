@@ -5,9 +5,11 @@ import re
 import sys
 import tomllib
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from rlbake.workspace import shipped_trainers
 
 DATA = Path(__file__).parent / "data"
 
@@ -22,37 +24,28 @@ class EntryPoints:
     modules: Mapping[str, Sequence[str]]
     together: Mapping[str, Sequence[tuple[str, str]]]
     """For each package: another package, and a module that is an entry point only beside it."""
-    foundations: Sequence[str]
-    trainers: Sequence[str]
+
+
+def entry_points() -> EntryPoints:
+    """Of the libraries, and of the shipped trainers that are on the index."""
+    rows = {
+        name: (row["modules"], row.get("with", {})) for name, row in table("entry-points")["packages"].items()
+    }
+    rows |= {t.package: (t.entry, t.entry_with) for t in shipped_trainers() if t.package and t.on_index}
+    together = {name: [(o, m) for o in beside for m in beside[o]] for name, (_, beside) in rows.items()}
+    return EntryPoints({name: modules for name, (modules, _) in rows.items()}, together)
 
 
 @functools.cache
-def entry_points() -> EntryPoints:
-    data = table("entry-points")
-    together = {
-        name: [(other, module) for other, modules in entry.get("with", {}).items() for module in modules]
-        for name, entry in data["packages"].items()
-    }
-    modules = {name: entry["modules"] for name, entry in data["packages"].items()}
-    return EntryPoints(modules, together, data["foundations"], data["trainers"])
+def foundations() -> frozenset[str]:
+    return frozenset(table("entry-points")["foundations"])
 
 
-@dataclass(frozen=True)
-class Family:
-    name: str
-    modules: Mapping[str, Sequence[str]] = field(default_factory=dict)
-
-
-def _letters(text: str) -> str:
-    return re.sub(r"[^a-z0-9]", "", text.rpartition("/")[2].lower())
-
-
-def family(spelling: str) -> Family:
-    """The family of 'qwen3-vl', 'qwen3_vl' or 'Qwen/Qwen3-VL-8B-Instruct'. An unknown one has no modules."""
-    families = table("entry-points")["families"]
-    matching = [name for name in families if _letters(spelling).startswith(_letters(name))]
-    name = max(matching, key=len, default=spelling)
-    return Family(name, families.get(name, {}))
+@functools.cache
+def answer(function: str) -> bool | None:
+    """What a library's question about the hardware returns on Linux with an NVIDIA GPU."""
+    answers = table("modules")["answers"]
+    return next((key == "yes" for key in answers if re.fullmatch("|".join(answers[key]), function)), None)
 
 
 def standard_library(python: str) -> frozenset[str]:

@@ -71,6 +71,8 @@ def objections(check: CheckReport, runs: Sequence[SmokeRun], require: Device) ->
         first = errors[0]
         more = f" (and {len(errors) - 1} more)" if len(errors) > 1 else ""
         found.append(f"The check fails: {first.consumer} against {first.provider}, {first.symbol}{more}.")
+    elif check.unread:
+        found.append(f"The check is incomplete. This was not analysed: {check.unread[0]}.")
     found += [f"The smoke job {run}." for run in runs if run.status != "passed"]
     if not runs:
         found.append("The whole smoke job has never been run on this image.")

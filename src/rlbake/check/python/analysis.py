@@ -1,216 +1,173 @@
-"""Chooses what to walk for a set of pins or for a lock, and turns what was seen into findings."""
+"""Finds the faults in a stack's Python code, and which entry point reaches each of them."""
 
-import fnmatch
+import contextlib
+import gc
+import sys
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from rlbake.check import tables
-from rlbake.check.python.callers import Callers
-from rlbake.check.python.faults import Fault
-from rlbake.check.python.modules import Module
-from rlbake.check.python.reach import Path
-from rlbake.check.python.relevance import Relevance, imported_names, imports_any
-from rlbake.check.python.survey import Sighting, Survey
+from rlbake.check.python.guards import Guards
+from rlbake.check.python.reach import Reach, matching
+from rlbake.check.python.survey import Survey
+from rlbake.check.python.sweep import sweep
 from rlbake.check.python.values import Unit
-from rlbake.check.report import Finding, Severity
+from rlbake.check.python.walks import Sighting
+from rlbake.check.report import Dropped
 from rlbake.check.stack import Stack
-from rlbake.packages.reader.distribution import Distribution
+from rlbake.store import Store
 
-# A package with up to this much source is read whole, as a trainer is whatever its size.
-_SMALL = 3_000_000
+_MANY = 100
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """One fault, in all the places where it shows."""
+
+    sightings: tuple[Sighting, ...]
+    """The gravest comes first."""
+    entry: str
+    """An entry point that reaches the first. Empty if none does."""
+
+    @property
+    def first(self) -> Sighting:
+        return self.sightings[0]
+
+    @property
+    def is_evident(self) -> bool:
+        """Whether it is an import of something that is not there, under no condition."""
+        return self.first.on_import and self.first.certain
 
 
 @dataclass(frozen=True)
 class Analysis:
-    findings: list[Finding]
-    imported: set[str] | None = None
-    """The modules on a lock's path. None for pins, which have no path."""
+    suspects: list[Suspect]
+    dropped: list[Dropped]
+    imported: set[str] | None
+    """The modules on a lock's path. None for pins."""
+    needed_files: set[str]
+    """The files without which the verdict is incomplete."""
+    needed_packages: set[str]
+    """Of the packages that could not be read, those that the path imports."""
+    entries: list[str]
+    absent_entries: list[str]
 
 
-def analyse(stack: Stack) -> Analysis:
-    survey = Survey(stack)
-    entries = _entries(survey, stack)
-    consumers = [d for d in stack.distributions.values() if not stack.closed or d.name in _followed(stack)]
-    path = Path(survey, entries, _followed(stack)) if stack.closed else None
-    for consumer in consumers:
-        if path and _is_small(consumer):
-            path.extend(consumer.name)
-    for consumer in consumers:
-        _sweep(survey, consumer, stack, path)
-    callers = Callers(survey, entries)
-    judged: list[tuple[Severity, Sighting]] = []
-    for sighting in list(survey.sightings):
-        unit, fault = sighting.unit, sighting.fault
-        if (
-            fault.there
-            and fault.there.module.owner
-            and fault.there.module.path in fault.there.module.owner.damaged
-        ):
-            continue
-        if fault.provider not in stack.versions:
-            # Most absent packages are optional ones.
-            if path and sighting.certain and not unit.name and unit.module in path.certain:
-                judged.append(("error", sighting))
-        elif path and not unit.name and unit.module in path.certain:
-            judged.append(("error", sighting))
-        elif path and stack.errors_only and unit.module not in path.modules:
-            continue
-        # Whoever asks if a package is available expects an answer, whatever guards the known askers have.
-        elif (fault.kind == "behaviour" and unit.name.endswith("_available")) or callers.can_meet(
-            unit, fault
-        ):
-            # In an engine, a branch of a function is one of its many optional features.
-            owner = sighting.place.module.owner
-            optional = unit.name and not sighting.certain and unit.module not in entries
-            on_path = path is None or (
-                not (optional and owner and not _is_small(owner)) and path.leads_to(unit)
-            )
-            judged.append(("error" if on_path else "warning", sighting))
-    return Analysis(_findings(stack, judged), path.modules if path else None)
+@contextlib.contextmanager
+def surveying(stack: Stack, store: Store) -> Iterator[Survey]:
+    """Imports chain deeply, and the garbage collector would take longer over the trees than the walk does."""
+    limit, collecting = sys.getrecursionlimit(), gc.isenabled()
+    sys.setrecursionlimit(max(limit, 3000))
+    gc.disable()
+    if large := len(stack.distributions) > _MANY and collecting:
+        gc.unfreeze()
+        gc.collect()
+    try:
+        survey = Survey(stack, store)
+        yield survey
+        survey.index.save()
+    finally:
+        sys.setrecursionlimit(limit)
+        if large:
+            gc.freeze()  # Freeing them takes seconds too, so that is left to the next large check.
+        if collecting:
+            gc.enable()
 
 
-def _is_small(distribution: Distribution) -> bool:
-    size = sum(distribution.sizes[path] for path in distribution.python_files)
-    return size <= _SMALL or distribution.name in tables.entry_points().trainers
+def analyse(stack: Stack, store: Store, with_reach: bool) -> Analysis:
+    """For pins, the path from the entry points is worked out only `with_reach`."""
+    with surveying(stack, store) as survey:
+        return _of_lock(survey) if stack.closed else _of_pins(survey, with_reach)
 
 
-def _followed(stack: Stack) -> set[str]:
-    known = tables.entry_points()
-    named = {*stack.requested, *known.modules, *filter(None, [stack.checkout])}
-    return named - (set(known.foundations) - {stack.checkout})
-
-
-def _entries(survey: Survey, stack: Stack) -> list[str]:
-    known = tables.entry_points()
-    entries: set[str] = set()
-    for name, distribution in stack.distributions.items():
-        patterns = list(known.modules.get(name, ()))
-        patterns += [p for model in stack.models for p in tables.family(model).modules.get(name, ())]
-        patterns += [p for other, p in known.together.get(name, ()) if other in stack.versions]
-        if name == stack.checkout and name not in known.modules:
-            patterns.append("*")
-        elif name in stack.requested or name == stack.checkout:
-            patterns.append(distribution.import_name)
-        if stack.closed or name in known.modules:
-            modules = (
-                survey.program.names(distribution) if any("*" in pattern for pattern in patterns) else []
-            )
-            entries.update(
-                pattern for pattern in patterns if "*" not in pattern and survey.program.module(pattern)
-            )
-            entries.update(found for pattern in patterns for found in fnmatch.filter(modules, pattern))
-    return sorted(entries)
-
-
-def _sweep(survey: Survey, consumer: Distribution, stack: Stack, path: Path | None) -> None:
-    """Walk what `consumer` uses of the other packages."""
-    small = _is_small(consumer)
-    others = [other for other in stack.distributions.values() if other is not consumer]
-    # An engine's functions are trusted with the foundations and, in a lock, with the releases that it pins.
-    foundations = tables.entry_points().foundations
-    trusted = [other for other in others if other.name in foundations or (path and consumer.pins(other))]
-    fewer = [other for other in others if other not in trusted]
-    everyone, some = _import_names(consumer, others), _import_names(consumer, fewer)
-    wanted: dict[Module, set[str]] = {}
-    for module in filter(None, map(survey.program.module, survey.program.names(consumer))):
-        if stack.focus and not any(fnmatch.fnmatch(module.path, pattern) for pattern in stack.focus):
-            continue
-        on_path = path is None or module.name in path.modules
-        if consumer.name == stack.checkout or stack.focus or (small and on_path):
-            wanted[module] = everyone
-        elif on_path or (small and not stack.errors_only):
-            wanted[module] = some
-    if path is None and not (small or stack.focus):
-        for provider in trusted:
-            _sweep_imports(survey, consumer, provider, wanted)
-    users = {
-        module: Relevance(module, names) for module, names in wanted.items() if imports_any(module, names)
-    }
-    if small:
-        # What one module takes from another package, the rest may take from that module.
-        exports = {name for relevance in users.values() for name in relevance.exports}
-        for module, names in wanted.items():
-            module.parse_whole()
-            known = users[module].words if module in users else set()
-            borrowed = imported_names(module) & exports
-            if borrowed - known or (stack.focus and module not in users):
-                users[module] = Relevance(module, names, borrowed)
-        # A subclass of a subclass, and so on, still inherits from the other package.
-        while further := {name for relevance in users.values() for name in relevance.subclasses} - exports:
-            exports |= further
-            for module, names in wanted.items():
-                if (imported := imported_names(module)) & further:
-                    users[module] = Relevance(module, names, imported & exports)
-    for module, relevance in users.items():
-        survey.walk_module(module.name, relevance.wanted)
-
-
-def _sweep_imports(
-    survey: Survey, consumer: Distribution, provider: Distribution, modules: Iterable[Module]
-) -> None:
-    """Walk only what runs on import, and the functions that import `provider`."""
-    names = _import_names(consumer, [provider])
-    leads = [f"{keyword} {name}" for name in names for keyword in ("from", "import")]
-    for module in modules:
-        if imports_any(module, names):
-            survey.walk_module(module.name, lambda function: any(lead in function.text for lead in leads))
-            consumer.damaged[f"*.py -> {provider.name}"] = (
-                "imports were checked, but not the calls in functions"
-            )
-
-
-def _import_names(consumer: Distribution, providers: list[Distribution]) -> set[str]:
-    names = {name for provider in providers for name in provider.top_levels} - set(consumer.top_levels)
-    return names | tables.former_modules({provider.name for provider in providers})
-
-
-def _findings(stack: Stack, judged: Iterable[tuple[Severity, Sighting]]) -> list[Finding]:
-    """One finding for each fault, however many places it shows in."""
-    groups: dict[tuple[str, str, str], list[tuple[Severity, Sighting]]] = defaultdict(list)
-    for severity, sighting in judged:
-        groups[sighting.place.module.package, sighting.fault.kind, sighting.fault.symbol].append(
-            (severity, sighting)
-        )
-    findings = []
-    for (consumer, kind, symbol), group in groups.items():
-        group.sort(
-            key=lambda entry: (
-                entry[0],
-                entry[1].unit != Unit(entry[1].unit.module),
-                entry[1].place.module.path,
-                entry[1].place.line,
-            )
-        )
-        severity, first = group[0]
-        fault, there = first.fault, first.fault.there
-        findings.append(
-            Finding(
-                severity=severity,
-                kind=kind,
-                consumer=consumer,
-                provider=fault.provider or symbol.partition(".")[0],
-                symbol=symbol,
-                message=fault.message,
-                advice=_advice(stack, consumer, fault),
-                where=str(first.place),
-                code=first.place.code,
-                provider_where=(str(there) if there.line else there.module.path) if there else "",
-                provider_code=there.code if there else "",
-                raises=fault.raises,
-                symptom="|".join(dict.fromkeys(filter(None, (s.fault.pattern for _, s in group)))),
-                also=tuple(dict.fromkeys(str(s.place) for _, s in group if s.place != first.place)),
-            )
-        )
-    return findings
-
-
-def _advice(stack: Stack, consumer: str, fault: Fault) -> str:
-    if not fault.provider:
-        return f"Add the package that has {fault.symbol} to the variant's requirements."
-    if fault.provider == "python":
-        return f"Use a release of {consumer} that supports Python {stack.python}."
-    return (
-        f"Move {consumer} or {fault.provider} to a release that fits the other "
-        f"(`rlbake check --suggest` finds the nearest), or carry a patch for {consumer}."
+def _of_lock(survey: Survey) -> Analysis:
+    stack, program = survey.stack, survey.program
+    reach = Reach(survey)
+    sightings = reach.sightings
+    for consumer in stack.distributions.values():
+        if consumer.name in reach.followed:
+            sightings += sweep(survey, consumer, reach.modules)
+    suspects, dropped = _sorted_out(survey, sightings, reach.entries, reach)
+    modules = filter(None, map(program.module, reach.modules))
+    return Analysis(
+        suspects,
+        dropped,
+        set(reach.modules),
+        {module.path for module in modules},
+        {package for package in stack.unread if reach.imports_any(program.import_name(package))},
+        sorted(reach.entries),
+        [name for name in stack.entries.named if program.missing(name)],
     )
+
+
+def _of_pins(survey: Survey, with_reach: bool) -> Analysis:
+    stack, wanted = survey.stack, survey.stack.entries
+    sightings = [
+        found for consumer in stack.distributions.values() for found in sweep(survey, consumer, None)
+    ]
+    others = [name for names in wanted.once_imported.values() for name in names]
+    entries = matching(survey, [*wanted.named, *wanted.usual, *others])
+    reach = Reach(survey) if with_reach and not all(sighting.dropped for sighting in sightings) else None
+    suspects, dropped = _sorted_out(survey, sightings, entries, reach)
+    modules = filter(None, map(survey.program.module, entries))
+    needed = {module.path for module in modules} | survey.program.asked_from_outside
+    absent = [name for name in wanted.named if survey.program.module(name) is None]
+    return Analysis(suspects, dropped, None, needed, set(stack.unread), sorted(entries), absent)
+
+
+def _sorted_out(
+    survey: Survey, sightings: list[Sighting], entries: Collection[str], reach: Reach | None
+) -> tuple[list[Suspect], list[Dropped]]:
+    guards = Guards(survey, entries)
+    groups: dict[tuple[str, str, str], list[tuple[str, Sighting]]] = defaultdict(list)
+    dropped = set()
+    for sighting in dict.fromkeys(sightings):
+        if reason := sighting.dropped or _why_harmless(survey, sighting, guards, reach):
+            dropped.add(Dropped(sighting.consumer, sighting.symbol, sighting.where, reason))
+        else:
+            entry = _entry_of(survey, sighting, reach) if reach else ""
+            groups[sighting.consumer, sighting.kind, sighting.symbol].append((entry, sighting))
+    suspects = []
+    for group in groups.values():
+        group.sort(
+            key=lambda row: (
+                not row[0],
+                row[1].optional,
+                bool(row[1].unit),
+                not row[1].certain,
+                row[1].path,
+                row[1].line,
+            )
+        )
+        suspects.append(Suspect(tuple(sighting for _, sighting in group), group[0][0]))
+    kept = {(sighting.symbol, sighting.where) for suspect in suspects for sighting in suspect.sightings}
+    return suspects, sorted(row for row in dropped if (row.symbol, row.where) not in kept)
+
+
+def _why_harmless(survey: Survey, sighting: Sighting, guards: Guards, reach: Reach | None) -> str:
+    stack = survey.stack
+    provider = stack.distributions.get(sighting.provider)
+    if provider and (path := sighting.provider_where.partition(":")[0]) in provider.damaged:
+        return f"{path} could not be read"
+    always_runs = stack.closed and reach and not sighting.unit and sighting.module in reach.certain
+    if sighting.provider not in stack.versions:
+        if always_runs and sighting.certain:
+            return ""
+        return "the package is optional: starting the entry points does not always import it"
+    # A check for whether a package is available must answer, whatever guards its known callers have.
+    if always_runs or (sighting.kind == "behaviour" and sighting.symbol.endswith(f".{sighting.unit}")):
+        return ""
+    if guards.protect(Unit(sighting.module, sighting.unit), sighting.exception):
+        return (
+            "every use of this code in its package is dead, tests a version first, or catches the exception"
+        )
+    return ""
+
+
+def _entry_of(survey: Survey, sighting: Sighting, reach: Reach) -> str:
+    owner = survey.stack.distributions[sighting.consumer]
+    # In an inference engine, a branch of a function is one of its many optional features.
+    optional = sighting.unit and not sighting.certain and sighting.module not in reach.entries
+    if optional and not survey.stack.is_small(owner):
+        return ""
+    return reach.entry_of(Unit(sighting.module, sighting.unit))

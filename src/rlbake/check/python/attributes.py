@@ -2,12 +2,13 @@
 
 import ast
 import dataclasses
+import enum
 import re
 
 from rlbake.check import tables
 from rlbake.check.python import intrinsics
 from rlbake.check.python.classes import Class
-from rlbake.check.python.faults import Fault
+from rlbake.check.python.faults import Excused, Fault
 from rlbake.check.python.modules import Module
 from rlbake.check.python.values import (
     GATE,
@@ -15,6 +16,7 @@ from rlbake.check.python.values import (
     Bound,
     Const,
     Either,
+    Elements,
     Foreign,
     Function,
     Instance,
@@ -35,19 +37,29 @@ from rlbake.check.python.values import (
 from rlbake.packages.reader.distribution import Distribution
 
 _INTROSPECTION = {"__code__", "__annotations__", "__dataclass_fields__", "__struct_fields__", "_fields"}
+_SEQUENCES = {"list", "List", "set", "Set", "deque", "Sequence", "Iterable", "Iterator", "Collection"}
+_MAPPINGS = {"dict", "Dict", "Mapping", "MutableMapping", "defaultdict", "OrderedDict"}
 _ENUM_BODY = (ast.Assign, ast.AnnAssign, ast.Expr, ast.FunctionDef, ast.Pass)
+_ENUM_ATTRIBUTES = {*dir(enum.Enum), *dir(enum.EnumType), *dir(str), *dir(int), "name", "value"}
+# Patterns of the statements that bind an attribute, with {} for its name.
 _QUOTED = r"[\"']{}[\"']"
-_ASSIGNED_FROM_OUTSIDE = r"(?<!\bself)\.{}\b(?: *=[^=]|,.* = )"
+_SET_BY_NAME = rf"(?:setattr\(.*|register_(?:buffer|parameter|module)\(|add_module\(|__dict__\[){_QUOTED}"
+_ASSIGNED_FROM_OUTSIDE = rf"(?<!\bself)\.{{}}\b(?: *=[^=]|,.* = )|{_SET_BY_NAME}"
 _DEFINED = r"\.{}\b(?: *=[^=]|,.* = | *:)|(?:def|class) {}\b|^\s*{} *[:=]"
 
 
-def attribute(user: Module, value: Value, name: str, certain: bool = False) -> Value | Fault:
-    """`user` is the module that asks. `certain` says that it asks whatever the value turns out to be."""
+def attribute(
+    user: Module, value: Value, name: str, certain: bool = False, judge: bool = True
+) -> Value | Fault:
+    """`user` is the module that asks. `certain` says that it asks whatever the value turns out to be.
+
+    Unless `judge`, a missing attribute is merely unknown, which spares a search for code that binds it.
+    """
     value = without_none(value)
     if name in _INTROSPECTION or (name in ("__dict__", "__all__") and isinstance(value, Module | Class)):
         return GATE
     if isinstance(value, Module):
-        return _of_module(user, value, name)
+        return _of_module(user, value, name) if judge or value.lookup(name) else UNKNOWN
     if isinstance(value, Foreign):
         return intrinsics.foreign(user.program, f"{value.name}.{name}")
     if isinstance(value, Const):
@@ -55,7 +67,11 @@ def attribute(user: Module, value: Value, name: str, certain: bool = False) -> V
     if isinstance(value, Table):
         return Method(value, name)
     if isinstance(value, Instance | Class | Super) and name != "__class__":
-        return _of_class(user, value, name, certain)
+        return _of_class(user, value, name, certain, judge)
+    if isinstance(value, Function) and judge:
+        return _of_function(user, value, name)
+    if isinstance(value, Elements) and value.keyed and name in ("values", "items", "get"):
+        return Method(value, name)
     if isinstance(value, Either) and certain:
         return _of_any(user, value, name)
     return GATE if name == "__version__" else unknown_from(value)
@@ -65,17 +81,40 @@ def _used_by(user: Module, *others: Module) -> list[Distribution]:
     return list(dict.fromkeys(module.owner for module in (user, *others) if module.owner))
 
 
-def _written(distributions: list[Distribution], name: str, pattern: str) -> bool:
-    return any(distribution.writes(name, pattern) for distribution in distributions)
+def _written(distributions: list[Distribution], name: str, pattern: str) -> str:
+    """A file of theirs that has such a statement."""
+    return next(filter(None, (distribution.writes(name, pattern) for distribution in distributions)), "")
+
+
+def _unless_bound(fault: Fault, path: str) -> Value | Fault:
+    return Excused(fault=fault, reason=f"{path} may supply it") if path else fault
 
 
 def _of_module(user: Module, module: Module, name: str) -> Value | Fault:
     found = module.lookup(name)
     if found is not None:
         return settled(module, name, found)
-    if module.owner is None or module.owner is user.owner or is_injected(user, module, name):
+    if module.owner is None or module.owner is user.owner:
         return UNKNOWN
-    return _missing_from_module(module, name)
+    return _unless_bound(_missing_from_module(module, name), injector(user, module, name))
+
+
+def _of_function(user: Module, function: Function, name: str) -> Value | Fault:
+    """A package that exports a function under its module's name hides that module from `package.name`."""
+    home = function.module
+    hides = home.name.endswith(f".{function.qualname}") and home.owner is not user.owner
+    if not (hides and isinstance(force(home.scope.names.get(name, UNKNOWN)), Class | Function)):
+        return UNKNOWN
+    fault = Fault(
+        kind="attribute",
+        exception="AttributeError",
+        text=f"'function' object has no attribute '{name}'",
+        provider=home.package,
+        symbol=f"{home.name}.{name}",
+        message=f"{home.name} of {home.owner} is a function here, not the module that has {name}",
+        there=function.place,
+    )
+    return _unless_bound(fault, _written(_used_by(home), name, _ASSIGNED_FROM_OUTSIDE))
 
 
 def _missing_from_module(module: Module, name: str) -> Fault:
@@ -89,25 +128,26 @@ def unpatched(user: Module, value: Module | Class, name: str) -> Value | Fault:
     if home.owner is None or home.owner is user.owner:
         return UNKNOWN
     if isinstance(value, Module):
-        absent = value.lookup(name) is None and not is_injected(None, value, name)
+        absent = value.lookup(name) is None and not injector(None, value, name)
         return _missing_from_module(value, name) if absent else UNKNOWN
     if value.member(name) or name.startswith("__") or hasattr(type, name) or not _is_closed(value, name):
         return UNKNOWN
     theirs = _used_by(*(entry.module for entry in value.classes))
-    written = _written(theirs, name, f"{_QUOTED}|{_ASSIGNED_FROM_OUTSIDE}")
+    written = _written(theirs, name, _ASSIGNED_FROM_OUTSIDE)
     return UNKNOWN if written else _missing_attribute(value, value, name, on_class=True)
 
 
-def is_injected(user: Module | None, module: Module, name: str) -> bool:
-    """Whether code on either side, or in an extension, puts the name into the module from outside."""
-    pattern = rf"{_ASSIGNED_FROM_OUTSIDE}|setattr\(.*{_QUOTED}"
-    leaf = re.escape(module.name.rpartition(".")[2])
+def injector(user: Module | None, module: Module, name: str) -> str:
+    """A file on either side, or the stub of an extension, that puts the name into the module from outside."""
+    top, leaf = module.name.partition(".")[0], re.escape(module.name.rpartition(".")[2])
     assert module.owner
     stub = f"{module.path}i"
     if stub in module.owner.sizes and re.search(rf"\b{name}\b".encode(), module.owner.source(stub)):
-        return True
-    if user and _written(_used_by(user), name, pattern):
-        return True
+        return stub
+    if module.owner.extensions and module.promises(name):
+        return "a compiled module"
+    if user and user.owner and (path := user.owner.writes(name, _ASSIGNED_FROM_OUTSIDE, beside=top)):
+        return path
     return module.owner.writes(name, rf"{leaf}\.{{}} *=[^=]|setattr\([\w.]*{leaf}, *{_QUOTED}")
 
 
@@ -131,7 +171,9 @@ def settled(module: Module, name: str, value: Value) -> Value:
     return Lazy(checked) if isinstance(value, Lazy | Table | Items) else value
 
 
-def _of_class(user: Module, value: Instance | Class | Super, name: str, certain: bool) -> Value | Fault:
+def _of_class(
+    user: Module, value: Instance | Class | Super, name: str, certain: bool, judge: bool
+) -> Value | Fault:
     receiver = value.receiver if isinstance(value, Super) else value
     cls = receiver.of if isinstance(receiver, Instance) else receiver
     if not isinstance(cls, Class):
@@ -151,6 +193,8 @@ def _of_class(user: Module, value: Instance | Class | Super, name: str, certain:
             return either(fields)
     if found and isinstance(found[0], Class):
         return _declared_in_body(found[0], name, found[1])
+    if not judge:
+        return UNKNOWN
     if found:
         return _absent_from_enum(user, cls, name) if isinstance(value, Class) else UNKNOWN
     if isinstance(value, Super):
@@ -159,12 +203,14 @@ def _of_class(user: Module, value: Instance | Class | Super, name: str, certain:
 
 
 def _absent_from_enum(user: Module, cls: Class, name: str) -> Value | Fault:
-    """An enumeration's members are those that its body assigns, and are written in capitals."""
+    """An enumeration's members are those that its body assigns."""
     bases = {entry.name for entry in cls.order if isinstance(entry, Foreign)} - {
         "builtins.str",
         "builtins.int",
     }
-    if not (name.isupper() and bases and all(base.startswith("enum.") for base in bases)):
+    if name in _ENUM_ATTRIBUTES or name.startswith("_"):
+        return UNKNOWN
+    if not (bases and all(base.startswith("enum.") for base in bases)):
         return UNKNOWN
     plain = all(
         entry.is_plain and all(isinstance(node, _ENUM_BODY) for node in entry.node.body)
@@ -187,9 +233,9 @@ def _absent_from_bases(user: Module, after: Class, cls: Class, name: str) -> Val
         return UNKNOWN
     everyone = _used_by(user, *(entry.module for entry in cls.classes))
     mixed = r"class \w+\((?=.*,).*\b{}\b|^\s+{},|, *{}\)?:?$|type\(.*\b{}\b"
-    if "Mixin" in after.node.name or _written(_used_by(user), after.node.name, mixed):
+    if _written(_used_by(user), after.node.name, mixed):
         return UNKNOWN
-    if _written(everyone, name, rf"setattr\(.*{_QUOTED}|{_ASSIGNED_FROM_OUTSIDE}"):
+    if _written(everyone, name, _ASSIGNED_FROM_OUTSIDE):
         return UNKNOWN
     fault = _missing_attribute(providers[0], cls, name)
     return dataclasses.replace(fault, text=f"'super' object has no attribute '{name}'")
@@ -203,6 +249,8 @@ def _of_property(getter: Function) -> Value:
 def _declared_in_body(cls: Class, name: str, value: Value) -> Value:
     """An instance or a subclass may replace a class attribute, so a plain constant says nothing."""
     value = force(value)
+    if isinstance(value, Instance) and value.of.member("__get__"):
+        return UNKNOWN  # A descriptor gives some other object in its place.
     if isinstance(value, Class | Instance) or (isinstance(value, Const) and value.origin):
         return value
     if isinstance(value, Const) and isinstance(value.value, bool):
@@ -215,26 +263,30 @@ def _declared_in_body(cls: Class, name: str, value: Value) -> Value:
 
 def _absent(user: Module, value: Instance | Class, cls: Class, name: str, certain: bool) -> Value | Fault:
     providers = [entry for entry in cls.classes if entry.module.owner is not user.owner]
+    is_declared = isinstance(value, Instance) and not (value.exact or value.is_self)
+    if is_declared and (not certain or _is_generic(cls)):
+        return UNKNOWN  # The object may well be of a subclass that has it.
     if not providers or re.match(r"__|_[A-Z]\w*__", name) or hasattr(type, name) or not _is_closed(cls, name):
         return UNKNOWN
     everyone = _used_by(user, *(entry.module for entry in cls.classes))
+    fault = _missing_attribute(providers[0], cls, name, isinstance(value, Class))
     # A subclass may add it. For `self`, the subclasses are the user's.
-    if isinstance(value, Instance) and not (value.exact or value.is_self):
-        if not certain or _is_generic(cls) or _written([*everyone, *_dependants(cls)], name, _DEFINED):
-            return UNKNOWN
-    elif not (isinstance(value, Instance) and value.exact) and _written(_used_by(user), name, _DEFINED):
-        return UNKNOWN
-    if _written(everyone, name, f"{_QUOTED}|{_ASSIGNED_FROM_OUTSIDE}"):
-        return UNKNOWN
-    return _missing_attribute(providers[0], cls, name, isinstance(value, Class))
+    if is_declared:
+        definers = [*everyone, *_dependants(cls)]
+    else:
+        definers = [] if isinstance(value, Instance) and value.exact else _used_by(user)
+    binder = _written(definers, name, _DEFINED) or _written(everyone, name, _ASSIGNED_FROM_OUTSIDE)
+    return _unless_bound(fault, binder)
 
 
 def _is_closed(cls: Class, name: str) -> bool:
     """Whether nothing that the class and its bases do can give an instance this attribute."""
-    return not any(
-        entry.field(name) or not entry.is_plain or entry.sets_any_attribute or _delegates(entry)
-        for entry in cls.classes
-    )
+    if any(entry.field(name) or not entry.is_plain or _delegates(entry) for entry in cls.classes):
+        return False
+    if cls.sets_any_attribute or cls.allows_extra_fields:
+        return False
+    # A class that keeps attributes in a table, as torch's modules do, has their names as strings.
+    return not (cls.binds_by_string and any(name in entry.strings for entry in cls.classes))
 
 
 def _delegates(cls: Class) -> bool:
@@ -246,13 +298,12 @@ def _delegates(cls: Class) -> bool:
 
 def _is_generic(cls: Class) -> bool:
     """An annotation such as `nn.Module` says nothing of the attributes that its user expects."""
-    return cls.module.package in tables.entry_points().foundations
+    return cls.module.package in tables.foundations()
 
 
 def _dependants(cls: Class) -> list[Distribution]:
     """The packages that may subclass or wrap it."""
-    others = cls.module.program.stack.distributions.values()
-    return [other for other in others if any(r.name == cls.module.package for r in other.requirements)]
+    return cls.module.program.dependants(cls.module.package)
 
 
 def _missing_attribute(provider: Class, cls: Class, name: str, on_class: bool = False) -> Fault:
@@ -274,7 +325,11 @@ def _of_any(user: Module, value: Either, name: str) -> Value | Fault:
     classes = [option.of for option in value.options if isinstance(option, Instance) and not option.exact]
     having = [cls for cls in classes if cls.member(name) or not _is_closed(cls, name)]
     lacking = [cls for cls in classes if cls.module.owner is not user.owner and cls not in having]
-    if not lacking or _is_generic(lacking[0]) or _written(_used_by(user), name, _QUOTED):
+    if (
+        not lacking
+        or _is_generic(lacking[0])
+        or _written(_used_by(user), name, rf"(?:has|get)attr\(.*{_QUOTED}")
+    ):
         return UNKNOWN
     # The user's own alternative has it because it copies the provider's interface, which is no excuse.
     copied = any(cls.module.owner is user.owner and cls.member(name) for cls in having)
@@ -304,13 +359,17 @@ def declared(scope: Scope, annotation: ast.expr | None) -> Value:
     if isinstance(annotation, ast.Subscript):
         generic = dotted(annotation.value).split(".")[-1]
         parts = annotation.slice.elts if isinstance(annotation.slice, ast.Tuple) else [annotation.slice]
+        if generic in _SEQUENCES or generic in _MAPPINGS:
+            element = force(declared(scope, parts[-1]))
+            return Elements(element, generic in _MAPPINGS) if isinstance(element, Instance) else UNKNOWN
         if generic not in ("Optional", "Union"):
             return UNKNOWN
-        return either([*(declared(scope, part) for part in parts), *[Const(None)] * (generic == "Optional")])
+        nothing = [Const(None)] if generic == "Optional" else []
+        return either([*(declared(scope, part) for part in parts), *nothing])
     if not isinstance(annotation, ast.Name | ast.Attribute):
         return UNKNOWN
     typing_only = scope.module.for_typing.get(annotation.id) if isinstance(annotation, ast.Name) else None
-    named = force(typing_only or scope.module.program.walker(scope).evaluate(annotation))
+    named = force(typing_only or scope.module.program.evaluator(scope).evaluate(annotation))
     if isinstance(named, Alias):
         return named.instance
     return Instance(named) if isinstance(named, Class) and not _is_structural(named) else UNKNOWN

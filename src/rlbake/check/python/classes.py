@@ -9,11 +9,13 @@ from rlbake.check import tables
 from rlbake.check.python import intrinsics
 from rlbake.check.python.modules import Module
 from rlbake.check.python.outline import Definition
+from rlbake.check.python.reads import Cell
 from rlbake.check.python.signatures import Parameter, Signature
 from rlbake.check.python.values import (
     GATE,
     UNKNOWN,
     Const,
+    Elements,
     Foreign,
     Function,
     Instance,
@@ -31,10 +33,14 @@ from rlbake.check.python.values import (
 _INERT_BASES = {"object", "ABC", "Generic", "Protocol"}
 _INERT_METACLASSES = {"ABCMeta", "type"}
 _INERT_DECORATORS = {"final", "total_ordering", "runtime_checkable", "unique"}
-_SETS_ANY_ATTRIBUTE = re.compile(r"setattr\(\s*self, *[^\"' ]|self\.__dict__(?:\.update|\[| *=)|vars\(self\)")
+_SETS_ANY_ATTRIBUTE = re.compile(
+    r"setattr\(\s*(?:self|cls),\s*[^\"'\s]|self\.__dict__(?:\.update|\[| *=)|vars\(self\)"
+)
 ASSIGNED_FIELD = re.compile(
     r"self\.(\w+)(?=(?: *:[^=\n]+)? *[-+|*/]?=(?!=)|: *\w[^\n]*(?:\[|\w)\n|(?:,\s*\*?[\w.]+)*,?\s*\)? *= )"
 )
+# Pydantic 1 needs no default for an optional field, and `Annotated` may hold one.
+_MAY_BE_LEFT_OUT = "ClassVar|Optional|None|Any|Annotated"
 _BOUND_FIELD = re.compile(r" (?:as|for) self\.(\w+)")
 
 
@@ -44,8 +50,11 @@ class Class(Value):
         self.module: Module = outer.module
         self.qualname = outer.prefix + node.name
         self._evaluated_in = outer.snapshot()
-        self._scope: Scope | None = None
-        self._order: list[Class | Foreign] | None = None
+        body = Scope(self.module, {}, outer, f"{self.qualname}.", self)
+        self._scope = Cell(lambda: self._bind(body), body)
+        self._order: Cell[list[Class | Foreign]] = Cell(self._linearise, [self, Foreign("?")])
+        self._dataclass_options = Cell(self._find_dataclass, None)
+        self._is_plain = Cell(self._find_plain, False)
         self._fields: dict[str, Value] = {}
 
     @property
@@ -57,30 +66,31 @@ class Class(Value):
         return Place(self.module, self.node.lineno)
 
     def _evaluate(self, node: ast.expr) -> Value:
-        return force(self.module.program.walker(self._evaluated_in).evaluate(node))
+        return force(self.module.program.evaluator(self._evaluated_in).evaluate(node))
 
     @property
     def scope(self) -> Scope:
-        if self._scope is None:
-            self._scope = Scope(self.module, {}, self.outer, f"{self.qualname}.", self)
-            self.module.program.walker(self._scope).bind_class(self.node.body)
-        return self._scope
+        return self._scope.get()
+
+    def _bind(self, body: Scope) -> Scope:
+        self.module.program.evaluator(body).bind(self.node.body)
+        return body
 
     @property
     def order(self) -> "list[Class | Foreign]":
         """The method resolution order. A base that can't be read stands in it as a `Foreign`."""
-        if self._order is None:
-            self._order = [self, Foreign("?")]
-            bases: list[Class | Foreign] = []
-            for node in self.node.bases:
-                base = self._evaluate(node.value if isinstance(node, ast.Subscript) else node)
-                if not (isinstance(base, Foreign) and base.name.rpartition(".")[2] in _INERT_BASES):
-                    bases.append(base if isinstance(base, Class | Foreign) else Foreign("?"))
-            lines: list[list[Class | Foreign]] = [
-                base.order if isinstance(base, Class) else [base] for base in bases
-            ]
-            self._order = [self, *_linearised([*lines, bases])]
-        return self._order
+        return self._order.get()
+
+    def _linearise(self) -> "list[Class | Foreign]":
+        bases: list[Class | Foreign] = []
+        for node in self.node.bases:
+            base = self._evaluate(node.value if isinstance(node, ast.Subscript) else node)
+            if not (isinstance(base, Foreign) and base.name.rpartition(".")[2] in _INERT_BASES):
+                bases.append(base if isinstance(base, Class | Foreign) else Foreign("?"))
+        lines: list[list[Class | Foreign]] = [
+            base.order if isinstance(base, Class) else [base] for base in bases
+        ]
+        return [self, *_linearised([*lines, bases])]
 
     @property
     def classes(self) -> "list[Class]":
@@ -119,9 +129,12 @@ class Class(Value):
         return self._fields.get(name)
 
     def _assigned(self, setters: list[Function], name: str) -> Value:
-        walker = self.module.program.walker(self.scope)
+        evaluator = self.module.program.evaluator(self.scope)
         values = [
-            option for method in setters for value in walker.stores(method, name) for option in options(value)
+            option
+            for method in setters
+            for value in evaluator.stores(method, name)
+            for option in options(value)
         ]
         # Anything can change a field, so only its type, or its dependence on a version, is worth keeping.
         if all(isinstance(value, Const) and value.origin for value in values):
@@ -134,26 +147,106 @@ class Class(Value):
         kept = either([_lasting(value) for value in lasting], gate)
         return either([kept, Const(None)], gate) if len(lasting) < len(values) else kept
 
-    @functools.cached_property
+    @property
     def sets_any_attribute(self) -> bool:
-        """As a configuration class does with its keywords, or as a function that it is handed to may."""
-        if re.search(rf"\n[\w.]+\((?:[^\n]*, )?{self.node.name}[,)]", self.module.text):
+        """Whether making an instance sets attributes under computed names, as a configuration class does.
+
+        A function that the class is handed to may do so too.
+        """
+        if any(entry.node.name in entry.module.handed_to_functions for entry in self.classes):
             return True
-        makers = (m for m in self.methods if m.node.name in ("__init__", "__post_init__", "__new__"))
-        return any(_SETS_ANY_ATTRIBUTE.search(method.text) for method in makers)
+        setters = {name for entry in self.classes for name in entry._computed_setters}
+        methods = [method for entry in self.classes for method in entry.methods] if setters else []
+        called = ["__init__", "__post_init__", "__new__", "__init_subclass__"]
+        for name in called:
+            if name in setters:
+                return True
+            for method in (method for method in methods if method.node.name == name):
+                called += sorted(set(re.findall(r"\bself\.(\w+)\(", method.text)) - set(called))
+        return False
+
+    @property
+    def binds_by_string(self) -> bool:
+        """Whether it or a base may turn a string into an attribute."""
+        if any(isinstance(entry, Foreign) for entry in self.order):
+            return True
+        return any(
+            not {"__getattr__", "__slots__"}.isdisjoint(entry.scope.names) or entry._computed_setters
+            for entry in self.classes
+        )
 
     @functools.cached_property
+    def strings(self) -> set[str]:
+        """The words that its own body holds as strings."""
+        fields = (node for node in self.node.body if isinstance(node, ast.Assign | ast.AnnAssign))
+        text = "\n".join([*map(ast.unparse, fields), *(method.text for method in self.methods)])
+        return set(re.findall(r"[\"'](\w+)[\"']", text))
+
+    @functools.cached_property
+    def _computed_setters(self) -> set[str]:
+        """Its own methods that set an attribute whose name they compute."""
+        return {method.node.name for method in self.methods if _SETS_ANY_ATTRIBUTE.search(method.text)}
+
+    @property
+    def is_model(self) -> bool:
+        return self._based_on("pydantic.BaseModel", "pydantic.main.BaseModel")
+
+    @property
+    def _extra_fields(self) -> str:
+        """What a pydantic model does with unknown keywords: allow, forbid or ignore. Empty if unclear."""
+        for entry in self.classes:
+            settings = [
+                node for node in entry.node.body if _name_bound_by(node) in ("model_config", "Config")
+            ]
+            text = " ".join(map(ast.unparse, (*entry.node.keywords, *settings)))
+            if found := re.search(r"\bextra\W+(?:Extra\.)?(allow|forbid|ignore)", text):
+                return found[1]
+            if settings and not re.search(r"ConfigDict\((?!\*)|= \{(?!\*)|class Config:", text):
+                return ""
+        return "ignore"
+
+    @property
+    def allows_extra_fields(self) -> bool:
+        return self.is_model and self._extra_fields in ("allow", "")
+
+    def _model_fields(self) -> Signature | None:
+        """The keywords of a pydantic model, unless an alias or a validator may change them."""
+        text = "\n".join(ast.unparse(entry.node) for entry in self.classes)
+        others = [entry for entry in self.order if isinstance(entry, Foreign)][1:]
+        if others or re.search(r"alias|model_validator|root_validator|def __init__", text):
+            return None
+        fields: dict[str, Parameter] = {}
+        for entry in reversed(self.classes):
+            for node in entry.node.body:
+                name = _name_bound_by(node)
+                if isinstance(node, ast.AnnAssign) and name != "model_config" and not name.startswith("_"):
+                    optional = node.value is not None or re.search(
+                        _MAY_BE_LEFT_OUT, ast.unparse(node.annotation)
+                    )
+                    fields[name] = Parameter(name, bool(optional), positional=False)
+        extra = None if self._extra_fields == "forbid" else "data"
+        return Signature(
+            self.node.name, self.symbol, self.place, tuple(fields.values()), extra=extra, model=True
+        )
+
+    @property
     def _dataclass(self) -> dict[str, ast.expr] | None:
         """The options of its `dataclass` decorator, if it has one."""
+        return self._dataclass_options.get()
+
+    def _find_dataclass(self) -> dict[str, ast.expr] | None:
         for node in self.node.decorator_list:
             call = node if isinstance(node, ast.Call) else ast.Call(node, [], [])
             if self._evaluate(call.func) == Foreign("dataclasses.dataclass"):
                 return {keyword.arg or "": keyword.value for keyword in call.keywords}
         return None
 
-    @functools.cached_property
+    @property
     def is_plain(self) -> bool:
         """Whether its body is the whole truth: no metaclass or decorator remakes it."""
+        return self._is_plain.get()
+
+    def _find_plain(self) -> bool:
         for keyword in self.node.keywords:
             if keyword.arg == "metaclass" and dotted(keyword.value).split(".")[-1] not in _INERT_METACLASSES:
                 return False
@@ -167,8 +260,8 @@ class Class(Value):
             r"__init__ *=|dataclass\(|setattr|__bases__", maker.text
         ):
             return False
-        walker = self.module.program.walker(self._evaluated_in)
-        return force(walker.decorate(walker.evaluate(node), self)) is self
+        evaluator = self.module.program.evaluator(self._evaluated_in)
+        return force(evaluator.decorate(evaluator.evaluate(node), self)) is self
 
     def _based_on(self, *names: str) -> bool:
         return any(isinstance(entry, Foreign) and entry.name.endswith(names) for entry in self.order)
@@ -185,6 +278,8 @@ class Class(Value):
         """What takes the arguments of a call to the class, if that can be told."""
         if not all(entry.is_plain and "__new__" not in entry.scope.names for entry in self.classes):
             return None
+        if self.is_model:
+            return self._model_fields()
         if self.is_struct or self.is_named_tuple:
             return self._generated()
         for entry in self.order:
@@ -257,7 +352,13 @@ def _sets_by_probe(method: Function, name: str) -> bool:
 
 
 def _lasting(value: Value) -> Value:
-    return value if isinstance(value, Instance | Class | Module) else UNKNOWN
+    return value if isinstance(value, Instance | Class | Module | Elements) else UNKNOWN
+
+
+def _name_bound_by(node: ast.stmt) -> str:
+    if isinstance(node, ast.Assign | ast.AnnAssign):
+        return dotted(node.targets[0] if isinstance(node, ast.Assign) else node.target)
+    return node.name if isinstance(node, ast.ClassDef) else ""
 
 
 def _flag(node: ast.expr | None, default: bool) -> bool:

@@ -4,15 +4,13 @@ import ast
 import dataclasses
 import re
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
+from rlbake.check.python import calls, expressions
 from rlbake.check.python.classes import Class
+from rlbake.check.python.frame import Frame
 from rlbake.check.python.outline import Definition
 from rlbake.check.python.signatures import Arguments
 from rlbake.check.python.values import UNKNOWN, Function, Instance, Lazy, Value, dotted
-
-if TYPE_CHECKING:
-    from rlbake.check.python.statements import Walker
 
 ANY_ARGUMENTS = Arguments(more_positional=True, more_keywords=True)
 _STYLES = {"staticmethod": "staticmethod", "classmethod": "classmethod"} | dict.fromkeys(
@@ -27,60 +25,60 @@ _ABSENCE = re.compile(r"ImportError|ModuleNotFoundError|PackageNotFoundError")
 _LONGEST_FOLLOWED = 40_000
 
 
-def define(walker: "Walker", node: Definition | ast.ClassDef) -> None:
-    scope, module = walker.scope, walker.module
-    if walker.observer:
-        for expression in _evaluated_at_definition(node, "import annotations" in module.text):
-            walker.evaluate(expression)
+def define(frame: Frame, node: Definition | ast.ClassDef) -> None:
+    scope, module = frame.scope, frame.module
+    if frame.observer:
+        for expression in _evaluated_at_definition(node, module.postpones_annotations):
+            # A bare name cannot be at fault, and working out its value may take another module's parse.
+            if frame.observer.word or not isinstance(expression, ast.Name | ast.Constant):
+                expressions.evaluate(frame, expression)
     value: Function | Class
     if isinstance(node, ast.ClassDef):
         # A module's classes are made once, by the walk that binds its names.
-        value = (
-            Class(node, scope) if scope.function else module.definitions.setdefault(node, Class(node, scope))
-        )
+        value = Class(node, scope) if scope.function else module.classes.setdefault(node, Class(node, scope))
     else:
         if any(_name_of(decorator) == "overload" for decorator in node.decorator_list):
             scope.bind(node.name, UNKNOWN)
             return
-        value = _function(walker, node)
+        value = _function(frame, node)
         if scope.function and "nonlocal " in value.text:
             for name in re.findall(r"\w+", " ".join(re.findall(r"nonlocal (.*)", value.text))):
                 scope.bind(name, UNKNOWN)
     scope.bind(node.name, value)
-    if walker.observer is None:
+    if frame.observer is None:
         return
     if scope.function is None:
-        walker.observer.define(walker, value)
+        frame.observer.define(frame, value)
     elif isinstance(value, Function):
-        walker.inner.append((value, walker.muted))
+        frame.inner.append((value, frame.muted))
     else:
-        walker.inner += [(method, walker.muted) for method in value.methods]
-        if not (walker.muted or walker.attempts):
-            walker.observer.subclass(walker.unit, value)
+        frame.inner += [(method, frame.muted) for method in value.methods]
+        if not (frame.muted or frame.attempts):
+            frame.observer.subclass(value)
 
 
 def _name_of(decorator: ast.expr) -> str:
     return dotted(decorator.func if isinstance(decorator, ast.Call) else decorator).split(".")[-1]
 
 
-def _function(walker: "Walker", node: Definition) -> Function:
+def _function(frame: Frame, node: Definition) -> Function:
     names = [_name_of(decorator) for decorator in node.decorator_list]
     function = Function(
-        node, walker.scope, None, next((_STYLES[n] for n in names if n in _STYLES), "function")
+        node, frame.scope, None, next((_STYLES[n] for n in names if n in _STYLES), "function")
     )
     decorators = [
-        walker.later(decorator)
+        expressions.later(frame, decorator)
         for name, decorator in zip(names, node.decorator_list, strict=True)
         if name not in _STYLES and name not in _TRANSPARENT
     ]
     if not decorators:
         return function
-    scope = walker.scope
+    scope = frame.scope
 
     def decorated() -> Value:
         value: Value = function
         for decorator in reversed(decorators):
-            value = scope.module.program.walker(scope).decorate(decorator, value)
+            value = calls.decorate(Frame(scope), decorator, value)
         return value
 
     return dataclasses.replace(function, decorated=Lazy(decorated))
@@ -110,14 +108,10 @@ def arguments_of(function: Function, of: Class | None = None, exact: bool = Fals
 
 def is_opaque(function: Function) -> bool:
     """Whether its body says nothing of what a call returns: a generator, or a placeholder for subclasses."""
-    key = (function.node, is_opaque)
-    known = function.module.definitions
-    if key not in known:
-        text = function.text
-        abstract = any(_name_of(node) == "abstractmethod" for node in function.node.decorator_list)
-        yields = "yield" in text and re.search(r"(?m)^\s*(?:[\w, ]+= *\(?)?yield\b", text)
-        known[key] = bool(abstract or yields or len(text) > _LONGEST_FOLLOWED)
-    return bool(known[key])
+    text = function.text
+    abstract = any(_name_of(node) == "abstractmethod" for node in function.node.decorator_list)
+    yields = "yield" in text and re.search(r"(?m)^ *(?:[\w, ]+= *\(?)?yield\b", text)
+    return bool(abstract or yields or len(text) > _LONGEST_FOLLOWED)
 
 
 def bound_in(body: Sequence[ast.stmt]) -> Iterator[str]:

@@ -2,9 +2,13 @@
 
 import builtins
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from rlbake.check.python.values import Place
+from rlbake.check.python.values import Place, Unknown
+
+ANY_EXCEPTION = ("Exception", "BaseException")
+_BUILTIN_BASES = {"PackageNotFoundError": "ModuleNotFoundError", "ValidationError": "ValueError"}
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,10 @@ class Fault:
     """The keyword arguments that a call was refused for."""
     here: Place | None = None
     """The consumer's side, where that is not the place at which the fault shows."""
+    on_import: bool = False
+    """An import statement raises it, for a module or a name that is not there."""
+    optional: bool = False
+    """It is about keywords that are passed only under a condition."""
 
     @property
     def raises(self) -> str:
@@ -31,9 +39,17 @@ class Fault:
     def pattern(self) -> str:
         return self.symptom or re.escape(self.text)
 
-    def is_a(self, caught: str) -> bool:
-        if caught in (self.exception, "Exception", "BaseException"):
-            return True
-        name = "ModuleNotFoundError" if self.exception == "PackageNotFoundError" else self.exception
-        own, other = getattr(builtins, name, None), getattr(builtins, caught, None)
-        return isinstance(own, type) and isinstance(other, type) and issubclass(own, other)
+
+@dataclass(frozen=True, slots=True)
+class Excused(Unknown):
+    """An attribute that seems to be missing, and that something may still supply."""
+
+    fault: Fault | None = None
+    reason: str = ""
+
+
+def is_caught(exception: str, caught: Iterable[str]) -> bool:
+    """Whether a handler for one of the classes named in `caught` takes this exception."""
+    raised = getattr(builtins, _BUILTIN_BASES.get(exception, exception), None)
+    bases = [base.__name__ for base in raised.__mro__] if isinstance(raised, type) else []
+    return bool(exception) and not {exception, *bases, *ANY_EXCEPTION}.isdisjoint(caught)

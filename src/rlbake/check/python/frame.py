@@ -8,21 +8,23 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from rlbake.check.python.classes import Class
-from rlbake.check.python.faults import Fault
+from rlbake.check.python.faults import Fault, is_caught
 from rlbake.check.python.modules import Module
 from rlbake.check.python.values import UNKNOWN, Const, Function, Place, Scope, Unit, Value, dotted, is_gate
-
-_IMPORT_ERROR = Fault("raise", "ImportError", "")
 
 
 class Observer(Protocol):
     """Is told what a walk meets. A walk that has none only works out values."""
 
-    def fault(self, frame: "Frame", fault: Fault, place: Place) -> None: ...
-    def refer(self, frame: "Frame", target: Unit, imports: bool = False) -> None: ...
+    word: str
+    """The name of the function or class whose uses are wanted, if any are."""
+
+    def fault(self, frame: "Frame", fault: Fault, place: Place, dropped: str = "") -> None: ...
+    def refer(self, frame: "Frame", target: Unit) -> None: ...
+    def call(self, frame: "Frame", function: Function) -> None: ...
     def define(self, frame: "Frame", definition: Function | Class) -> None: ...
-    def graft(self, frame: "Frame", onto: Class | Module, name: str, function: Function) -> None: ...
-    def subclass(self, unit: Unit, cls: Class) -> None: ...
+    def patch(self, frame: "Frame", onto: Class | Module, name: str, function: Function) -> None: ...
+    def subclass(self, cls: Class) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -36,21 +38,16 @@ class Outcome:
 class Attempt:
     """A `try` block that the walk is inside."""
 
-    handlers: list[ast.ExceptHandler]
+    handlers: dict[ast.ExceptHandler, tuple[str, ...]]
+    """Each with the names of the exceptions that it takes."""
     doubt: int
     touched: list[ast.ExceptHandler] = field(default_factory=list)
     """The handlers of faults that may happen."""
     undecided: bool = False
     """It imports something that may be there or not."""
 
-    def handler_for(self, fault: Fault) -> ast.ExceptHandler | None:
-        for handler in self.handlers:
-            caught = handler.type.elts if isinstance(handler.type, ast.Tuple) else [handler.type]
-            names = [dotted(node).split(".")[-1] if node else "BaseException" for node in caught]
-            # A tuple of exceptions kept under a name of its own may hold any.
-            if any(fault.is_a(name) or not name or name.isupper() or name.islower() for name in names):
-                return handler
-        return None
+    def handler_for(self, exception: str) -> ast.ExceptHandler | None:
+        return next((node for node, caught in self.handlers.items() if is_caught(exception, caught)), None)
 
 
 class Caught(Exception):
@@ -86,12 +83,11 @@ def _as_raised_by(handler: ast.ExceptHandler, fault: Fault) -> Fault:
 
 
 class Frame:
-    def __init__(self, scope: Scope, observer: Observer | None = None, unit: Unit | None = None) -> None:
+    def __init__(self, scope: Scope, observer: Observer | None = None) -> None:
         self.scope = scope
         self.module = scope.module
         self.program = scope.module.program
         self.observer = observer
-        self.unit = unit or Unit(scope.module.name)
         self.doubt = 0
         """How many conditions around this place are undecided."""
         self.may_have_left = False
@@ -106,6 +102,21 @@ class Frame:
         """The walk works out a call, which a fault that is certain ends."""
         self.binding = False
         """The walk only binds a module's or a class's names, and goes on whatever is raised."""
+        self.for_typing = False
+        """The walk is under `if TYPE_CHECKING`."""
+        self.unpacked: ast.expr | None = None
+        """The call whose result is about to be unpacked."""
+        self.returns: list[Value] = []
+        self.returns_at_gate = False
+        self.assigned: list[tuple[str, Value]] = []
+        """What is assigned to attributes of `self`."""
+        self.inner: list[tuple[Function, bool]] = []
+        """Nested functions, and whether each is behind a gate."""
+
+    def enter(self, function: Function, names: dict[str, Value], observer: Observer | None = None) -> "Frame":
+        """The frame at the start of a function that is called here."""
+        prefix, calls = f"{function.qualname}.<locals>.", (*self.scope.calls, function.node)
+        return Frame(Scope(function.module, names, function.scope, prefix, None, function, calls), observer)
 
     @property
     def certain(self) -> bool:
@@ -121,9 +132,14 @@ class Frame:
         return self.observer is not None or bool(self.attempts)
 
     @property
+    def caught(self) -> tuple[str, ...]:
+        """The exceptions that are handled here, and not raised again."""
+        handlers = (row for attempt in self.attempts for row in attempt.handlers.items())
+        return tuple(name for handler, names in handlers if not raises_again(handler) for name in names)
+
+    @property
     def shields_imports(self) -> bool:
-        handlers = (attempt.handler_for(_IMPORT_ERROR) for attempt in self.attempts)
-        return any(handler and not raises_again(handler) for handler in handlers)
+        return bool(self.attempts) and is_caught("ModuleNotFoundError", self.caught)
 
     def place(self, node: ast.expr | ast.stmt | ast.alias) -> Place:
         return Place(self.module, node.lineno)
@@ -145,21 +161,30 @@ class Frame:
     def fail(self, fault: Fault, node: ast.expr | ast.stmt | ast.alias) -> None:
         """`fault` is raised here. Returns if the walk is to go on regardless."""
         for attempt in reversed(self.attempts if fault.exception else []):
-            if (handler := attempt.handler_for(fault)) is None:
+            if (handler := attempt.handler_for(fault.exception)) is None:
                 continue
             if raises_again(handler):
                 fault = _as_raised_by(handler, fault)
-            elif self.doubt == attempt.doubt:
+                continue
+            self.drop(fault, node, f"the handler on line {handler.lineno} catches it")
+            if self.doubt == attempt.doubt:
                 raise Caught(attempt, handler)
-            else:
-                attempt.touched.append(handler)
-                return
-        if self.observer:
-            if not self.muted:
-                self.observer.fault(self, fault, fault.here or self.place(node))
+            attempt.touched.append(handler)
+            return
+        if self.observer and self.muted:
+            self.drop(
+                fault, node, "the code is for another version or platform, or first tests what is there"
+            )
+        elif self.observer:
+            self.observer.fault(self, fault, fault.here or self.place(node))
         elif self.in_call and fault.exception and self.certain:
             raise Raised(fault)
 
-    def refer(self, target: Unit, imports: bool = False) -> None:
+    def drop(self, fault: Fault, node: ast.expr | ast.stmt | ast.alias, reason: str) -> None:
+        """`fault` is not reported, and `--explain` says why."""
         if self.observer:
-            self.observer.refer(self, target, imports)
+            self.observer.fault(self, fault, fault.here or self.place(node), reason)
+
+    def refer(self, target: Unit) -> None:
+        if self.observer and (not target.name or target.name.rpartition(".")[2] == self.observer.word):
+            self.observer.refer(self, target)

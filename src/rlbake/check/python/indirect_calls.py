@@ -1,18 +1,16 @@
 """Functions of the standard library that import, call or replace what they are given."""
 
 import ast
-from typing import TYPE_CHECKING
 
+from rlbake.check.python import calls, imports
 from rlbake.check.python.classes import Class
+from rlbake.check.python.frame import Frame
 from rlbake.check.python.modules import Module
 from rlbake.check.python.signatures import Arguments
 from rlbake.check.python.values import UNKNOWN, Awaitable, Const, Function, Instance, Lazy, Value, force
 
-if TYPE_CHECKING:
-    from rlbake.check.python.calls import Calls
 
-
-def follow(frame: "Calls", name: str, arguments: Arguments, node: ast.Call) -> Value | None:
+def follow(frame: Frame, name: str, arguments: Arguments, node: ast.Call) -> Value | None:
     """The result of the call. None if `name` is not such a function."""
     given, keywords = arguments.positional, arguments.keywords
     if not given:
@@ -23,17 +21,17 @@ def follow(frame: "Calls", name: str, arguments: Arguments, node: ast.Call) -> V
         return Lazy(lambda: found.result if isinstance(found := force(given[0]), Awaitable) else UNKNOWN)
     if name == "asyncio.to_thread":
         rest = Arguments(given[1:], keywords, arguments.more_positional, arguments.more_keywords)
-        return Awaitable(frame.call(force(given[0]), rest, node))
+        return Awaitable(calls.call_value(frame, force(given[0]), rest, node))
     if frame.observer is None:
         return None
     if name == "functools.partial":
-        frame.call(force(given[0]), Arguments(given[1:], keywords, True, True), node)
+        calls.call_value(frame, force(given[0]), Arguments(given[1:], keywords, True, True), node)
     elif name == "dataclasses.replace" and isinstance(subject := force(given[0]), Instance) and subject.exact:
-        frame.call(subject.of, Arguments((), keywords, False, True), node)
+        calls.call_value(frame, subject.of, Arguments((), keywords, False, True), node)
     elif name == "builtins.setattr" and len(given) == 3:
         onto, function = force(given[0]), force(given[2])
         if isinstance(onto, Class | Module) and isinstance(function, Function) and _text(given[1]):
-            frame.observer.graft(frame, onto, _text(given[1]), function)
+            frame.observer.patch(frame, onto, _text(given[1]), function)
     return None
 
 
@@ -42,7 +40,7 @@ def _text(value: Value) -> str:
     return value.value if isinstance(value, Const) and isinstance(value.value, str) else ""
 
 
-def _imported(frame: "Calls", name: str, package: Value, node: ast.Call) -> Value:
+def _imported(frame: Frame, name: str, package: Value, node: ast.Call) -> Value:
     if name.startswith(".") and not name.startswith("..") and _text(package):
         name = _text(package) + name
-    return frame.import_module(name, node) if name[:1].isalpha() else UNKNOWN
+    return imports.import_module(frame, name, node) if name[:1].isalpha() else UNKNOWN

@@ -16,14 +16,17 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from rlbake.check import tables
 from rlbake.check.python.faults import Fault
-from rlbake.check.python.modules import Module, Program
+from rlbake.check.python.modules import Module
+from rlbake.check.python.program import Program
 from rlbake.check.python.signatures import Arguments
 from rlbake.check.python.values import (
     GATE,
     NONE,
     UNKNOWN,
     Const,
+    Elements,
     Foreign,
     Items,
     Method,
@@ -35,6 +38,7 @@ from rlbake.check.python.values import (
     origins,
     unknown_from,
 )
+from rlbake.model.platform import PLATFORM
 
 
 class _PythonVersion(NamedTuple):
@@ -64,7 +68,7 @@ _PURE: dict[str, Callable[..., Any]] = {
     "packaging.specifiers.SpecifierSet": SpecifierSet,
     "packaging.requirements.Requirement": Requirement,
     "platform.system": lambda: "Linux",
-    "platform.machine": lambda: "x86_64",
+    "platform.machine": lambda: PLATFORM.machine,
     "platform.python_implementation": lambda: "CPython",
 }
 _METHODS = {
@@ -78,8 +82,10 @@ _FIXED = {
     "os.name": "posix",
     "torch.version.hip": None,
 }
+# What these give says what the installed code is like, so a condition on it is a gate.
 _PROBES = re.compile(
-    r"^inspect\.(signature|get\w*argspec)$|^dataclasses\.fields$|^builtins\.dir$|version", re.I
+    r"inspect\.(?:signature|get\w*argspec)|dataclasses\.fields|builtins\.dir|platform\.python_version\w*"
+    r"|(?:importlib\.metadata|importlib\.util|pkg_resources|packaging|distutils\.version|semver)\..*"
 )
 _LONGEST_TEXT = 2000
 
@@ -89,10 +95,10 @@ def foreign(program: Program, name: str) -> Value:
     if name in _FIXED:
         return Const(_FIXED[name])
     if name == "sys.version_info":
-        return Const(_PythonVersion(*map(int, [*program.stack.python.split("."), "0"][:3])))
+        return Const(_PythonVersion(*map(int, [*program.python.split("."), "0"][:3])))
     if name.endswith(".__version__"):
         package = canonicalize_name(name.partition(".")[0])
-        version = program.stack.versions.get(package)
+        version = program.version(package)
         return Const(version, frozenset([package])) if version else GATE
     return Foreign(name)
 
@@ -117,7 +123,7 @@ def compare(program: Program, op: ast.cmpop, left: Value, right: Value) -> Value
         if isinstance(right, Table) and (right.complete or left.value in list(right.entries)):
             right = Const(list(right.entries))
         elif right == Foreign("os.environ"):
-            right = Const(program.stack.env)
+            right = Const([left.value] if program.variable(str(left.value)) is not None else [])
     # torch.__version__ is a string that compares as a version does.
     ordering = isinstance(op, ast.Lt | ast.LtE | ast.Gt | ast.GtE)
     if ordering and any(map(_is_torch_version, (left, right))):
@@ -149,6 +155,10 @@ def attribute_of_constant(value: Const, name: str) -> Value:
 
 def call_method(method: Method, arguments: Arguments) -> Value:
     receiver, given = method.receiver, [force(value) for value in arguments.positional]
+    if isinstance(receiver, Elements):
+        if method.name == "get":
+            return receiver.element
+        return Elements(receiver.element if method.name == "values" else Items((UNKNOWN, receiver.element)))
     if isinstance(receiver, Table):
         if method.name == "keys" and receiver.complete:
             return lifted(tuple(receiver.entries), frozenset())
@@ -179,10 +189,12 @@ def call_foreign(module: Module, name: str, arguments: Arguments) -> Value | Fau
         return Foreign("builtins.identity")
     if name == "builtins.identity" and given:
         return given[0]
-    if name == "importlib.metadata.packages_distributions" and program.stack.closed:
-        owners = program.stack.distributions.values()
-        return Table({top: lifted([owner.name], frozenset()) for owner in owners for top in owner.top_levels})
-    question = _QUESTIONS.get(name) or (_package_available if name.endswith("is_package_available") else None)
+    if name == "importlib.metadata.packages_distributions" and program.closed:
+        owners = program.owners_by_import_name()
+        return Table({top: lifted(names, frozenset()) for top, names in owners.items()})
+    question = _QUESTIONS.get(name)
+    if (asked := _TRANSFORMERS_ASKS.fullmatch(name)) and program.module(asked[1]):
+        return Const(True)
     if (
         question
         and given
@@ -190,13 +202,13 @@ def call_foreign(module: Module, name: str, arguments: Arguments) -> Value | Fau
         and isinstance(subject.value, str)
     ):
         return question(module, subject.value, arguments)
-    return GATE if _PROBES.search(name) else unknown_from(*given, *arguments.keywords.values())
+    return GATE if _PROBES.fullmatch(name) else unknown_from(*given, *arguments.keywords.values())
 
 
 def _environment(module: Module, name: str, arguments: Arguments) -> Value:
     default = [*arguments.positional, arguments.keywords.get("default", NONE)][1]
-    env = module.program.stack.env
-    return Const(env[name]) if name in env else default
+    value = module.program.variable(name)
+    return default if value is None else Const(value)
 
 
 def _find_spec(module: Module, name: str, arguments: Arguments) -> Value:
@@ -210,10 +222,10 @@ class _Spec:
 
 
 def _version(module: Module, name: str, arguments: Arguments) -> Value | Fault:
-    stack, package = module.program.stack, canonicalize_name(name)
-    if package in stack.versions:
-        return Const(stack.versions[package], frozenset([package]))
-    if stack.closed:
+    package = canonicalize_name(name)
+    if version := module.program.version(package):
+        return Const(version, frozenset([package]))
+    if module.program.closed:
         return Fault("raise", "PackageNotFoundError", f"No package metadata was found for {name}")
     return GATE
 
@@ -233,45 +245,24 @@ _QUESTIONS: dict[str, Callable[[Module, str, Arguments], Value | Fault]] = {
     "os.environ.get": _environment,
     "importlib.util.find_spec": _find_spec,
     "importlib.metadata.version": _version,
+    "transformers.utils.import_utils._is_package_available": _package_available,
 }
-
-_OTHER_HARDWARE = (
-    "npu|xpu|hpu|tpu|mlu|musa|mps|sdaa|hip|rocm|amd|ascend|neuron|neuronx|xla|ipex|aiter|cpu|cpu_only|out_of_tree"
-    "|windows|macos|darwin|fbcode"
-)
-_ASKS_FOR_OTHER_HARDWARE = re.compile(
-    rf"(?:^|[._])(?:is|use|has|on)_(?:torch_|vllm_)?(?:{_OTHER_HARDWARE})(?:_available)?$"
-    rf"|\.(?:{_OTHER_HARDWARE})\.is_available$",
-    re.I,
-)
-_NAMES_OTHER_HARDWARE = re.compile(r"npu|xpu|hpu|tpu|mlu|musa|mps|hip|rocm|ascend", re.I)
-_ASKS_FOR_PACKAGE = re.compile(r"(?:^|\.)_?(?:is_)?(\w+?)_(?:available|installed)$", re.I)
-_SOUNDS_LIKE_GATE = re.compile(
-    r"version|(?:^|[._])(?:ver|available|installed|ge|gt|le|lt|legacy|signature)(?:$|[._])|(?:^|\.)_?HA(?:S|VE)_",
-    re.I,
-)
+# For when transformers is not among the packages that are read.
+_TRANSFORMERS_ASKS = re.compile(r"transformers(?:\.utils(?:\.import_utils)?)?\.is_(\w+)_available")
+_ASKS_WHAT_IS_INSTALLED = re.compile(r"__version__|\bversion\(|find_spec\(")
 _LOOKS_AT_CODE = re.compile(
     r"__version__|\bversion\(|\bVersion\(|version\.parse\(|find_spec\(|signature\(|hasattr\((?!self\b)"
 )
 
 
-@functools.cache
-def _reading(name: str) -> str:
-    if _ASKS_FOR_OTHER_HARDWARE.search(name):
-        return "no"
-    if name.endswith(("cuda.is_available", "distributed.is_available", "is_cuda_available")):
-        return "yes"
-    return "gate" if _SOUNDS_LIKE_GATE.search(name) else ""
+def is_unread(program: Program, name: str) -> bool:
+    """Whether this dotted name belongs to a package that is not among the pins, and is no foundation."""
+    top = name.partition(".")[0]
+    return top not in program.standard and top not in tables.foundations() and not program.module(top)
 
 
-def by_name(program: Program, name: str) -> Value:
-    """What a condition that can't be worked out says by its name. The stack runs on Linux, on NVIDIA GPUs."""
-    reading = _reading(name)
-    if reading in ("yes", "no"):
-        return Const(reading == "yes")
-    if reading and (asked := _ASKS_FOR_PACKAGE.search(name)) and program.module(asked[1].lower()):
-        return Const(True)
-    return GATE if reading else UNKNOWN
+def asks_what_is_installed(text: str) -> bool:
+    return bool(_ASKS_WHAT_IS_INSTALLED.search(text))
 
 
 def looks_at_code(text: str) -> bool:
@@ -282,9 +273,9 @@ def looks_at_code(text: str) -> bool:
 @functools.lru_cache(maxsize=1000)
 def as_assigned(name: str, text: str) -> Value:
     """A variable that may change, of which it is only known whether `text` keeps a gate in it."""
-    assigned = re.findall(rf"(?m)\b{name}(?:: *[\w |]+)? = (.*)$", text)
+    assigned = re.findall(rf"(?m){name}(?<!\w{name})(?:: *[\w |]+)? = (.*)$", text)
     return GATE if any(map(looks_at_code, assigned)) else UNKNOWN
 
 
-def names_other_hardware(value: object) -> bool:
-    return isinstance(value, str) and bool(_NAMES_OTHER_HARDWARE.fullmatch(value))
+def is_other_device(value: object) -> bool:
+    return isinstance(value, str) and value.lower() in tables.table("modules")["other-devices"]

@@ -1,22 +1,23 @@
-"""Finds a stack's modules, and the names in them."""
+"""One module, and the names in it."""
 
 import ast
 import contextlib
 import functools
 import re
 import sys
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from rlbake.check import tables
-from rlbake.check.python.faults import Fault
-from rlbake.check.python.outline import Outline, decode, outline, parse
-from rlbake.check.python.values import UNKNOWN, Const, Foreign, Function, Place, Scope, Value, constant, force
-from rlbake.check.stack import Stack
+from rlbake.check.python import reads
+from rlbake.check.python.outline import Definition, Outline, decode
+from rlbake.check.python.values import UNKNOWN, Const, Foreign, Function, Items, Scope, Value, constant, force
 from rlbake.packages.reader.distribution import Distribution
 
 if TYPE_CHECKING:
-    from rlbake.check.python.statements import Walker
+    from rlbake.check.python.classes import Class
+    from rlbake.check.python.program import Program
+    from rlbake.check.python.signatures import Signature
 
 # Their behaviour is built in (intrinsics.py, classes.py), which decides more than reading their code would.
 _BUILT_IN = (
@@ -28,8 +29,6 @@ _BUILT_IN = (
     "attrs",
     "pkg_resources",
 )
-# Such as wandb/vendor/gql-0.2.0/wandb_gql. No dotted name reaches it, so its folder goes on `sys.path`.
-_BUNDLED_PROJECT = re.compile(r"/[^/]*[-.][^/]*/(\w+)/__init__\.py$")
 _WRITES_OWN_NAMES = re.compile(
     r"globals\(\)(?<!in globals\(\))(?:\[(?![\"']__)[^\n]*\] *= |\.update|\.setdefault|(?![\[.]))"
     r"|sys\.modules(?:\[__name__\](?! *=)|\.get\(__name__)|import_module\(__name__\)"
@@ -50,10 +49,28 @@ class Module(Value):
         """Bound in a branch that is taken on other hardware or under other settings."""
         self.imports: list[str] = []
         """The modules that importing this one certainly imports."""
-        self.definitions: dict[object, Any] = {}
+        self.classes: dict[ast.ClassDef, Class] = {}
+        self.signatures: dict[Definition, Signature] = {}
+        self.stores: dict[Definition, reads.Cell[list[tuple[str, Value]]]] = {}
+        """What each method assigns to attributes of `self`."""
         self.binding = False
-        self._scope: Scope | None = None
-        self._found: dict[str, Value | None] = {}
+        self._exports_below: set[bytes] | None = None
+        self._read_bit = reads.bit(("module", name.partition(".")[0]))
+        self._scope: reads.Cell[Scope] | None = None
+        self._found: dict[str, reads.Cell[Value | None]] = {}
+
+    def note_read(self) -> None:
+        reads.log.mask |= self._read_bit
+
+    def note_damage(self, reason: str) -> None:
+        assert self.owner
+        self.owner.damaged.setdefault(self.path, reason)
+        self._read_bit |= reads.DAMAGE
+        self.note_read()
+
+    @property
+    def is_damaged(self) -> bool:
+        return bool(self._read_bit & reads.DAMAGE)
 
     @property
     def package(self) -> str:
@@ -61,7 +78,7 @@ class Module(Value):
 
     @property
     def is_package(self) -> bool:
-        return self.path.endswith(("/", "/__init__.py"))
+        return self.path.endswith("/") or "/__init__." in self.path
 
     @property
     def is_source(self) -> bool:
@@ -69,43 +86,74 @@ class Module(Value):
 
     @functools.cached_property
     def text(self) -> str:
+        if not (self.owner and self.is_source):
+            return ""
+        source = self.owner.source(self.path)
+        if self.path in self.owner.damaged:
+            self.note_damage("")
         with self.parsing():
-            return decode(self.owner.source(self.path)) if self.owner and self.is_source else ""
+            return decode(source)
         return ""
+
+    def release_text(self) -> None:
+        """Most modules are only scanned, and all their text would take a hundred megabytes."""
+        if "outline" not in vars(self):
+            vars(self).pop("text", None)
+
+    @functools.cached_property
+    def postpones_annotations(self) -> bool:
+        return bool(re.search(r"from __future__ import [^\n]*annotations", self.text))
+
+    @functools.cached_property
+    def reads_versions(self) -> bool:
+        return bool(re.search(r"__version__|\bversion\(|\bVersion\(|\bversion\.parse\(", self.text))
+
+    @functools.cached_property
+    def handed_to_functions(self) -> set[str]:
+        """The names that its top level passes in a call whose result it does not use."""
+        arguments = " ".join(re.findall(r"\n[\w.]+\(([^\n]*)", self.text))
+        return set(re.findall(r"(?<![\w.\"'])(\w+)[,)]", arguments))
+
+    def promises(self, name: str) -> bool:
+        """Whether its `__all__` lists the name."""
+        listed = force(self.scope.names.get("__all__", UNKNOWN))
+        items = map(force, listed.items) if isinstance(listed, Items) else ()
+        return any(isinstance(item, Const) and item.value == name for item in items)
 
     @functools.cached_property
     def outline(self) -> Outline:
-        with self.parsing():
-            return outline(self.text)
-        return Outline(self.text, [])
+        return Outline(self.program.parser, self.text, self.parsing)
 
     def parse_whole(self) -> None:
-        """Find a syntax error that lies in a function which the check has no other reason to read."""
         with self.parsing():
-            parse(self.text)
+            self.program.parser.parse(self.text)
 
     @contextlib.contextmanager
     def parsing(self) -> Iterator[None]:
         try:
             yield
         except SyntaxError as error:
-            assert self.owner
-            self.owner.damaged[self.path] = (
-                f"it does not parse under Python {sys.version_info.major}.{sys.version_info.minor}: "
-                f"{error.msg} (line {error.lineno or 1})"
-            )
+            self.note_damage(f"it does not parse: {error.msg} (line {error.lineno or 1})")
 
     @property
     def scope(self) -> Scope:
         """Its names once it has been imported."""
         if self._scope is None:
-            self._scope = Scope(self)
-            self.binding = True
-            try:
-                self.program.walker(self._scope).bind_module()
-            finally:
-                self.binding = False
-        return self._scope
+            scope = Scope(self)
+            self._scope = reads.Cell(lambda: self._bind(scope), scope)
+        self.note_read()
+        return self._scope.get()
+
+    def bind(self) -> None:
+        _ = self.scope
+
+    def _bind(self, scope: Scope) -> Scope:
+        self.binding = True
+        try:
+            self.program.evaluator(scope).bind(self.outline.statements)
+        finally:
+            self.binding = False
+        return scope
 
     @functools.cached_property
     def rebound(self) -> set[str]:
@@ -131,14 +179,15 @@ class Module(Value):
     def is_open(self) -> bool:
         """Whether it may have names that its text does not bind."""
         if not self.is_source:
-            return not self.is_package
+            return not self.path.endswith("/")
         assert self.owner
         if not self.is_lazy and _WRITES_OWN_NAMES.search(self.text):
             return True
         # Inside a function these reach only that function's names.
         statements = self.outline.statements if re.search(r"exec\(|vars\(\)|locals\(\)", self.text) else []
+        statements = [top for top in statements if not isinstance(top, ast.ClassDef)]
         names = (node.id for top in statements for node in ast.walk(top) if isinstance(node, ast.Name))
-        return self.path in self.owner.damaged or any(name in ("exec", "vars", "locals") for name in names)
+        return self.is_damaged or any(name in ("exec", "vars", "locals") for name in names)
 
     def absolute(self, name: str | None, level: int) -> str:
         parts = self.name.split(".")
@@ -152,17 +201,23 @@ class Module(Value):
 
     def lookup(self, name: str) -> Value | None:
         """An attribute, as other code sees it. None if it is certainly not there."""
-        if name in self._found:
-            return self._found[name]
+        self.note_read()
+        if name not in self._found:
+            self.bind()
+            if self.binding:
+                return self._lookup(name) or UNKNOWN
+            self._found[name] = reads.Cell(lambda: self._public(name), UNKNOWN)
+        return self._found[name].get()
+
+    def _public(self, name: str) -> Value | None:
         value = self._lookup(name)
-        if self.binding:
-            return value or UNKNOWN
+        if f"{self.name}.{name}" in tables.table("modules")["opaque"]:
+            return value and Foreign(f"{self.name}.{name}")
         if value is not None and self.owner and not isinstance(value, Module):
             if name == "__version__" and self.name.count(".") <= 1:
                 value = Const(self.owner.version, frozenset([self.package]))
             elif self.name.rpartition("_vendor.")[2].partition(".")[0] in _BUILT_IN:
                 value = Foreign(f"{self.name}.{name}")
-        self._found[name] = value
         return value
 
     def _lookup(self, name: str) -> Value | None:
@@ -182,7 +237,7 @@ class Module(Value):
             if isinstance(declared, Foreign) and name not in self.for_typing:
                 declared = None  # That code never runs, so an import in it that leads nowhere proves nothing.
             if isinstance(hook := hook and force(hook), Function) and not self.is_lazy:
-                outcome = self.program.walker(self.scope).interpret(hook, (Const(name),), {})
+                outcome = self.program.evaluator(self.scope).ask_hook(hook, Const(name))
                 if outcome.fault is None or outcome.fault.exception != "AttributeError":
                     return declared or outcome.value
             elif hook or declared or self._lazily_exports(name):
@@ -194,15 +249,30 @@ class Module(Value):
         assert self.owner
         if re.search(rf"\b{name}\b", self.text):
             return True
+        if self._answers_by_pattern(name):
+            return True
         if not (self.for_typing or self.typing_stars):
             return True  # Nothing says what it exports.
-        # Such a module may find its exports in the files beside it, or below the packages that it names.
-        below = [*self.typing_stars, *[self.name] * (not self.for_typing)]
+        # Such a module may find its exports in the `__all__` of the files beside it,
+        # or below the packages that it names.
+        below = [*self.typing_stars, *([] if self.for_typing else [self.name])]
         folders = tuple(name.replace(".", "/") + "/" for name in below)
-        quoted = f'"{name}"'.encode()
-        return any(
-            quoted in self.owner.source(path) for path in self.owner.python_files if path.startswith(folders)
-        )
+        if self._exports_below is None:
+            texts = (self.owner.source(path) for path in self.owner.python_files if path.startswith(folders))
+            lists = (text[text.find(b"__all__") :] if b"__all__" in text else b"" for text in texts)
+            self._exports_below = {word for text in lists for word in re.findall(rb'"(\w+)"', text)}
+        return name.encode() in self._exports_below
+
+    def _answers_by_pattern(self, name: str) -> bool:
+        """Whether the class that replaces this module answers for any name, or for all of this form."""
+        maker = re.search(r"sys\.modules\[__name__\](?:\.__class__)? *= *(\w+)", self.text)
+        made = force(self.own(maker[1]) or UNKNOWN) if maker else UNKNOWN
+        methods = getattr(getattr(made, "of", made), "methods", ())
+        hook = next((method.text for method in methods if method.node.name == "__getattr__"), None)
+        if hook is None:
+            return False
+        tests = re.findall(r"\.(startswith|endswith)\([\"'](\w+)[\"']\)", hook)
+        return "raise " not in hook or any(getattr(name, test)(part) for test, part in tests)
 
     def _starred(self, name: str, stars: list[str], seen: set[str]) -> Value | None:
         undecided = None
@@ -228,12 +298,13 @@ class Module(Value):
 
     def _exported(self, name: str, seen: set[str]) -> Value | None:
         """What `from this import *` gives for `name`."""
+        self.note_read()
         if self._listed is not None:
             return self.lookup(name) if name in self._listed else None
         if name in self.text and name in self.scope.names:
             return None if self._withholds(name) else self.lookup(name)
         if "import *" in self.text:
-            _ = self.scope
+            self.bind()
             stars = self.stars + (self.typing_stars if self.is_lazy else [])
             if value := self._starred(name, stars, seen):
                 return value
@@ -256,124 +327,10 @@ class Module(Value):
     def may_provide(self, child: str) -> bool:
         """Whether it may put a submodule that has no file within reach of `import`."""
         if not self.is_source:
-            return not self.is_package
+            return not self.path.endswith("/")
         if re.search(r"meta_path|(?<!\.)__path__ *(?:\+?=|\.)|declare_namespace", self.text):
             return True
         aliases = re.search(r"sys\.modules(?:\[(?!__name__\])[^\n]*\] *=|\.(?:setdefault|update))", self.text)
         return bool(aliases) and (
             not self.is_package or child in self.text or "sys.modules.items" in self.text
         )
-
-
-class Program:
-    """All the modules of a stack. Each is read when something first needs it."""
-
-    def __init__(self, stack: Stack, walker: Callable[[Scope], "Walker"]) -> None:
-        self.stack = stack
-        self.walker = walker
-        self.outcomes: dict[object, Any] = {}
-        self._modules: dict[str, Module] = {}
-        self._files: dict[str, tuple[Distribution | None, str]] = {}
-        self._missing: dict[str, Fault | None] = {}
-        for distribution in stack.distributions.values():
-            for path in (*distribution.libraries, *distribution.python_files):
-                self._enter(distribution, path)
-        self.standard = tables.standard_library(stack.python)
-
-    def _enter(self, distribution: Distribution, path: str) -> None:
-        *folders, file = path.split("/")
-        stem = file.partition(".")[0]
-        name = ".".join(folders if file == "__init__.py" else [*folders, stem])
-        held = self._files.get(name, (None, ""))[1]
-        if any("." in folder for folder in folders) or held.endswith("/__init__.py"):
-            return
-        self._files[name] = distribution, path
-        while (name := name.rpartition(".")[0]) and name not in self._files:
-            self._files[name] = None, name.replace(".", "/") + "/"
-
-    def names(self, distribution: Distribution) -> list[str]:
-        """Its Python modules."""
-        files = self._files.items()
-        return sorted(name for name, (owner, path) in files if owner is distribution and path.endswith(".py"))
-
-    def mentioning(self, distribution: Distribution, word: str) -> list[Module]:
-        """Its modules whose text holds `word`."""
-        paths = (path.removesuffix(".py").removesuffix("/__init__") for path in distribution.mentioning(word))
-        return [module for path in paths if (module := self.module(path.replace("/", ".")))]
-
-    def module(self, name: str) -> Module | None:
-        if name not in self._modules:
-            if name not in self._files or name.partition(".")[0] in self.standard:
-                return None
-            owner, path = self._files[name]
-            parent = self.module(name.rpartition(".")[0])
-            self._modules[name] = Module(self, name, owner or (parent.owner if parent else None), path)
-        return self._modules[name]
-
-    def present(self, name: str) -> bool | None:
-        """Whether `import name` finds something. None if that can't be told."""
-        if name.partition(".")[0] in self.standard or self.module(name):
-            return True
-        return False if self.missing(name) else None
-
-    def missing(self, name: str) -> Fault | None:
-        """Why `import name` certainly fails, if it does."""
-        if name not in self._missing:
-            self._missing[name] = self._why_missing(name)
-        return self._missing[name]
-
-    def _why_missing(self, name: str) -> Fault | None:
-        parts = name.split(".")
-        if parts[0] in self.standard or self.module(name):
-            return None
-        found: list[Module] = []
-        while module := self.module(".".join(parts[: len(found) + 1])):
-            found.append(module)
-        absent = ".".join(parts[: len(found) + 1])
-        text = f"No module named '{absent}'"
-        owner = found[-1].owner if found else None
-        if owner is not None:
-            generated = not owner.complete and re.match(r"_|version$", parts[len(found)])
-            # An extension makes its own submodules, which show only as stubs.
-            stem = absent.replace(".", "/")
-            stubbed = f"{stem}.pyi" in owner.sizes or f"{stem}/__init__.pyi" in owner.sizes
-            if generated or stubbed or any(parent.may_provide(parts[len(found)]) for parent in found):
-                return None
-            there = Place(found[-1], 0)
-            message = f"{owner} has no module {absent}"
-            return Fault("missing-module", "ModuleNotFoundError", text, owner.name, absent, message, there)
-        return self._absent_package(absent, text)
-
-    def _absent_package(self, name: str, text: str) -> Fault | None:
-        stack = self.stack
-        provider = tables.former_home(name) or ""
-        if provider in stack.distributions and stack.distributions[provider].complete:
-            message = f"{stack.label(provider)} no longer has the module {name}"
-        elif name in sys.stdlib_module_names or provider == "python":
-            if name == "distutils" and (not stack.closed or "setuptools" in stack.versions):
-                return None  # setuptools puts its own copy there.
-            provider, message = "python", f"Python {stack.python} has no module {name}"
-        elif not stack.closed or name == "__main__" or self._may_be_unread(name):
-            return None
-        else:
-            provider, message = "", f"no package in the lock has the module {name}"
-        return Fault("missing-module", "ModuleNotFoundError", text, provider, name, message)
-
-    def _may_be_unread(self, name: str) -> bool:
-        """Whether a package that was not read whole, or that extends the import path, may hold it."""
-        stack, top = self.stack, name.partition(".")[0]
-        sources = (d.import_name for d in stack.distributions.values() if not d.complete)
-        unread = (name.replace("-", "_") for name in stack.versions.keys() - stack.distributions.keys())
-        return top.startswith((*sources, *unread)) or top in self._tucked_away
-
-    @functools.cached_property
-    def _tucked_away(self) -> set[str]:
-        """The names inside packages that put a folder of their own on `sys.path`."""
-        names: set[str] = set()
-        for distribution in self.stack.distributions.values():
-            paths = (*distribution.python_files, *distribution.libraries)
-            if any(path.endswith(".pth") or "/thirdparty_files/" in path for path in distribution.sizes):
-                names.update(part.partition(".")[0] for path in paths for part in path.split("/"))
-            else:
-                names.update(found[1] for found in map(_BUNDLED_PROJECT.search, paths) if found)
-        return names

@@ -5,12 +5,14 @@ import operator
 
 from rlbake.check.python import intrinsics
 from rlbake.check.python.classes import Class
-from rlbake.check.python.modules import Module, Program
+from rlbake.check.python.modules import Module
+from rlbake.check.python.program import Program
 from rlbake.check.python.values import (
     UNKNOWN,
     Bound,
     Const,
     Either,
+    Elements,
     Function,
     Instance,
     Items,
@@ -52,7 +54,7 @@ def compared(program: Program, op: ast.cmpop, left: Value, right: Value) -> Valu
         an_object = isinstance(left, Module | Class | Function | Items | Table) or (
             isinstance(left, Instance) and left.exact
         )
-        differs = an_object if right.value is None else intrinsics.names_other_hardware(right.value)
+        differs = an_object if right.value is None else intrinsics.is_other_device(right.value)
         if differs and isinstance(op, ast.Is | ast.IsNot | ast.Eq | ast.NotEq):
             return Const(isinstance(op, ast.IsNot | ast.NotEq))
     return intrinsics.compare(program, op, left, right)
@@ -68,6 +70,8 @@ def all_of(verdicts: list[Value]) -> Value:
 def item_of(base: Value, index: Value) -> Value:
     if isinstance(base, Class):
         return base
+    if isinstance(base, Elements):
+        return base if isinstance(index, Const) and isinstance(index.value, slice) else base.element
     if isinstance(base, Either):
         return either([item_of(option, index) for option in base.options], base.gate)
     if isinstance(index, Const):

@@ -125,8 +125,28 @@ def _calls_on_self(
 ) -> Iterator[_Caller]:
     for entry in providers:
         for caller in entry.methods:
-            if f".{name}(" in caller.text and caller.node.name != name and _runs(cls, entry, caller):
+            if f".{name}" in caller.text and caller.node.name != name and _runs(cls, entry, caller):
                 yield from (found for subject, found in _calls_in(caller, name) if subject in subjects)
+                yield from _calls_as_callback(cls, caller, name)
+
+
+def _calls_as_callback(cls: Class, caller: Function, name: str) -> Iterator[_Caller]:
+    """`caller` hands `self.name` to another method or function, which calls it through a parameter."""
+    if not re.search(rf"self\.{name}\b(?!\()", caller.text):
+        return
+    with caller.module.parsing():
+        nodes = (n for statement in caller.module.outline.body(caller.node) for n in ast.walk(statement))
+        for call in (node for node in nodes if isinstance(node, ast.Call)):
+            subject, _, word = dotted(call.func).rpartition(".")
+            member = cls.member(word) if subject == "self" else None
+            taker = force(member[1] if member else caller.module.scope.names.get(dotted(call.func), UNKNOWN))
+            if isinstance(taker, Function) and taker.module.owner is caller.module.owner:
+                leading = [parameter.name for parameter in Signature.of(taker).leading]
+                given = dict(zip(leading[1:] if member else leading, call.args, strict=False))
+                given |= {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
+                for parameter, argument in given.items():
+                    if dotted(argument) == f"self.{name}":
+                        yield from (found for on, found in _calls_in(taker, parameter) if on is None)
 
 
 def _runs(cls: Class, owner: Class, caller: Function) -> bool:
@@ -158,7 +178,7 @@ def _result_fault(method: Function, base: Function, place: Place, targets: list[
     if any(isinstance(target, ast.Starred) for target in targets):
         return None
     given = definitions.arguments_of(method)
-    outcome = method.module.program.walker(method.scope).interpret(method, given.positional, {}, given)
+    outcome = method.module.program.evaluator(method.scope).interpret(method, given)
     value = force(outcome.value)
     possible = options(value.result if isinstance(value, Awaitable) else value)
     lengths = {len(option.items) if isinstance(option, Items) else len(targets) for option in possible}

@@ -1,134 +1,182 @@
 """The code that a variant's entry points lead to."""
 
-import re
-from collections.abc import Collection, Iterable
+import fnmatch
+from collections import defaultdict
+from collections.abc import Iterable
 
 from rlbake.check import tables
-from rlbake.check.python.callers import MOST_REFERRERS
-from rlbake.check.python.expressions import METHOD
-from rlbake.check.python.faults import Fault
+from rlbake.check.python.faults import is_caught
+from rlbake.check.python.guards import MOST_REFERRERS
 from rlbake.check.python.modules import Module
-from rlbake.check.python.survey import Edge, Survey
+from rlbake.check.python.survey import Survey
 from rlbake.check.python.values import Unit
-
-_IMPORT_ERROR = Fault("raise", "ImportError", "")
-_IMPORT = re.compile(r"\n(?:import ([^\n#]+)|from (\.*)([\w.]*) import (\([^)]*\)|[^\n#]*))")
-_IMPORT_IN_BLOCK = re.compile(
-    r"\n(?:if (?!(?:\w+\.)?TYPE_CHECKING|__name__)|el(?:se|if)|try|with|except)[^\n]*\n"
-    r"(?:(?: [^\n]*)?\n)*? +(?:from|import) "
-)
+from rlbake.check.python.walks import Edge, Sighting
 
 
-class Path:
+def matching(survey: Survey, patterns: Iterable[str]) -> list[str]:
+    """The modules that have these names, in which * stands for any text."""
+    program, found = survey.program, []
+    for pattern in patterns:
+        if "*" not in pattern:
+            found += [pattern] if program.module(pattern) else []
+        elif (top := program.module(pattern.partition(".")[0])) and top.owner:
+            found += fnmatch.filter(program.names(top.owner), pattern)
+    return list(dict.fromkeys(found))
+
+
+class Reach:
     """A module is on the path if code on it imports the module without a guard. A function is on it if code
     on it names the function, and a method if its class is on it and such code uses the method's name.
 
     Imports are followed forwards. Calls are followed backwards, from the few places that have a fault.
     """
 
-    def __init__(self, survey: Survey, entries: Collection[str], followed: Collection[str]) -> None:
-        self._survey, self._entries, self._followed = survey, entries, followed
-        self._verdicts: dict[Unit, bool] = {}
-        self._extended: set[str] = set()
-        self.certain = self._imported(entries, set(), conditional=False)
-        """The modules that importing the entry points certainly imports."""
-        self._on_import = self._imported(entries, set(), conditional=True)
-        self.modules = set(self._on_import)
+    def __init__(self, survey: Survey) -> None:
+        self._survey, self._stack = survey, survey.stack
+        self.entries: set[str] = set()
+        self.certain: dict[str, str] = {}
+        """The modules that importing the entry points certainly imports, each with one such entry point."""
+        self._on_import: dict[str, str] = {}
+        """Those too that are imported under a condition that could not be decided."""
+        self.modules: dict[str, str] = {}
         """Those too that a function may import."""
+        self.followed = {*self._stack.entries.own, *set(self._stack.entries.partners) - tables.foundations()}
+        """The packages whose functions are checked, and not only what they run on import."""
+        self._sightings: dict[str, list[Sighting]] = {}
+        self._imports: dict[str, list[Edge]] = {}
+        self._importers: dict[str, list[Unit]] = defaultdict(list)
+        self._extended: set[str] = set()
+        self._verdicts: dict[Unit, str] = {}
 
-    def extend(self, package: str) -> None:
-        """Follow the imports inside this package's functions."""
-        self._extended.add(package)
-        survey, done = self._survey, set[Module]()
-        while waiting := set(self.modules_of([package])) - done:
-            done |= waiting
-            for module in sorted(waiting, key=lambda module: module.name):
-                for unit in survey.walk_module(module.name, lambda function: "import " in function.text):
-                    # An import under a condition, inside a function, is how an optional backend is chosen.
-                    targets = [edge.target.module for edge in _imports(survey.outgoing[unit], False)]
-                    self._imported(targets, self.modules, conditional=True)
+        wanted = self._stack.entries
+        self._enter(matching(survey, [*wanted.named, *wanted.usual]))
+        waiting = dict(wanted.once_imported)
+        while loaded := [package for package in waiting if self._is_loaded(package)]:
+            self.followed |= set(loaded) - tables.foundations()
+            self._enter(matching(survey, [name for package in loaded for name in waiting.pop(package)]))
 
-    def modules_of(self, packages: Collection[str]) -> list[Module]:
-        modules = map(self._survey.program.module, sorted(self.modules))
-        return [module for module in modules if module and module.package in packages]
+    @property
+    def sightings(self) -> list[Sighting]:
+        """The faults that the modules on the path meet when they are imported."""
+        return [sighting for found in self._sightings.values() for sighting in found]
 
-    def _imported(self, names: Iterable[str], found: set[str], conditional: bool) -> set[str]:
-        waiting = list(names)
+    def _is_loaded(self, package: str) -> bool:
+        top = self._survey.program.import_name(package)
+        self._verdicts.clear()
+        return package in self._stack.distributions and bool(self.entry_of(Unit(top)))
+
+    def _enter(self, entries: list[str]) -> None:
+        self.entries.update(entries)
+        for found, conditional in ((self.certain, False), (self._on_import, True), (self.modules, True)):
+            for entry in entries:
+                self._follow(entry, entry, found, conditional)
+        while waiting := [module for module in self.modules_of(self.followed) if self._is_extendable(module)]:
+            for module in waiting:
+                self._extend(module)
+        self._verdicts.clear()
+
+    def _is_extendable(self, module: Module) -> bool:
+        assert module.owner
+        entries = self._stack.entries
+        starts_a_run = module.package in entries.own or module.package in entries.once_imported
+        return (
+            starts_a_run
+            and module.name not in self._extended
+            and module.is_source
+            and self._stack.is_small(module.owner)
+        )
+
+    def _extend(self, module: Module) -> None:
+        """Follow the imports inside a module's functions."""
+        self._extended.add(module.name)
+        # An import under a condition, inside a function, is how an optional backend is chosen.
+        late = [edge for edge in self._survey.late_imports(module) if _is_unguarded(edge)]
+        late = [edge for edge in late if not edge.conditional]
+        for edge in late:
+            self._importers[edge.module].append(Unit(module.name, edge.source))
+            self._follow(edge.module, self.modules[module.name], self.modules, conditional=True)
+        entries = self._stack.entries
+        if module.package in entries.own and not entries.partners:
+            used = (self._survey.program.module(edge.module) for edge in (*self._imports[module.name], *late))
+            self.followed |= {other.package for other in used if other and other.owner} - tables.foundations()
+
+    def _follow(self, start: str, entry: str, found: dict[str, str], conditional: bool) -> None:
+        waiting = [start]
         for name in waiting:
             if name in found or (module := self._survey.program.module(name)) is None:
                 continue
-            found.add(name)
-            self._scan(module)
-            waiting.append(name.rpartition(".")[0])
-            waiting += [
-                edge.target.module for edge in _imports(self._survey.outgoing[Unit(name)], conditional)
-            ]
-        return found
+            found[name] = entry
+            waiting += [edge.module for edge in self._edges(module) if conditional or not edge.conditional]
 
-    def _scan(self, module: Module) -> None:
-        """A module that only imports its own package, plainly, needs no parse. Nor does a foundation's
-        module whose plain imports all succeed."""
-        survey, unit = self._survey, Unit(module.name)
-        if unit in survey.outgoing or not module.is_source:
-            return
-        named: list[str] = []
-        program, own = survey.program, module.name.partition(".")[0]
-        simple = module.package not in self._followed and not _IMPORT_IN_BLOCK.search(module.text)
-        trusted = module.package in tables.entry_points().foundations and "__version__" not in module.text
-        for plain, dots, source, names in _IMPORT.findall(f"\n{module.text}"):
-            base = module.absolute(source, len(dots))
-            sources = re.findall(r"(?:^|, *)([\w.]+)", plain) or [base]
-            members = re.findall(r"\w+", re.sub(r"#.*| as \w+", "", names))
-            named += [*sources, *(f"{base}.{name}" for name in members)]
-            for name in sources:
-                if simple and (top := name.partition(".")[0]) != own and top not in program.standard:
-                    other = program.module(name)
-                    simple = trusted and other is not None and all(map(other.lookup, members))
-        if not simple:
-            survey.walk(unit)
-        else:
-            for name in filter(program.module, named):
-                survey.link(Edge(unit, Unit(name), False, False, ()))
+    def _edges(self, module: Module) -> list[Edge]:
+        if module.name not in self._imports:
+            edges = [Edge("", module.name.rpartition(".")[0], "", False, False, ())]
+            if module.is_source:
+                imports, self._sightings[module.name] = self._survey.top_level(module)
+                edges += filter(_is_unguarded, imports)
+            self._imports[module.name] = edges
+            for edge in edges:
+                self._importers[edge.module].append(Unit(module.name))
+        return self._imports[module.name]
 
-    def leads_to(self, unit: Unit) -> bool:
+    def modules_of(self, packages: set[str]) -> list[Module]:
+        modules = map(self._survey.program.module, self.modules)
+        return [module for module in modules if module and module.package in packages]
+
+    def imports_any(self, prefix: str) -> bool:
+        """Whether code on the path imports a module whose name starts so, be it there or not."""
+        return any(name.startswith(prefix) for name in (*self._importers, *self._stack.entries.named))
+
+    def entry_of(self, unit: Unit) -> str:
+        """An entry point that leads to `unit`. Empty if none does."""
         if unit not in self._verdicts:
-            self._verdicts[unit] = False
-            self._verdicts[unit] = unit.module in self.modules and self._leads_to(unit)
+            self._verdicts[unit] = self._search(unit) if unit.module in self.modules else ""
         return self._verdicts[unit]
 
-    def _leads_to(self, unit: Unit) -> bool:
+    def _search(self, start: Unit) -> str:
+        seen = {start}
+        for unit in (waiting := [start]):
+            if not unit.name and unit.module in self._on_import:
+                return self.certain.get(unit.module) or self._on_import[unit.module]
+            for user in self._users(unit):
+                if user not in seen and user.module in self.modules:
+                    seen.add(user)
+                    waiting.append(user)
+        return ""
+
+    def _users(self, unit: Unit) -> list[Unit]:
+        """Units of which any one leads to `unit`."""
         survey = self._survey
         if not unit.name:
-            edges = _imports(survey.incoming[unit], conditional=True)
-            return unit.module in self._on_import or any(
-                self.leads_to(edge.source) for edge in edges if not (edge.conditional and edge.source.name)
-            )
-        holder, _, word = unit.name.rpartition(".")
-        if not self.leads_to(Unit(unit.module, holder)):
-            return False
-        if unit.module in self._entries or word.startswith("__"):
-            return True
-        pattern = re.compile(rf"\b{word}\b")
-        users = [m for m in self.modules_of(self._followed) if word in m.text and pattern.search(m.text)]
+            return self._importers[unit.module]
+        name, _, word = unit.name.rpartition(".")
+        holder = Unit(unit.module, name)
+        if unit.module in self.entries or word.startswith("__"):  # Python itself calls such a method.
+            return [holder]
+        if name and not self._is_held(holder):
+            return []
+        owners = (self._stack.distributions.get(package) for package in sorted(self.followed))
+        users = [
+            m for owner in owners if owner for m in survey.mentioning(owner, word) if m.name in self.modules
+        ]
+        # An inference engine's branches are optional features, of which it has hundreds. A trainer's are not.
         module = survey.program.module(unit.module)
-        whole = module is not None and module.package in self._extended
+        branches_count = bool(module and module.owner and self._stack.is_small(module.owner))
         if len(users) > MOST_REFERRERS:
-            return whole
-        for user in users:
-            survey.walk_module(user.name, lambda function: word in function.text)
-        edges = [*survey.incoming[unit], *(survey.incoming[Unit(METHOD, word)] if holder else ())]
-        # An engine's branches are its optional features, of which it has hundreds. A trainer's are the run.
-        return any(
-            self.leads_to(edge.source)
-            for edge in edges
-            if not edge.muted and not (edge.conditional and not (whole and edge.source.name))
-        )
+            return [holder] if branches_count else []
+        return [
+            Unit(user.name, edge.source)
+            for user in users
+            for edge in survey.references(user, *unit)
+            if not edge.muted and (not edge.conditional or (branches_count and edge.source))
+        ]
+
+    def _is_held(self, cls: Unit) -> bool:
+        if cls not in self._verdicts:
+            self._verdicts[cls] = ""  # A class whose only users are its own methods is off the path.
+            self._verdicts[cls] = self._search(cls)
+        return bool(self._verdicts[cls])
 
 
-def _imports(edges: Iterable[Edge], conditional: bool) -> list[Edge]:
-    return [
-        edge
-        for edge in edges
-        if not (edge.target.name or edge.muted or edge.catches(_IMPORT_ERROR))
-        if conditional or not edge.conditional
-    ]
+def _is_unguarded(edge: Edge) -> bool:
+    return not is_caught("ImportError", edge.caught) and "ModuleNotFoundError" not in edge.caught

@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Collection, Iterator
 
+from rlbake.check import tables
 from rlbake.check.python.classes import ASSIGNED_FIELD
 from rlbake.check.python.modules import Module
 from rlbake.check.python.outline import Definition
@@ -16,30 +17,24 @@ _IMPORTED = [
     for lead in ("import ", "from ", "_module\\([\"']", "_spec\\([\"']", "version\\([\"']", "package=[\"']")
 ]
 _LISTED_IMPORTS = re.compile(r"\n *import \w[\w. ]*,(.*)")
-_FROM_IMPORT = re.compile(r"from [\w.]+ import (\([^)]*\)|.*)")
+_FROM_IMPORT = re.compile(r"from ([\w.]+ import (?:\([^)]*\)|.*))")
 
 
-def imports_any(module: Module, top_levels: Collection[str]) -> bool:
-    if len(top_levels) < 10 and not any(name in module.text for name in top_levels):
-        return False
-    return not _imported_packages(module).isdisjoint(top_levels)
-
-
-def _imported_packages(module: Module) -> set[str]:
-    listed = _WORD.findall(" ".join(_LISTED_IMPORTS.findall(f"\n{module.text}")))
-    return {*listed, *(name for pattern in _IMPORTED for name in pattern.findall(module.text))}
-
-
-def imported_names(module: Module) -> set[str]:
-    return set(_WORD.findall(" ".join(_FROM_IMPORT.findall(module.text))))
+def imported(text: str) -> tuple[list[str], list[str]]:
+    """The packages that this text may import, and every word in its `from` statements."""
+    listed = _WORD.findall(" ".join(_LISTED_IMPORTS.findall(f"\n{text}")))
+    packages = {*listed, *(name for pattern in _IMPORTED for name in pattern.findall(text))}
+    return sorted(packages), sorted(set(_WORD.findall(" ".join(_FROM_IMPORT.findall(text)))))
 
 
 class Relevance:
     """The names in one module that stand for something of the other packages, or made from it."""
 
-    def __init__(self, module: Module, top_levels: Collection[str], borrowed: Collection[str] = ()) -> None:
-        self.module, self._top_levels = module, top_levels
-        self.words = {*borrowed, *(name for name in _imported_packages(module) if name in top_levels)}
+    def __init__(
+        self, module: Module, top_levels: Collection[str], borrowed: Collection[str], trusting: bool
+    ) -> None:
+        self.module, self._top_levels, self._trusting = module, top_levels, trusting
+        self.words = {*borrowed, *top_levels}
         self.exports: set[str] = set()
         """Those of them that other modules of the package may import."""
         self.subclasses: set[str] = set()
@@ -69,7 +64,7 @@ class Relevance:
                 self.subclasses.add(node.name)
         elif isinstance(node, Definition) and node not in self._read and self._mentions(node):
             self._read.add(node)
-            found = [node.name] * self._passes_on(node)
+            found = [node.name] if self._passes_on(node) else []
         self.words.update(found)
         if not (isinstance(node, Definition) and node.col_offset):
             self.exports.update(found)
@@ -99,7 +94,8 @@ class Relevance:
 
     def wanted(self, function: Function) -> bool:
         bases = function.scope.owner.classes if function.scope.owner else []
-        inherits = any(base.module.name.partition(".")[0] in self._top_levels for base in bases)
+        others = {base.module.package for base in bases} - {self.module.package}
+        inherits = bool(others - tables.foundations() if self._trusting else others)
         return inherits or self._mentions(function.node)
 
 

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rlbake.check.python.faults import Fault
 from rlbake.check.python.values import Function, Place, Value
@@ -15,11 +15,11 @@ class Arguments:
     more_positional: bool = False
     """There is a `*something` of unknown length, after those that are listed."""
     more_keywords: bool = False
+    optional: frozenset[str] = frozenset()
+    """Those of `keywords` that are passed only under a condition."""
 
     def after(self, receiver: Value) -> "Arguments":
-        return Arguments(
-            (receiver, *self.positional), self.keywords, self.more_positional, self.more_keywords
-        )
+        return replace(self, positional=(receiver, *self.positional))
 
 
 @dataclass(frozen=True)
@@ -44,11 +44,12 @@ class Signature:
     implicit: int = 0
     """Leading parameters that Python counts in its messages and that are not listed here."""
     struct: bool = False
+    model: bool = False
+    """It is a pydantic model's, which words its refusals in its own way."""
 
     @classmethod
     def of(cls, function: Function) -> "Signature":
-        known = function.module.definitions
-        key = (function.node, Signature)
+        known, key = function.module.signatures, function.node
         if key not in known:
             given = function.node.args
             leading = [*given.posonlyargs, *given.args]
@@ -74,8 +75,7 @@ class Signature:
                 given.vararg.arg if given.vararg else None,
                 given.kwarg.arg if given.kwarg else None,
             )
-        signature: Signature = known[key]
-        return signature
+        return known[key]
 
     @property
     def leading(self) -> list[Parameter]:
@@ -134,9 +134,9 @@ class Signature:
     def _too_few(self, absent: list[Parameter]) -> Fault:
         absent = [parameter for parameter in absent if parameter.positional == absent[0].positional]
         *first, last = (f"'{parameter.name}'" for parameter in absent)
-        names = f"{', '.join(first)}{',' * (len(first) > 1)} and {last}" if first else last
+        names = f"{', '.join(first)}{',' if len(first) > 1 else ''} and {last}" if first else last
         style = "positional" if absent[0].positional else "keyword-only"
-        text = f"{self.name}() missing {len(absent)} required {style} argument{'s' * bool(first)}: {names}"
+        text = f"{self.name}() missing {len(absent)} required {style} argument{'s' if first else ''}: {names}"
         if self.struct:
             text = f"Missing required argument '{absent[0].name}'"
         return self._fault(text, f"requires {names.replace(chr(39), '')}, which is not given", absent[0].name)
@@ -145,9 +145,11 @@ class Signature:
         self, text: str, message: str, parameter: str = "", symptom: str = "", keywords: tuple[str, ...] = ()
     ) -> Fault:
         owner = self.place.module.owner
+        if self.model and parameter:
+            text, symptom = f"validation error for {self.name}", rf"validation errors? for {self.name}\b"
         return Fault(
             kind="signature",
-            exception="TypeError",
+            exception="ValidationError" if self.model and parameter else "TypeError",
             text=text,
             provider=self.place.module.package,
             symbol=f"{self.symbol}.{parameter}".rstrip("."),

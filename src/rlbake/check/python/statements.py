@@ -2,22 +2,27 @@
 
 import ast
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
-from rlbake.check.python import definitions, tuples, unpacking
+from rlbake.check.python import calls, definitions, expressions, imports, outline, tuples, unpacking
+from rlbake.check.python.attributes import declared
 from rlbake.check.python.classes import Class
-from rlbake.check.python.frame import Attempt, Caught, Observer, Outcome, Raised, raises_again
-from rlbake.check.python.imports import Imports
+from rlbake.check.python.frame import Attempt, Caught, Frame, Outcome, Raised, raises_again
 from rlbake.check.python.modules import Module
 from rlbake.check.python.outline import Definition
-from rlbake.check.python.passing import parameters, vague
-from rlbake.check.python.raising import raised_by
+from rlbake.check.python.parameters import forgotten, parameters
+from rlbake.check.python.parser import node_class
+from rlbake.check.python.reads import Cell
+from rlbake.check.python.refusals import raised_by
 from rlbake.check.python.values import (
     GATE,
     NONE,
     UNKNOWN,
     Const,
     Either,
+    Elements,
+    Foreign,
     Function,
     Instance,
     Items,
@@ -25,368 +30,430 @@ from rlbake.check.python.values import (
     Narrowed,
     Scope,
     Table,
-    Unit,
     Unknown,
     Value,
     dotted,
     either,
+    element_of,
     force,
     is_gate,
     unknown_from,
+    without_none,
 )
 
 Names = dict[str, Value]
 
 
-class Walker(Imports):
-    def __init__(self, scope: Scope, observer: Observer | None = None, unit: Unit | None = None) -> None:
-        super().__init__(scope, observer, unit)
-        self.returns: list[Value] = []
-        self.returns_at_gate = False
-        self.assigned: list[tuple[str, Value]] = []  # to attributes of `self`
-        self.inner: list[tuple[Function, bool]] = []
-        """Nested functions, and whether each is behind a gate."""
+def walk_function(frame: Frame) -> bool:
+    function = frame.scope.function
+    assert function
+    with frame.module.parsing():
+        falls_through = block(frame, frame.module.outline.body(function.node))
+        for inner, gated in frame.inner:
+            inner_frame = frame.enter(inner, parameters(inner, definitions.ANY_ARGUMENTS), frame.observer)
+            inner_frame.doubt, inner_frame.gated, inner_frame.attempts = 1, gated, []
+            walk_function(inner_frame)
+        return falls_through
+    frame.returns.append(UNKNOWN)
+    return False
 
-    def bind_module(self) -> None:
-        self.bind_class(self.module.outline.statements)
 
-    def bind_class(self, body: list[ast.stmt]) -> None:
-        self.binding = True
-        self.block(body)
+def run(frame: Frame, function: Function, names: Names) -> Outcome:
+    if definitions.is_opaque(function):
+        return Outcome()
+    inner_frame = frame.enter(function, names)
+    inner_frame.in_call = True
+    try:
+        ends = [NONE] if walk_function(inner_frame) else []
+    except Raised as raised:
+        return Outcome(fault=raised.fault)
+    return Outcome(either([*inner_frame.returns, *ends], inner_frame.returns_at_gate))
 
-    def enter(self, function: Function, names: Names, observer: Observer | None = None) -> "Walker":
-        """A walker at the start of the function."""
-        prefix, calls = f"{function.qualname}.<locals>.", (*self.scope.calls, function.node)
-        scope = Scope(function.module, names, function.scope, prefix, None, function, calls)
-        return Walker(scope, observer, self.unit)
 
-    def walk_function(self) -> bool:
-        function = self.scope.function
-        assert function
-        with self.module.parsing():
-            falls_through = self.block(self.module.outline.body(function.node))
-            for inner, gated in self.inner:
-                walker = self.enter(inner, parameters(inner, definitions.ANY_ARGUMENTS), self.observer)
-                walker.doubt, walker.gated, walker.attempts = 1, gated, []
-                walker.walk_function()
-            return falls_through
-        self.returns.append(UNKNOWN)
-        return False
+def stores(frame: Frame, method: Function, name: str) -> list[Value]:
+    """What a method assigns to `self.name`."""
 
-    def run(self, function: Function, names: Names) -> Outcome:
-        if definitions.is_opaque(function):
-            return Outcome()
-        walker = self.enter(function, names)
-        walker.in_call = True
-        try:
-            ends = [NONE] * walker.walk_function()
-        except Raised as raised:
-            return Outcome(fault=raised.fault)
-        return Outcome(either([*walker.returns, *ends], walker.returns_at_gate))
+    def assigned() -> list[tuple[str, Value]]:
+        inside = frame.enter(method, parameters(method, definitions.arguments_of(method)))
+        walk_function(inside)
+        return inside.assigned
 
-    def stores(self, method: Function, name: str) -> list[Value]:
-        """What a method assigns to `self.name`."""
-        key = (method.node, "stores")
-        if key not in self.module.definitions:
-            walker = self.enter(method, parameters(method, definitions.arguments_of(method)))
-            self.module.definitions[key] = []
-            walker.walk_function()
-            self.module.definitions[key] = walker.assigned
-        return [value for field, value in self.module.definitions[key] if field == name] or [UNKNOWN]
+    known = frame.module.stores.setdefault(method.node, Cell(assigned, []))
+    return [value for field, value in known.get() if field == name] or [UNKNOWN]
 
-    def block(self, body: Sequence[ast.stmt]) -> bool:
-        """Whether the walk can come out at the end of `body`."""
-        for index, node in enumerate(body):
-            rule = _RULES.get(type(node))
-            if rule and rule(self, node) is False:
-                if self.observer:
-                    self._dead(body[index + 1 :])
-                return False
-        return True
 
-    def _dead(self, body: Sequence[ast.stmt]) -> None:
-        """Dead code is still walked for what it refers to, which may be dead for the same reason."""
-        if body:
-            before = self.scope.names, self.may_have_left, self.left_at_gate, self.attempts
-            self.scope.names, self.attempts = dict(self.scope.names), []
-            with self.assuming(None, GATE):
-                self.block(body)
-            self.scope.names, self.may_have_left, self.left_at_gate, self.attempts = before
-            self.scope.shared = True
+def block(frame: Frame, body: Sequence[ast.stmt]) -> bool:
+    """Whether the walk can come out at the end of `body`."""
+    for index, node in enumerate(body):
+        rule = _RULES.get(type(node))
+        if rule and rule(frame, node) is False:
+            if frame.observer:
+                _dead(frame, body[index + 1 :])
+            return False
+    return True
 
-    def _branch(self, body: Sequence[ast.stmt], names: Names) -> Names | None:
-        self.scope.names = dict(names)
-        return self.scope.names if self.block(body) else None
 
-    def _join(self, ends: list[Names | None], gate: bool) -> bool:
-        live = [names for names in ends if names is not None]
-        if len(live) > 1:
-            joined = dict(live[0])
-            for names in live[1:]:
-                for name, value in names.items():
-                    held = joined.setdefault(name, value)
-                    if held is not value:
-                        joined[name] = either([_widened(held), _widened(value)], gate)
-                    elif isinstance(value, Narrowed):
-                        joined[name] = value.original
-            live = [joined]
-        self.scope.names, self.scope.shared = live[0] if live else self.scope.names, True
-        return bool(live)
+def _dead(frame: Frame, body: Sequence[ast.stmt]) -> None:
+    """Dead code is still walked for what it refers to, which may be dead for the same reason."""
+    if body:
+        before = frame.scope.names, frame.may_have_left, frame.left_at_gate, frame.attempts
+        frame.scope.names, frame.attempts = dict(frame.scope.names), []
+        with frame.assuming(None, GATE):
+            block(frame, body)
+        frame.scope.names, frame.may_have_left, frame.left_at_gate, frame.attempts = before
+        frame.scope.shared = True
 
-    def _if(self, node: ast.If) -> bool:
-        if dotted(node.test).split(".")[-1] in ("TYPE_CHECKING", "MYPY"):
-            self._bind_for_typing(node.body)
-            return self.block(node.orelse)
-        as_script = isinstance(node.test, ast.Compare) and dotted(node.test.left) == "__name__"
-        if as_script and (self.binding or self.program.stack.closed):
-            return self.block(node.orelse)
-        verdict = UNKNOWN if as_script else self.truth(node.test)
-        if isinstance(verdict, Const):
-            taken, other = (node.body, node.orelse) if verdict.value else (node.orelse, node.body)
-            if self.observer:
-                self._dead(other)
-            elif self.binding and self.scope.parent is None and not verdict.origin:
-                self.module.perhaps.update(definitions.bound_in(other))
-            elif self.binding and self.scope.owner:
-                self.scope.names = dict.fromkeys(definitions.bound_in(other), UNKNOWN) | self.scope.names
-            with self.assuming(node.test, verdict, verdict.value):
-                return self.block(taken)
-        before = self.scope.names | self._narrowed(node.test)
-        with self.assuming(None, verdict):
-            ends = [self._branch(node.body, before), self._branch(node.orelse, before)]
-        return self._join(ends, is_gate(verdict))
 
-    def _narrowed(self, test: ast.expr) -> Names:
-        """The local names that `test` passes to a function, as `isinstance` and its like are used."""
-        calls = (node for node in ast.walk(test) if isinstance(node, ast.Call))
-        names = [argument.id for call in calls for argument in call.args if isinstance(argument, ast.Name)]
-        held = self.scope.names if self.scope.function else {}
-        return {
-            name: Narrowed(original=_widened(value))
-            for name in names
-            if isinstance(value := held.get(name), Lazy | Either | Items | Narrowed)
-            or (isinstance(value, Instance) and not value.is_self)
-        }
+def _branch(frame: Frame, body: Sequence[ast.stmt], names: Names) -> Names | None:
+    frame.scope.names = dict(names)
+    return frame.scope.names if block(frame, body) else None
 
-    def _bind_for_typing(self, body: list[ast.stmt]) -> None:
-        if self.binding and self.scope.parent is None:
-            walker = Walker(Scope(self.module, self.module.for_typing, self.scope))
-            walker.binding = walker.for_typing = True
-            for statement in body:
-                walker.block([statement])
-                self.module.for_typing.update(walker.scope.names)
-        elif self.binding:
-            self.block(body)
 
-    def _try(self, node: ast.Try) -> bool:
-        before = self.scope.names
-        self.scope.names = dict(before)
-        attempt = Attempt(node.handlers, self.doubt)
-        outer, self.attempts = self.attempts, [*self.attempts, attempt]
-        taken, completes = None, False
-        try:
-            completes = self.block(node.body)
-        except Caught as caught:
-            if caught.attempt is not attempt:
-                raise
-            taken = caught.handler
-        finally:
-            self.attempts = outer
-        if taken:
-            return self._handled(node, taken) and self.block(node.finalbody)
-        # A handler of ImportError, or of any error around nothing but imports, is there for other versions.
-        asks = definitions.only_imports(node.body)
-        after_body = self.scope.names
-        with self.assuming(None, GATE if attempt.undecided else Const(True)):
-            ends = [self._branch(node.orelse, after_body) if completes else None]
-        gate = attempt.undecided
-        for handler in node.handlers:
-            fallback = asks or definitions.catches_absence(handler)
-            if fallback and not (attempt.undecided or handler in attempt.touched):
-                if self.observer:
-                    self._dead(handler.body)
-                elif self.binding and self.scope.parent is None:
-                    self.module.perhaps.update(definitions.bound_in(handler.body))
-                continue
-            left = self.left_at_gate
-            with self.assuming(None, GATE if fallback or definitions.catches_misfit(handler) else UNKNOWN):
-                caught_as = {handler.name: UNKNOWN} if handler.name else {}
-                ends.append(self._branch(handler.body, after_body | before | caught_as))
-            self.left_at_gate = left or (attempt.undecided and self.left_at_gate)
-            gate = gate or (fallback and not raises_again(handler))
-        return self._join(ends, gate) and self.block(node.finalbody)
+def _join(frame: Frame, ends: list[Names | None], gate: bool) -> bool:
+    live = [names for names in ends if names is not None]
+    if len(live) > 1:
+        joined = dict(live[0])
+        for names in live[1:]:
+            for name, value in names.items():
+                held = joined.setdefault(name, value)
+                if held is not value:
+                    joined[name] = either([_widened(held), _widened(value)], gate)
+                elif isinstance(value, Narrowed):
+                    joined[name] = value.original
+        live = [joined]
+    frame.scope.names, frame.scope.shared = live[0] if live else frame.scope.names, True
+    return bool(live)
 
-    def _handled(self, node: ast.Try, handler: ast.ExceptHandler) -> bool:
-        if self.observer:
-            self._dead([*node.body, *node.orelse])
-        elif self.binding and self.scope.parent is None:
-            self.module.perhaps.update(definitions.bound_in([*node.body, *node.orelse]))
-        if handler.name:
-            self.scope.bind(handler.name, UNKNOWN)
-        return self.block(handler.body)
 
-    def _with(self, node: ast.With | ast.AsyncWith) -> bool:
-        caught: list[ast.expr] = []
-        for item in node.items:
-            manager = self._consider(item.context_expr)
-            if item.optional_vars:
-                unpacking.check_yielded(self, item.optional_vars, item.context_expr, entered=True)
-                self.assign(item.optional_vars, self.entered(manager) if type(node) is ast.With else UNKNOWN)
-            if isinstance(call := item.context_expr, ast.Call) and dotted(call.func).endswith(
-                ("suppress", "raises")
-            ):
-                caught += call.args
-        if caught:
-            return self._try(
-                ast.Try(node.body, [ast.ExceptHandler(ast.Tuple(caught), None, [ast.Pass()])], [], [])
-            )
-        return self.block(node.body)
+def _if(frame: Frame, node: ast.If) -> bool:
+    if dotted(node.test).split(".")[-1] in ("TYPE_CHECKING", "MYPY"):
+        _bind_for_typing(frame, node.body)
+        return block(frame, node.orelse)
+    as_script = isinstance(node.test, ast.Compare) and dotted(node.test.left) == "__name__"
+    if as_script and frame.observer and frame.module.name in frame.program.scripts:
+        return block(frame, node.body if "!=" not in ast.unparse(node.test) else node.orelse)
+    if as_script and (frame.binding or frame.program.closed):
+        return block(frame, node.orelse)
+    verdict = UNKNOWN if as_script else expressions.truth(frame, node.test)
+    if isinstance(verdict, Const):
+        taken, other = (node.body, node.orelse) if verdict.value else (node.orelse, node.body)
+        if frame.observer:
+            _dead(frame, other)
+        elif frame.binding and frame.scope.parent is None and not verdict.origin:
+            frame.module.perhaps.update(definitions.bound_in(other))
+        elif frame.binding and frame.scope.owner:
+            frame.scope.names = dict.fromkeys(definitions.bound_in(other), UNKNOWN) | frame.scope.names
+        with frame.assuming(node.test, verdict, verdict.value):
+            return block(frame, taken)
+    before = frame.scope.names | _narrowed(frame, node.test)
+    with frame.assuming(None, verdict):
+        ends = [_branch(frame, node.body, before), _branch(frame, node.orelse, before)]
+    return _join(frame, ends, is_gate(verdict))
 
-    def _loop(self, node: ast.For | ast.AsyncFor | ast.While) -> bool:
-        for name in definitions.changed_in(node) & self.scope.names.keys():
-            held = self.scope.names[name]
-            self.scope.bind(name, held if isinstance(held, Instance | Unknown) else vague(held))
-        if isinstance(node, ast.While):
-            source = unknown_from(self.truth(node.test))
+
+def _narrowed(frame: Frame, test: ast.expr) -> Names:
+    """The local names that `test` passes to a function, as `isinstance` and its like are used."""
+    made = (node for node in ast.walk(test) if isinstance(node, ast.Call))
+    names = [argument.id for call in made for argument in call.args if isinstance(argument, ast.Name)]
+    held = frame.scope.names if frame.scope.function else {}
+    return {
+        name: Narrowed(original=_widened(value))
+        for name in names
+        if isinstance(value := held.get(name), Lazy | Either | Items | Narrowed)
+        or (isinstance(value, Instance) and not value.is_self)
+    }
+
+
+def _bind_for_typing(frame: Frame, body: list[ast.stmt]) -> None:
+    if frame.binding and frame.scope.parent is None:
+        inner_frame = Frame(Scope(frame.module, frame.module.for_typing, frame.scope))
+        inner_frame.binding = inner_frame.for_typing = True
+        for statement in body:
+            block(inner_frame, [statement])
+            frame.module.for_typing.update(inner_frame.scope.names)
+    elif frame.binding:
+        block(frame, body)
+
+
+def _try(frame: Frame, node: ast.Try) -> bool:
+    before = frame.scope.names
+    frame.scope.names = dict(before)
+    attempt = Attempt({handler: _caught_by(frame, handler) for handler in node.handlers}, frame.doubt)
+    outer, frame.attempts = frame.attempts, [*frame.attempts, attempt]
+    taken, completes = None, False
+    try:
+        completes = block(frame, node.body)
+    except Caught as caught:
+        if caught.attempt is not attempt:
+            raise
+        taken = caught.handler
+    finally:
+        frame.attempts = outer
+    if taken:
+        return _handled(frame, node, taken) and block(frame, node.finalbody)
+    # A handler of ImportError, or of any error around nothing but imports, is there for other versions.
+    asks = definitions.only_imports(node.body)
+    after_body = frame.scope.names
+    with frame.assuming(None, GATE if attempt.undecided else Const(True)):
+        ends = [_branch(frame, node.orelse, after_body) if completes else None]
+    gate = attempt.undecided
+    for handler in node.handlers:
+        if frame.observer and handler.type:
+            with frame.assuming(None, UNKNOWN):  # It is evaluated once something has been raised.
+                expressions.evaluate(frame, handler.type)
+        fallback = asks or definitions.catches_absence(handler)
+        if fallback and not (attempt.undecided or handler in attempt.touched):
+            if frame.observer:
+                _dead(frame, handler.body)
+            elif frame.binding and frame.scope.parent is None:
+                frame.module.perhaps.update(definitions.bound_in(handler.body))
+            continue
+        left = frame.left_at_gate
+        with frame.assuming(None, GATE if fallback or definitions.catches_misfit(handler) else UNKNOWN):
+            caught_as = {handler.name: UNKNOWN} if handler.name else {}
+            ends.append(_branch(frame, handler.body, after_body | before | caught_as))
+        frame.left_at_gate = left or (attempt.undecided and frame.left_at_gate)
+        gate = gate or (fallback and not raises_again(handler))
+    return _join(frame, ends, gate) and block(frame, node.finalbody)
+
+
+def _caught_by(frame: Frame, handler: ast.ExceptHandler) -> tuple[str, ...]:
+    """The names of the classes that it takes. If they cannot be worked out, it may take any."""
+    if handler.type is None:
+        return ("BaseException",)
+    caught = force(expressions.evaluate(Frame(frame.scope), handler.type))
+    names = []
+    for kind in map(force, caught.items) if isinstance(caught, Items) else (caught,):
+        if isinstance(kind, Class):
+            names.append(kind.node.name)
         else:
-            source = unknown_from(self._consider(node.iter))
-            unpacking.check_yielded(self, node.target, node.iter)
-            self.assign(node.target, source)
-        before, flags, returned = self.scope.names, (self.may_have_left, self.left_at_gate), len(self.returns)
-        with self.assuming(None, UNKNOWN):
-            self._branch(node.body, before)
-            inside = self.scope.names
-            end = self._branch(node.orelse, before | inside)
-        if len(self.returns) == returned:
-            self.may_have_left, self.left_at_gate = flags
-        return self._join([inside, end, before], False)
+            names.append(kind.name.rpartition(".")[2] if isinstance(kind, Foreign) else "BaseException")
+    return tuple(names)
 
-    def _match(self, node: ast.Match) -> bool:
-        subject = unknown_from(force(self.evaluate(node.subject)))
-        before = self.scope.names | self._narrowed(ast.Call(node.subject, [node.subject], []))
-        ends: list[Names | None] = [before]
-        for case in node.cases:
-            captured = (getattr(part, "name", None) for part in ast.walk(case.pattern))
-            with self.assuming(None, subject):
-                ends.append(self._branch(case.body, before | dict.fromkeys(filter(None, captured), UNKNOWN)))
-        return self._join(ends, subject.gate)
 
-    def _consider(self, node: ast.expr) -> Value:
-        """Evaluate `node` now if that can raise or change something that matters here, else when needed."""
-        return self.evaluate(node) if self.eager or self.scope.function else self.later(node)
+def _handled(frame: Frame, node: ast.Try, handler: ast.ExceptHandler) -> bool:
+    if frame.observer:
+        _dead(frame, [*node.body, *node.orelse])
+    elif frame.binding and frame.scope.parent is None:
+        frame.module.perhaps.update(definitions.bound_in([*node.body, *node.orelse]))
+    if handler.name:
+        frame.scope.bind(handler.name, UNKNOWN)
+    return block(frame, handler.body)
 
-    def _expression(self, node: ast.Expr) -> None:
-        self._consider(node.value)
 
-    def _assign(self, node: ast.Assign | ast.AnnAssign) -> None:
-        targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-        if node.value is None:
-            if self.scope.owner or self.for_typing:
-                self.assign(targets[0], UNKNOWN)
-            return
-        if isinstance(targets[0], ast.Tuple | ast.List):
-            self.unpacked = node.value.value if isinstance(node.value, ast.Await) else node.value
-        value = self._consider(node.value)
-        if isinstance(node.value, ast.Name) and isinstance(value, Table | Items):
-            self.forget(node.value.id)  # Two names for one container: a change through either is missed.
-            value = self.scope.names.get(node.value.id, value)
-        for target in targets:
-            if self.observer and isinstance(target, ast.Tuple | ast.List):
-                unpacking.check(self, target, node.value, value)
-            self.assign(target, value)
+def _with(frame: Frame, node: ast.With | ast.AsyncWith) -> bool:
+    caught: list[ast.expr] = []
+    for item in node.items:
+        manager = _consider(frame, item.context_expr)
+        if item.optional_vars:
+            unpacking.check_yielded(frame, item.optional_vars, item.context_expr, entered=True)
+            assign(
+                frame,
+                item.optional_vars,
+                calls.entered(frame, manager) if type(node) is ast.With else UNKNOWN,
+            )
+        if isinstance(call := item.context_expr, ast.Call) and dotted(call.func).endswith(
+            ("suppress", "raises")
+        ):
+            caught += call.args
+    if caught:
+        kinds = ast.copy_location(ast.Tuple(caught), node)
+        return _try(
+            frame,
+            ast.Try(
+                node.body, [ast.copy_location(ast.ExceptHandler(kinds, None, [ast.Pass()]), node)], [], []
+            ),
+        )
+    return block(frame, node.body)
 
-    def assign(self, target: ast.expr, value: Value) -> None:
-        if isinstance(target, ast.Name):
-            self.scope.bind(target.id, value)
-        elif isinstance(target, ast.Tuple | ast.List):
-            stars = [index for index, part in enumerate(target.elts) if isinstance(part, ast.Starred)]
-            for index, part in enumerate(target.elts):
-                position = index - len(target.elts) if stars and index > stars[0] else index
-                if isinstance(part, ast.Starred):
-                    self.assign(part.value, UNKNOWN)
-                else:
-                    self.assign(part, tuples.part(value, position))
-        elif isinstance(target, ast.Attribute):
-            self._assign_attribute(target, value)
-        elif isinstance(target, ast.Subscript):
-            base, key = self._consider(target.value), self._consider(target.slice)
-            if isinstance(target.value, ast.Name) and target.value.id in self.scope.names:
-                if isinstance(base, Table) and isinstance(key, Const):
-                    self.scope.bind(target.value.id, Table(base.entries | {key.value: value}, base.complete))
-                else:
-                    self.forget(target.value.id)
 
-    def _assign_attribute(self, target: ast.Attribute, value: Value) -> None:
-        base = self._consider(target.value)
-        if isinstance(base, Instance) and base.is_self:
-            self.assigned.append((target.attr, either([value, GATE]) if self.muted else value))
-        onto = force(base) if self.observer else None
-        if self.observer and isinstance(onto, Class | Module) and isinstance(given := force(value), Function):
-            self.observer.graft(self, onto, target.attr, given)
+def _loop(frame: Frame, node: ast.For | ast.AsyncFor | ast.While) -> bool:
+    for name in definitions.changed_in(node) & frame.scope.names.keys():
+        held = frame.scope.names[name]
+        frame.scope.bind(name, held if isinstance(held, Instance | Unknown) else forgotten(held))
+    source: Value
+    if isinstance(node, ast.While):
+        source = unknown_from(expressions.truth(frame, node.test))
+    else:
+        looped = _consider(frame, node.iter)
+        source = Lazy(lambda: element_of(looped))
+        unpacking.check_yielded(frame, node.target, node.iter)
+        assign(frame, node.target, source)
+    before, flags, returned = frame.scope.names, (frame.may_have_left, frame.left_at_gate), len(frame.returns)
+    with frame.assuming(None, UNKNOWN):
+        _branch(frame, node.body, before)
+        inside = frame.scope.names
+        end = _branch(frame, node.orelse, before | inside)
+    if len(frame.returns) == returned:
+        frame.may_have_left, frame.left_at_gate = flags
+    return _join(frame, [inside, end, before], False)
 
-    def _augment(self, node: ast.AugAssign) -> None:
-        parts = [self._consider(node.value), self._consider(node.target)]
-        if isinstance(node.target, ast.Name):
-            self.scope.bind(node.target.id, Lazy(lambda: unknown_from(*map(force, parts))))
 
-    def _delete(self, node: ast.Delete) -> None:
-        for target in node.targets:
-            if isinstance(target, ast.Subscript) and isinstance(target.value, ast.Name):
-                self.forget(target.value.id)
+def _match(frame: Frame, node: ast.Match) -> bool:
+    subject = unknown_from(force(expressions.evaluate(frame, node.subject)))
+    before = frame.scope.names | _narrowed(frame, ast.Call(node.subject, [node.subject], []))
+    ends: list[Names | None] = [before]
+    for case in node.cases:
+        captured = (getattr(part, "name", None) for part in ast.walk(case.pattern))
+        with frame.assuming(None, subject):
+            ends.append(_branch(frame, case.body, before | dict.fromkeys(filter(None, captured), UNKNOWN)))
+    return _join(frame, ends, subject.gate)
 
-    def _nonlocal(self, node: ast.Nonlocal | ast.Global) -> None:
-        for name in node.names:
-            self.scope.bind(name, UNKNOWN)
 
-    def _leave(self, node: ast.Return | ast.Break | ast.Continue) -> bool:
-        if isinstance(node, ast.Return):
-            self.returns.append(self.evaluate(node.value) if node.value else NONE)
-            self.returns_at_gate = self.returns_at_gate or self.gated
-        self.may_have_left = self.may_have_left or bool(self.doubt)
-        self.left_at_gate = self.left_at_gate or self.gated
-        return False
+def _consider(frame: Frame, node: ast.expr) -> Value:
+    """Evaluate `node` now if that can raise or change something that matters here, else when needed."""
+    return (
+        expressions.evaluate(frame, node)
+        if frame.eager or frame.scope.function
+        else expressions.later(frame, node)
+    )
 
-    def _raise(self, node: ast.Raise) -> bool:
-        if self.observer or self.attempts or self.certain:
-            self.fail(raised_by(self, node.exc, self.decided), node)
-        return self.scope.function is None and not self.doubt
 
-    def _assert(self, node: ast.Assert) -> bool:
-        if self.eager or self.scope.function:
-            verdict = self.truth(node.test)
-            if isinstance(verdict, Const) and not verdict.value and verdict.origin:
-                error = ast.Call(
-                    ast.Name("AssertionError"), [node.msg] if node.msg else [], [], lineno=node.lineno
-                )
-                self.fail(raised_by(self, error, [(node.test, verdict)]), node)
-                return self.scope.function is None
-            for name in self._narrowed(node.test):
-                self.scope.bind(name, UNKNOWN)
-        return True
+def _expression(frame: Frame, node: ast.Expr) -> None:
+    _consider(frame, node.value)
 
-    def _define(self, node: Definition | ast.ClassDef) -> None:
-        definitions.define(self, node)
+
+def _assign(frame: Frame, node: ast.Assign | ast.AnnAssign) -> None:
+    targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+    if node.value is None:
+        if frame.scope.owner or frame.for_typing:
+            assign(frame, targets[0], UNKNOWN)
+        return
+    if isinstance(targets[0], ast.Tuple | ast.List):
+        frame.unpacked = node.value.value if isinstance(node.value, ast.Await) else node.value
+    value = _consider(frame, node.value)
+    if isinstance(node, ast.AnnAssign) and frame.scope.function:
+        value = _annotated(frame.scope.snapshot(), node, value)
+    if isinstance(node.value, ast.Name) and isinstance(value, Table | Items):
+        calls.forget(frame, node.value.id)  # Two names for one container: a change through either is missed.
+        value = frame.scope.names.get(node.value.id, value)
+    for target in targets:
+        if frame.observer and isinstance(target, ast.Tuple | ast.List):
+            unpacking.check(frame, target, node.value, value)
+        assign(frame, target, value)
+
+
+def _annotated(scope: Scope, node: ast.AnnAssign, value: Value) -> Value:
+    """The annotation stands in for a value that is unknown, or is a field that will be filled later."""
+    filled_later = isinstance(node.target, ast.Attribute) or (isinstance(value, Items) and not value.items)
+    if not (filled_later or isinstance(value, Lazy | Unknown)):
+        return value
+
+    def chosen() -> Value:
+        held = force(value)
+        if is_gate(held) or isinstance(held, Instance) or not (filled_later or isinstance(held, Unknown)):
+            return held
+        kind = without_none(declared(scope, node.annotation))
+        return kind if isinstance(kind, Instance | Elements) else held
+
+    return Lazy(chosen)
+
+
+def assign(frame: Frame, target: ast.expr, value: Value) -> None:
+    if isinstance(target, ast.Name):
+        frame.scope.bind(target.id, value)
+    elif isinstance(target, ast.Tuple | ast.List):
+        stars = [index for index, part in enumerate(target.elts) if isinstance(part, ast.Starred)]
+        for index, part in enumerate(target.elts):
+            position = index - len(target.elts) if stars and index > stars[0] else index
+            if isinstance(part, ast.Starred):
+                assign(frame, part.value, UNKNOWN)
+            else:
+                assign(frame, part, tuples.part(value, position))
+    elif isinstance(target, ast.Attribute):
+        _assign_attribute(frame, target, value)
+    elif isinstance(target, ast.Subscript):
+        base, key = _consider(frame, target.value), _consider(frame, target.slice)
+        if isinstance(target.value, ast.Name) and target.value.id in frame.scope.names:
+            if isinstance(base, Table) and isinstance(key, Const):
+                frame.scope.bind(target.value.id, replace(base, entries=base.entries | {key.value: value}))
+            else:
+                calls.forget(frame, target.value.id)
+
+
+def _assign_attribute(frame: Frame, target: ast.Attribute, value: Value) -> None:
+    base = _consider(frame, target.value)
+    if isinstance(base, Instance) and base.is_self:
+        frame.assigned.append((target.attr, either([value, GATE]) if frame.muted else value))
+    onto = force(base) if frame.observer else None
+    if frame.observer and isinstance(onto, Class | Module) and isinstance(given := force(value), Function):
+        frame.observer.patch(frame, onto, target.attr, given)
+
+
+def _augment(frame: Frame, node: ast.AugAssign) -> None:
+    parts = [_consider(frame, node.value), _consider(frame, node.target)]
+    if isinstance(node.target, ast.Name):
+        frame.scope.bind(node.target.id, Lazy(lambda: unknown_from(*map(force, parts))))
+
+
+def _delete(frame: Frame, node: ast.Delete) -> None:
+    for target in node.targets:
+        if isinstance(target, ast.Subscript) and isinstance(target.value, ast.Name):
+            calls.forget(frame, target.value.id)
+
+
+def _nonlocal(frame: Frame, node: ast.Nonlocal | ast.Global) -> None:
+    for name in node.names:
+        frame.scope.bind(name, UNKNOWN)
+
+
+def _leave(frame: Frame, node: ast.Return | ast.Break | ast.Continue) -> bool:
+    if isinstance(node, ast.Return):
+        frame.returns.append(expressions.evaluate(frame, node.value) if node.value else NONE)
+        frame.returns_at_gate = frame.returns_at_gate or frame.gated
+    frame.may_have_left = frame.may_have_left or bool(frame.doubt)
+    frame.left_at_gate = frame.left_at_gate or frame.gated
+    return False
+
+
+def _raise(frame: Frame, node: ast.Raise) -> bool:
+    if frame.observer or frame.attempts or frame.certain:
+        frame.fail(raised_by(frame, node.exc, frame.decided), node)
+    return frame.scope.function is None and not frame.doubt
+
+
+def _assert(frame: Frame, node: ast.Assert) -> bool:
+    if frame.eager or frame.scope.function:
+        verdict = expressions.truth(frame, node.test)
+        if isinstance(verdict, Const) and not verdict.value and verdict.origin:
+            error = ast.Call(
+                ast.Name("AssertionError"), [node.msg] if node.msg else [], [], lineno=node.lineno
+            )
+            frame.fail(raised_by(frame, error, [(node.test, verdict)]), node)
+            return frame.scope.function is None
+        for name in _narrowed(frame, node.test):
+            frame.scope.bind(name, UNKNOWN)
+    return True
+
+
+def _type_alias(frame: Frame, node: Any) -> None:
+    frame.scope.bind(node.name.id, UNKNOWN)
+
+
+def _define(frame: Frame, node: Definition | ast.ClassDef) -> None:
+    definitions.define(frame, node)
 
 
 def _widened(value: Value) -> Value:
     return value.original if isinstance(value, Narrowed) else value
 
 
-_RULES: dict[type[ast.stmt], Callable[[Walker, Any], bool | None]] = {
-    ast.Expr: Walker._expression,
-    ast.If: Walker._if,
-    ast.Match: Walker._match,
-    ast.AugAssign: Walker._augment,
-    ast.Delete: Walker._delete,
-    ast.Nonlocal: Walker._nonlocal,
-    ast.Raise: Walker._raise,
-    ast.Assert: Walker._assert,
-    ast.Import: Walker.import_statement,
-    ast.ImportFrom: Walker.import_from,
-    **dict.fromkeys((ast.Assign, ast.AnnAssign), Walker._assign),
-    **dict.fromkeys((ast.Try, ast.TryStar), Walker._try),
-    **dict.fromkeys((ast.With, ast.AsyncWith), Walker._with),
-    **dict.fromkeys((ast.For, ast.AsyncFor, ast.While), Walker._loop),
-    **dict.fromkeys((ast.Return, ast.Break, ast.Continue), Walker._leave),
-    **dict.fromkeys((ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef), Walker._define),
+_RULES: dict[type[ast.stmt], Callable[[Frame, Any], bool | None]] = {
+    node_class("TypeAlias"): _type_alias,
+    ast.Expr: _expression,
+    ast.If: _if,
+    ast.Match: _match,
+    ast.AugAssign: _augment,
+    ast.Delete: _delete,
+    ast.Nonlocal: _nonlocal,
+    ast.Raise: _raise,
+    ast.Assert: _assert,
+    ast.Import: lambda frame, node: imports.import_statement(frame, node),
+    ast.ImportFrom: lambda frame, node: imports.import_from(frame, node),
+    **dict.fromkeys((ast.Assign, ast.AnnAssign), _assign),
+    **dict.fromkeys((ast.Try, ast.TryStar), _try),
+    **dict.fromkeys((ast.With, ast.AsyncWith), _with),
+    **dict.fromkeys((ast.For, ast.AsyncFor, ast.While), _loop),
+    **dict.fromkeys((ast.Return, ast.Break, ast.Continue), _leave),
+    **dict.fromkeys((ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, outline.ClassDef), _define),
 }

@@ -1,175 +1,203 @@
-"""Walks modules and functions on request, and records their faults and what they refer to."""
+"""The questions that a check asks about one module. Each answer is kept in its wheel's index."""
 
-import dataclasses
-import os
 import re
-from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Hashable, Iterable
+from typing import Any, NamedTuple, TypeVar
 
-from rlbake.check.python import definitions
-from rlbake.check.python.classes import Class
-from rlbake.check.python.faults import Fault
-from rlbake.check.python.frame import Attempt, Frame, raises_again
-from rlbake.check.python.modules import Module, Program
-from rlbake.check.python.overrides import override_faults, replacement_faults, subclass_faults
-from rlbake.check.python.passing import parameters
-from rlbake.check.python.statements import Walker
-from rlbake.check.python.values import Function, Place, Scope, Unit
+from rlbake.check import tables
+from rlbake.check.python import plain_imports, relevance
+from rlbake.check.python.evaluator import Evaluator
+from rlbake.check.python.expressions import METHOD
+from rlbake.check.python.index import Index
+from rlbake.check.python.modules import Module
+from rlbake.check.python.program import Program
+from rlbake.check.python.walks import Edge, ModuleWalk, Record, Sighting
 from rlbake.check.stack import Stack
+from rlbake.packages.reader.distribution import Distribution
+from rlbake.store import Store
+
+T = TypeVar("T")
+# How many calls deep the functions that a module calls on import are followed.
+_CALLS_ON_IMPORT = 3
+_LATE_IMPORT = re.compile(r"\n[ \t]+(?:from [\w.]+ )?import |import_module\(")
 
 
-class Edge(NamedTuple):
-    source: Unit
-    target: Unit
-    muted: bool
-    """It is in dead code, or behind a gate."""
-    conditional: bool
-    attempts: tuple[Attempt, ...]
-
-    def catches(self, fault: Fault, broadly: bool = True) -> bool:
-        """`broadly` counts `except Exception` too."""
-        for attempt in self.attempts if fault.exception else ():
-            handler = attempt.handler_for(fault)
-            if handler and not raises_again(handler):
-                return broadly or definitions.catches_absence(handler)
-        return False
+class TopLevel(NamedTuple):
+    imports: list[Edge]
+    sightings: list[Sighting]
 
 
-@dataclass(frozen=True)
-class Sighting:
-    unit: Unit
-    fault: Fault
-    place: Place
-    certain: bool
+class Uses(NamedTuple):
+    sightings: list[Sighting]
+    exports: list[str]
+    """Its names that stand for something of the other packages."""
+    subclasses: list[str]
+
+
+def _rows(items: Iterable[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
+    return list(dict.fromkeys(map(tuple, items)))
+
+
+def _imports_in(record: Record) -> list[Edge]:
+    return [edge for edge in record.edges if not (edge.name or edge.muted)]
 
 
 class Survey:
-    def __init__(self, stack: Stack) -> None:
-        self.program = Program(stack, Walker)
-        self.sightings: list[Sighting] = []
-        self.outgoing: dict[Unit, dict[Edge, None]] = defaultdict(dict)
-        self.incoming: dict[Unit, list[Edge]] = defaultdict(list)
-        self.functions: dict[Unit, list[Function]] = defaultdict(list)
-        self.classes: dict[Unit, Class] = {}
-        self.members: dict[Unit, list[Unit]] = defaultdict(list)
-        """The functions and classes that a module or a class defines outside dead and gated code."""
-        self._walked: set[Unit] = set()
+    def __init__(self, stack: Stack, store: Store) -> None:
+        self.stack = stack
+        self.program = Program(stack, Evaluator)
+        self.index = Index(store, [stack.python, stack.closed], self.program.state_of)
+        self._walks: dict[Module, ModuleWalk] = {}
 
-    def walk(self, unit: Unit) -> None:
-        """Check a module's top level, a class's overrides or a function's body, unless that is done."""
-        module = self.program.module(unit.module)
-        if unit in self._walked or module is None or not module.is_source:
-            return
-        self._walked.add(unit)
-        if unit.name:
-            self.walk(Unit(unit.module))
-        self._guarded(module, lambda: self._walk(module, unit))
+    def _walk(self, module: Module) -> ModuleWalk:
+        if module not in self._walks:
+            self._walks[module] = ModuleWalk(module)
+        return self._walks[module]
 
-    def _walk(self, module: Module, unit: Unit) -> None:
-        if not unit.name:
-            _ = module.scope
-            Walker(Scope(module), self, unit).block(module.outline.statements)
-        for function in self.functions.get(unit, ()):
-            self._walk_function(function, unit)
-        if cls := self.classes.get(unit):
-            self.subclass(unit, cls)
+    def _ask(self, module: Module, question: tuple[Hashable, ...], compute: Callable[[], T]) -> T:
+        assert module.owner
 
-    def subclass(self, unit: Unit, cls: Class) -> None:
-        for fault in subclass_faults(cls):
-            self.sightings.append(Sighting(unit, fault, fault.here or cls.place, False))
+        def computed() -> T:
+            try:
+                return compute()
+            finally:
+                module.note_read()
 
-    def _walk_function(self, function: Function, unit: Unit, of: Class | None = None) -> None:
-        names = parameters(function, definitions.arguments_of(function, of))
-        Walker(function.scope, self, unit).enter(function, names, self).walk_function()
+        return self.index.answer(module.owner, (module.name, *question), computed)
 
-    def _guarded(self, module: Module, action: Callable[[], None]) -> None:
-        try:
-            action()
-        except RecursionError:
-            assert module.owner
-            module.owner.damaged[module.path] = "it is nested too deeply to follow"
-        except (TypeError, ValueError, LookupError, AttributeError) as error:
-            # One strange file should not cost the verdict on all the others.
-            if os.environ.get("RLBAKE_TRACEBACK"):
-                raise
-            assert module.owner
-            module.owner.damaged[module.path] = f"rlbake failed on it, which is a bug: {error!r}"
+    def top_level(self, module: Module) -> TopLevel:
+        """What importing the module imports, and what fails while it does."""
+        assert module.owner
+        own, large = module.package in self.stack.entries.own, not self.stack.is_small(module.owner)
 
-    def walk_module(self, name: str, wanted: Callable[[Function], bool] = lambda _: True) -> list[Unit]:
-        """Check the module, its classes, and its `wanted` functions. Returns all that it defines."""
-        self.walk(Unit(name))
-        waiting = list(self.members.get(Unit(name), ()))
-        for unit in waiting:
-            if unit in self.classes or any(map(wanted, self.functions[unit])):
-                self.walk(unit)
-            waiting += self.members.get(unit, ())
-        return waiting
+        def compute() -> tuple[list[Any], list[Any]]:
+            if not own and (plain := plain_imports.of(module, large)) is not None:
+                module.release_text()
+                return [("", name, "", False, False, ()) for name in plain], []
+            imports, sightings = self._on_import(module)
+            return _rows(imports), _rows(sightings)
 
-    def fault(self, frame: Frame, fault: Fault, place: Place) -> None:
-        function = frame.scope.function
-        if fault.kind == "version":
-            # Elsewhere, refusing an old version is how an optional feature says what it needs.
-            asks = function is not None and re.fullmatch(r"_?is_\w+_available", function.node.name)
-            if not (frame.certain and (function is None or asks)):
-                return
-            if fault.there and fault.there.module.owner is place.module.owner:
-                place = fault.there
-            symbol = function.symbol if function else fault.symbol
-            fault = dataclasses.replace(fault, kind="behaviour", symbol=symbol, there=None)
-        if fault.kind not in ("raise", "refusal") and fault.provider != place.module.package:
-            self.sightings.append(Sighting(frame.unit, fault, place, frame.certain))
+        imports, sightings = self._ask(module, ("top level", own, large), compute)
+        return TopLevel(list(map(Edge._make, imports)), list(map(Sighting._make, sightings)))
 
-    def refer(self, frame: Frame, target: Unit, imports: bool = False) -> None:
-        attempts = tuple(frame.attempts)
-        while target != frame.unit and self.link(
-            Edge(frame.unit, target, frame.muted, frame.doubt > 0, attempts)
-        ):
-            if not (imports and "." in target.module):
-                return
-            target = Unit(target.module.rpartition(".")[0])
-
-    def link(self, edge: Edge) -> bool:
-        """Says whether the edge is new."""
-        if edge in self.outgoing[edge.source]:
-            return False
-        self.outgoing[edge.source][edge] = None
-        self.incoming[edge.target].append(edge)
-        return True
-
-    def define(self, frame: Frame, definition: Function | Class) -> None:
-        if frame.muted:
-            return
-        unit = Unit(frame.module.name, definition.qualname)
-        holder = Unit(frame.module.name, frame.scope.prefix.rstrip("."))
-        if unit not in self.members[holder]:
-            self.members[holder].append(unit)
-        if isinstance(definition, Function):
-            self.functions[unit].append(definition)
-            return
-        self.classes[unit] = definition
-        scope = Scope(frame.module, {}, frame.scope, f"{definition.qualname}.", definition)
-        walker = Walker(scope, self, frame.unit)
-        walker.doubt, walker.attempts = frame.doubt, frame.attempts
-        walker.block(definition.node.body)
-
-    def graft(self, frame: Frame, onto: Class | Module, name: str, function: Function) -> None:
-        """A function is assigned to another package's module or class. In a class, it gets a `self`."""
-        home, own = onto if isinstance(onto, Module) else onto.module, frame.module.owner
-        if frame.muted or home.owner is own or function.module.owner is not own:
-            return
-        faults = (
-            override_faults(onto, name, function)
-            if isinstance(onto, Class)
-            else replacement_faults(onto, name, function)
+    def _on_import(self, module: Module) -> TopLevel:
+        assert module.owner
+        thorough = module.package in self.stack.entries.own or (
+            self.stack.is_small(module.owner) and module.package not in tables.foundations()
         )
-        for fault in faults:
-            self.sightings.append(Sighting(frame.unit, fault, fault.here or function.place, False))
-        if isinstance(onto, Module):
-            return
-        first = function.node.args.args[:1]
-        key = (function.node, onto)
-        if first and first[0].arg == "self" and key not in function.module.definitions:
-            function.module.definitions[key] = True
-            self._walk_function(function, frame.unit, onto)
+        records = self._walk(module).top_level(plain_imports.may_fail(module, thorough))
+        imports = [edge for record in records for edge in _imports_in(record)]
+        sightings = [sighting for record in records for sighting in record.sightings]
+        depths = {callee: 1 for record in records for callee in record.callees}
+        for unit in (waiting := list(depths)):
+            home = self.program.module(unit.module)
+            if home is None or module.package in tables.foundations():
+                continue
+            called = self._walk(home).record(unit.name)
+            imports += [edge._replace(source="") for edge in _imports_in(called) if not edge.conditional]
+            sightings += [
+                sighting._replace(module=module.name, unit="")
+                for sighting in called.sightings
+                if sighting.certain and not sighting.dropped
+            ]
+            for callee in called.callees if depths[unit] < _CALLS_ON_IMPORT else ():
+                if callee not in depths:
+                    depths[callee] = depths[unit] + 1
+                    waiting.append(callee)
+        return TopLevel(imports, sightings)
+
+    def late_imports(self, module: Module) -> list[Edge]:
+        """The imports inside its functions."""
+
+        def compute() -> list[Any]:
+            if not _LATE_IMPORT.search(module.text):
+                return []
+            records = self._walk(module).records_with(_LATE_IMPORT.search)
+            return _rows(edge for record in records for edge in _imports_in(record) if edge.source)
+
+        return list(map(Edge._make, self._ask(module, ("late imports",), compute)))
+
+    def imported(self, module: Module) -> tuple[list[str], list[str]]:
+        """The packages that its text may import, and the names that it may import from any module."""
+
+        def compute() -> tuple[list[str], list[str]]:
+            found = relevance.imported(module.text)
+            module.release_text()
+            return found
+
+        return self._ask(module, ("imported",), compute)
+
+    def uses(
+        self, module: Module, providers: Collection[str], borrowed: Collection[str], trusting: bool
+    ) -> Uses:
+        """What it gets wrong about the packages with these import names.
+
+        `borrowed` are names that stand for something of theirs in the package's other modules. If `trusting`,
+        a class that inherits only from a foundation is not read for that reason.
+        """
+
+        def compute() -> tuple[list[Any], list[str], list[str]]:
+            relevant = relevance.Relevance(module, providers, borrowed, trusting)
+            records = self._walk(module).records(relevant.wanted)
+            sightings = _rows(sighting for record in records for sighting in record.sightings)
+            return sightings, sorted(relevant.exports), sorted(relevant.subclasses)
+
+        question = ("uses", tuple(sorted(providers)), tuple(sorted(borrowed)), trusting)
+        sightings, exports, subclasses = self._ask(module, question, compute)
+        return Uses(list(map(Sighting._make, sightings)), exports, subclasses)
+
+    def imports_of(self, module: Module, providers: Collection[str]) -> list[Sighting]:
+        """The faults of its top level, and of the functions that import these packages."""
+        leads = [f"{keyword} {name}" for name in sorted(providers) for keyword in ("from", "import")]
+
+        def compute() -> list[Any]:
+            records = self._walk(module).records(lambda f: any(lead in f.text for lead in leads))
+            return _rows(sighting for record in records for sighting in record.sightings)
+
+        return list(map(Sighting._make, self._ask(module, ("imports of", *leads), compute)))
+
+    def faults_in(self, module: Module, unit: str) -> list[Sighting]:
+        """Of one unit, and of the top level that runs before it."""
+
+        def compute() -> list[Any]:
+            walk = self._walk(module)
+            inside = [
+                sighting
+                for record in (*walk.top_level(bool), walk.record(unit))
+                for sighting in record.sightings
+            ]
+            return _rows([*self._on_import(module).sightings, *inside])
+
+        return list(map(Sighting._make, self._ask(module, ("faults in", unit), compute)))
+
+    def parse_whole(self, module: Module) -> None:
+        """Find a syntax error in a function that the check has no other reason to read."""
+        self._ask(module, ("parses",), module.parse_whole)
+
+    def mentioning(self, owner: Distribution, word: str) -> list[Module]:
+        """Its modules whose text has this word."""
+
+        def compute() -> list[str]:
+            whole = re.compile(rf"{re.escape(word)}\b(?<!\w{re.escape(word)})".encode())
+            modules = self.program.mentioning(owner, word)
+            return [m.name for m in modules if m.owner is owner and whole.search(owner.source(m.path))]
+
+        names = self.index.answer(owner, ("mentioning", word), compute)
+        return [module for module in map(self.program.module, names) if module]
+
+    def references(self, user: Module, module: str, name: str) -> list[Edge]:
+        """The places in `user` that name this unit. For a method, those that name any method called so."""
+        word = (name or module).rpartition(".")[2]
+
+        def matches(edge: Edge) -> bool:
+            if not name:  # Importing a module imports the packages above it.
+                return not edge.name and f"{edge.module}.".startswith(f"{module}.")
+            return (edge.module, edge.name) == (module, name) or (
+                "." in name and (edge.module, edge.name) == (METHOD, word)
+            )
+
+        def compute() -> list[Any]:
+            records = ModuleWalk(user, word).records_with(lambda text: word in text)
+            return _rows(edge for record in records for edge in record.edges if matches(edge))
+
+        return list(map(Edge._make, self._ask(user, ("references", module, name), compute)))

@@ -4,9 +4,9 @@ import ast
 import dataclasses
 import re
 
-from rlbake.check.python import tuples
-from rlbake.check.python.calls import Calls
+from rlbake.check.python import calls, expressions, tuples
 from rlbake.check.python.faults import Fault
+from rlbake.check.python.frame import Frame
 from rlbake.check.python.values import (
     UNKNOWN,
     Awaitable,
@@ -26,7 +26,7 @@ from rlbake.check.python.values import (
 _CONTEXT_MANAGERS = ("contextmanager", "asynccontextmanager")
 
 
-def check(frame: Calls, target: ast.Tuple | ast.List, source: ast.expr, value: Value) -> None:
+def check(frame: Frame, target: ast.Tuple | ast.List, source: ast.expr, value: Value) -> None:
     """For `target = source`, which came to `value`."""
     fault = tuples.unpack_fault(frame.module, value, target.elts)
     if fault is None and all(isinstance(option, Const | Instance | Awaitable) for option in options(value)):
@@ -36,7 +36,7 @@ def check(frame: Calls, target: ast.Tuple | ast.List, source: ast.expr, value: V
         frame.fail(fault, target)
 
 
-def check_yielded(frame: Calls, target: ast.expr, source: ast.expr, entered: bool = False) -> None:
+def check_yielded(frame: Frame, target: ast.expr, source: ast.expr, entered: bool = False) -> None:
     """For `for target in source`, or `with source as target`."""
     if not (frame.observer and isinstance(target, ast.Tuple | ast.List)):
         return
@@ -50,12 +50,12 @@ def check_yielded(frame: Calls, target: ast.expr, source: ast.expr, entered: boo
         frame.fail(dataclasses.replace(fault, message=fault.message.replace(" returns ", " yields ")), target)
 
 
-def _called(frame: Calls, source: ast.expr) -> Function | None:
+def _called(frame: Frame, source: ast.expr) -> Function | None:
     """The other package's function whose own body `source` runs."""
     if not isinstance(source, ast.Call):
         return None
-    callee = force(frame.program.walker(frame.scope).evaluate(source.func))
-    if isinstance(callee, Bound) and not frame.may_be_overridden(callee.function, callee.receiver):
+    callee = force(expressions.evaluate(Frame(frame.scope), source.func))
+    if isinstance(callee, Bound) and not calls.may_be_overridden(frame, callee.function, callee.receiver):
         callee = callee.function
     if not isinstance(callee, Function) or callee.module.owner is frame.module.owner:
         return None

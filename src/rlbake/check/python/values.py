@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rlbake.check.python.outline import Definition
+from rlbake.check.python.reads import Cell
 
 if TYPE_CHECKING:
     from rlbake.check.python.classes import Class
@@ -27,7 +28,7 @@ class Place(NamedTuple):
 
     @property
     def code(self) -> str:
-        lines = self.module.text.split("\n", self.line)
+        lines = self.module.outline.lines if self.line else []
         return lines[self.line - 1].strip()[:200] if 0 < self.line <= len(lines) else ""
 
 
@@ -82,6 +83,18 @@ class Table(Value):
 
     entries: dict[Any, Value]
     complete: bool = True
+    sometimes: frozenset[str] = frozenset()
+    """Further keys that it has under some ordinary condition."""
+    removed: frozenset[str] = frozenset()
+    """Keys that some branch has taken out, as code does with what it knows will be refused."""
+
+
+@dataclass(frozen=True, slots=True)
+class Elements(Value):
+    """A list or, if `keyed`, a dict, of which only the class of the elements is known."""
+
+    element: Value
+    keyed: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -187,20 +200,16 @@ class Super(Value):
     receiver: Value
 
 
-class Lazy(Value):
+class Lazy(Cell[Value], Value):
     """Worked out on first use. One that depends on itself is unknown."""
 
-    __slots__ = ("_compute", "_value")
+    __slots__ = ()
 
     def __init__(self, compute: Callable[[], Value]) -> None:
-        self._compute: Callable[[], Value] | None = compute
-        self._value: Value = UNKNOWN
+        self._compute, self._value, self.mask = compute, UNKNOWN, 0
 
-    def get(self) -> Value:
-        if compute := self._compute:
-            self._compute = None
-            self._value = force(compute())
-        return self._value
+    def _settle(self, value: Value) -> Value:
+        return force(value)
 
 
 def force(value: Value) -> Value:
@@ -226,11 +235,29 @@ def either(values: Iterable[Value], gate: bool = False) -> Value:
             if not any(_same(option, other) for other in distinct):
                 distinct.append(option)
     if all(isinstance(option, Table) for option in distinct) and len(distinct) > 1:
-        tables = [option.entries for option in distinct if isinstance(option, Table)]
-        return Table({key: UNKNOWN for key in tables[0] if all(key in table for table in tables)}, False)
+        return _common([option for option in distinct if isinstance(option, Table)], gate)
     if not distinct or len(distinct) > _MOST_OPTIONS:
         return Unknown(gate)
     return distinct[0] if len(distinct) == 1 else Either(tuple(distinct), gate)
+
+
+def _common(tables: list[Table], gate: bool) -> Table:
+    always = {key: UNKNOWN for key in tables[0].entries if all(key in table.entries for table in tables)}
+    held = [table.sometimes | {key for key in table.entries if isinstance(key, str)} for table in tables]
+    removed = frozenset().union(*(table.removed for table in tables))
+    # A key that a test of versions adds is meant for other versions.
+    ever = held[0].intersection(*held) if gate else held[0].union(*held)
+    return Table(dict(always), False, ever - always.keys() - removed, removed)
+
+
+def element_of(value: Value) -> Value:
+    """What a loop over `value` gives."""
+    value = without_none(value)
+    if isinstance(value, Elements) and not value.keyed:
+        return value.element
+    if isinstance(value, Items) and value.items and all(isinstance(force(v), Instance) for v in value.items):
+        return either(value.items)
+    return unknown_from(value)
 
 
 def _same(left: Value, right: Value) -> bool:

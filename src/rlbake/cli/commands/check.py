@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,7 @@ import click
 
 from rlbake.base.errors import InputError
 from rlbake.cli.commands import Invocation, invoked
+from rlbake.cli.renamed import RenamedOption
 
 if TYPE_CHECKING:
     from rlbake.check import Finding, Options, Report
@@ -35,11 +37,23 @@ _MOST_SUGGESTED = 5
 @click.option("--glibc", metavar="VERSION", help="The glibc that it will run on (default: the lock's).")
 @click.option("--model", "models", multiple=True, metavar="FAMILY", help="It must serve this model family.")
 @click.option(
-    "--python", metavar="VERSION", help="With --pin: the Python that it will run on (default: 3.12)."
+    "--entry", multiple=True, metavar="MODULE|SCRIPT", help="Also check from this module or .py file."
 )
+@click.option(
+    "--python-version",
+    "python",
+    cls=RenamedOption,
+    formerly="--python",
+    metavar="VERSION",
+    help="With --pin: the Python to check for (default: 3.12).",
+)
+@click.option(
+    "--witnesses/--no-witnesses", default=True, help="With --pin: look for a release that fits each use."
+)
+@click.option("--explain", is_flag=True, help="List each possible fault that was not reported, and why.")
 @click.option("--without", multiple=True, metavar="ADDON", help="Leave this add-on of the variant out.")
 @click.option("--suggest", is_flag=True, help="Find the nearest releases that are free of each error.")
-@click.option("--all", "everything", is_flag=True, help="Show each warning, not one line a package.")
+@click.option("--all", "everything", is_flag=True, help="Show every error and warning in full.")
 @click.option("--known-faults/--no-known-faults", default=True, help="Use the table of known faults.")
 @click.option("--native/--no-native", default=True, help="Read compiled libraries too.")
 @click.option(
@@ -65,7 +79,7 @@ def cli(
     """Say whether a stack will break, with no GPU and no install.
 
     Reads the wheels of VARIANTS (default: all), or of the releases named with --pin, and never runs them.
-    Exits with 1 if there is an error.
+    Exits with 1 if there is an error, or if code that will run could not be read.
     """
     from rlbake import check
     from rlbake.check import output
@@ -75,15 +89,25 @@ def cli(
             "--pin takes exactly the packages named, so it goes with no variant, --source or --without.",
             "To try another version in a variant, extend the variant with that requirement and lock it.",
         )
+    for name in settings["entry"]:
+        if not (re.fullmatch(r"\w+(\.\w+)*", name) or name.endswith(".py")):
+            raise InputError(
+                f"--entry: '{name}' is neither a module nor a Python script.",
+                "Write it like my_project.train or scripts/train.py.",
+            )
+        if pins and name.endswith(".py"):
+            raise InputError(
+                "A script is checked against a variant.", f"Try `rlbake check vllm --entry {name}`."
+            )
     if python and not pins:
-        raise InputError("--python goes with --pin.", "A variant states its own Python.")
+        raise InputError("--python-version goes with --pin.", "A variant states its own Python.")
     if source and len(variants) != 1:
         raise InputError(
             "--source needs one variant to check against.", "Try `rlbake check vllm --source DIR`."
         )
-    options = check.Options(python=python, **settings)
+    options = check.Options(python=python, workspace=invocation.workspace.root, **settings)
     chosen = [] if pins else [invocation.workspace.variant(name) for name in variants or _all(invocation)]
-    documents, texts, passed = [], [], True
+    documents, texts = [], []
     subjects: Sequence[Variant | None] = [None] if pins else chosen
     for variant in subjects:
         lock = invocation.workspace.lock(variant.name) if variant else None
@@ -109,11 +133,8 @@ def cli(
             texts.append(output.annotations(report, _Locator(variant, source), everything))
         else:
             texts.append(output.terminal(report, everything))
-        passed = passed and report.passed
-    invocation.result(
-        documents[0] if len(documents) == 1 else _together(documents, passed), "\n\n".join(texts)
-    )
-    return 0 if passed else 1
+    invocation.result(documents[0] if len(documents) == 1 else _together(documents), "\n\n".join(texts))
+    return 0 if all(document["status"] == "passed" for document in documents) else 1
 
 
 def _all(invocation: Invocation) -> list[str]:
@@ -128,9 +149,9 @@ def _require_addons(lock: "Lock", names: tuple[str, ...]) -> None:
         )
 
 
-def _together(documents: list[dict[str, Any]], passed: bool) -> dict[str, Any]:
+def _together(documents: list[dict[str, Any]]) -> dict[str, Any]:
     findings = [row | {"variant": report["variant"]} for report in documents for row in report["findings"]]
-    status = "passed" if passed else "failed"
+    status = min((report["status"] for report in documents), key=["failed", "incomplete", "passed"].index)
     return {"format": documents[0]["format"], "status": status, "findings": findings, "reports": documents}
 
 
@@ -141,7 +162,7 @@ def _with_suggestions(
     from rlbake.check import suggest
 
     if len(report.errors) > _MOST_SUGGESTED:
-        progress.say(f"Looking for cures of the first {_MOST_SUGGESTED} errors of {len(report.errors)}")
+        progress.say(f"Looking for fixes for the first {_MOST_SUGGESTED} errors of {len(report.errors)}")
     advised: dict[Finding, Finding] = {}
     rows: list[dict[str, Any]] = []
     for finding in report.errors[:_MOST_SUGGESTED]:
@@ -163,12 +184,10 @@ class _Locator:
     source: Path | None
 
     def __call__(self, finding: "Finding") -> tuple[Path, int] | None:
+        from rlbake.packages.reader.source_tree import PACKAGE_ROOTS
+
         path, _, line = finding.where.partition(":")
-        roots = (
-            [self.source / root for root in ("", "src", "python", "lib", "..")]
-            if self.source and path
-            else []
-        )
+        roots = [self.source / root for root in (*PACKAGE_ROOTS, "..")] if self.source and path else []
         for file in (root / path for root in roots):
             if file.is_file():
                 return Path(os.path.relpath(file)), int(line or 1)

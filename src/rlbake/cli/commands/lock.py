@@ -75,7 +75,7 @@ def cli(
     for lock in () if no_check else fresh:
         # Native code is left to `build`, which has to download it anyway.
         accept = workspace.variant(lock.variant).accept
-        check.enforce(lock, invocation.store, accept, native=False, workspace=workspace.root)
+        check.enforce(lock, invocation.store, accept, native=False, workspace=workspace.root, record=True)
     return 0
 
 

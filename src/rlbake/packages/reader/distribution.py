@@ -1,16 +1,17 @@
 """One package's files, as they would lie under site-packages."""
 
-import email.parser
 import functools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from packaging.metadata import parse_email
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 _DEFINITION = re.compile(rb"def (\w+)\(")
+_EXTENSION = re.compile(r"(?:^|/)\w+(?:\.cpython-[\w-]+|\.abi3)?\.so$")
 _LIBRARY = re.compile(r"\.so(\.\d+)*$")
 
 
@@ -31,15 +32,43 @@ class Distribution:
     """The CRC-32 of each path that can be streamed."""
     metadata: bytes = b""
     sha256: str | None = None
+    fingerprint: str = ""
+    """A hash of its files' names and checksums, against which every read is verified.
+
+    Results are kept under this, since a file that is read by ranges is never compared with `sha256`.
+    """
     remote: bool = False
     complete: bool = True
     """False for source code, from which a build may generate further modules."""
+    generated: frozenset[str] = frozenset()
+    """For source code, what its build files say of such modules: top-level names, and '.name' for others."""
     damaged: dict[str, str] = field(default_factory=dict)
-    _lines: dict[str, set[bytes]] = field(default_factory=dict)
+    _lines: dict[str, list[tuple[str, bytes]]] = field(default_factory=dict)
     _sources: dict[str, bytes] = field(default_factory=dict)
 
     def __str__(self) -> str:
-        return f"{self.name} {self.version}"
+        return f"{self.name} {self.version}".strip()
+
+    def has_module(self, name: str) -> bool:
+        stem = name.replace(".", "/")
+        return f"{stem}.py" in self.sizes or f"{stem}/__init__.py" in self.sizes
+
+    def may_generate(self, module: str) -> bool:
+        """Whether building it may make this module."""
+        if self.complete:
+            return False
+        if "." in module:
+            return f".{module.rpartition('.')[2]}" in self.generated
+        return module in self.generated
+
+    @functools.cached_property
+    def source_size(self) -> int:
+        return sum(self.sizes[path] for path in self.python_files)
+
+    @functools.cached_property
+    def extensions(self) -> list[str]:
+        """The libraries that `import` can find."""
+        return [path for path in self.libraries if _EXTENSION.search(path)]
 
     @functools.cached_property
     def python_files(self) -> list[str]:
@@ -62,24 +91,34 @@ class Distribution:
         return own if own in public or not public else public[0]
 
     @functools.cached_property
+    def _declared(self) -> list[str]:
+        # The description, which follows the first blank line, can be a hundred times the rest.
+        return parse_email(self.metadata.partition(b"\n\n")[0])[0].get("requires_dist", [])
+
+    @functools.cached_property
+    def required_names(self) -> set[str]:
+        """Of the packages that it declares, under any marker."""
+        return {canonicalize_name(re.split(r"[^\w.-]", line)[0]) for line in self._declared}
+
+    @functools.cached_property
     def requirements(self) -> list[Requirement]:
         found = []
-        for line in email.parser.BytesHeaderParser().parsebytes(self.metadata).get_all("Requires-Dist", ()):
+        for line in self._declared:
             try:
-                found.append(Requirement(str(line)))
+                found.append(Requirement(line))
             except InvalidRequirement:
                 self.damaged["METADATA"] = f"'{line}' is not a requirement"
         return found
 
     def source(self, path: str) -> bytes:
         """A Python file's bytes. A damaged one is empty, and is noted in `damaged`."""
-        if path not in self._sources:
-            try:
-                self._sources[path] = self.read(path)
-            except UnreadableError as error:
-                self.damaged[path] = str(error)
-                self._sources[path] = b""
-        return self._sources[path]
+        if path in self._sources:
+            return self._sources[path]
+        try:
+            return self.read(path)
+        except UnreadableError as error:
+            self.damaged[path] = str(error)
+            return b""
 
     def forget_sources(self) -> None:
         self._sources.clear()
@@ -87,16 +126,26 @@ class Distribution:
 
     def mentioning(self, word: str) -> Iterator[str]:
         """The Python files whose text holds `word`."""
+        if not self._sources:
+            self._sources = {path: self.source(path) for path in self.python_files}
         needle = word.encode()
-        return (path for path in self.python_files if needle in self.source(path))
+        return (path for path, source in self._sources.items() if needle in source)
 
-    def writes(self, word: str, pattern: str) -> bool:
-        """Whether a line of its Python matches `pattern`, in which {} stands for `word`."""
+    def writes(self, word: str, pattern: str, beside: str = "") -> str:
+        """A Python file with a line that matches `pattern`, in which {} stands for `word`. Empty if none has.
+
+        Only files whose text holds `beside` count.
+        """
         if word not in self._lines:
-            texts = map(self.source, self.mentioning(word))
-            self._lines[word] = {line for text in texts for line in _lines_with(text, word.encode())}
-        lines = self._lines[word]
-        return bool(lines) and any(map(re.compile(pattern.replace("{}", word).encode()).search, lines))
+            texts = ((path, self.source(path)) for path in self.mentioning(word))
+            self._lines[word] = [
+                (path, line) for path, text in texts for line in _lines_with(text, word.encode())
+            ]
+        if not self._lines[word]:
+            return ""
+        matches = re.compile(pattern.replace("{}", re.escape(word)).encode()).search
+        found = (path for path, line in self._lines[word] if matches(line))
+        return next((path for path in found if beside.encode() in self.source(path)), "")
 
     @functools.cached_property
     def definitions(self) -> Counter[str]:
@@ -106,8 +155,9 @@ class Distribution:
 
     def pins(self, other: "Distribution") -> bool:
         """Whether it asks for exactly that release."""
-        exact = (r.name for r in self.requirements if str(r.specifier) == f"=={other.version}")
-        return any(canonicalize_name(name) == other.name for name in exact)
+        pin = re.compile(rf"([\w.-]+)(?:\[.*\])? *\(?== *{re.escape(other.version)}\)? *(?:;|$)")
+        found = map(pin.match, self._declared) if other.name in self.required_names else ()
+        return any(match and canonicalize_name(match[1]) == other.name for match in found)
 
 
 def _lines_with(text: bytes, needle: bytes) -> Iterator[bytes]:

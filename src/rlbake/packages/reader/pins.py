@@ -1,5 +1,6 @@
 """Turns `name==version` into the file that would be installed, and opens it."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from packaging.version import InvalidVersion, Version
 
 from rlbake.base.errors import InputError
 from rlbake.base.files import sha256_of
+from rlbake.model.platform import PLATFORM
 from rlbake.net import http
 from rlbake.net.fetch import download
 from rlbake.net.index import Index, IndexFile, local_path
@@ -84,7 +86,7 @@ def releases(name: str, python: str) -> dict[Version, IndexFile]:
 
 
 def _fit(tag: tags.Tag, python: str) -> int:
-    linux = tag.platform.startswith(("manylinux", "linux")) and tag.platform.endswith("x86_64")
+    linux = tag.platform.startswith(("manylinux", "linux")) and tag.platform.endswith(PLATFORM.machine)
     if not (linux or tag.platform == "any") or not tag.interpreter.startswith(("py3", "cp3")):
         return 0
     minor = int(python.split(".")[1])
@@ -112,21 +114,28 @@ def find(pin: Pin, python: str, store: Store) -> Release:
         earlier = sorted(version for version in files if version < pin.version)[-2:]
         later = sorted(version for version in files if version > pin.version)[:2]
         raise NotOnIndexError(
-            f"The index has no {pin.name} {pin.version} for Linux x86-64.",
+            f"The index has no {pin.name} {pin.version} for Linux {PLATFORM.name}.",
             f"The nearest releases are {', '.join(map(str, earlier + later))}. "
             "For a checkout, use `rlbake check VARIANT --source DIR`.",
         )
+    release = dataclasses.replace(release_of(pin, file, store), same_build=pin.version in files)
+    saved = {"filename": file.filename, "sha256": release.file.sha256, "size": file.size}
+    with contextlib.suppress(OSError):  # A read-only cache still serves.
+        store.remember(_RECORD, key, {"file": saved, "same_build": release.same_build})
+    return release
+
+
+def release_of(pin: Pin, file: IndexFile, store: Store) -> Release:
+    """With the file's hash, which some indexes do not state."""
     if path := local_path(file.url):
         file = dataclasses.replace(file, sha256=sha256_of(path))
     elif file.sha256 is None:
         file = dataclasses.replace(file, sha256=download(store, file.url, None))
-    release = Release(pin, file, pin.version in files)
-    saved = {"filename": file.filename, "sha256": file.sha256, "size": file.size}
-    store.remember(_RECORD, key, {"file": saved, "same_build": release.same_build})
-    return release
+    return Release(pin, file)
 
 
-def read(release: Release, store: Store) -> Distribution:
+def read(release: Release, store: Store, lazy: bool = False) -> Distribution:
+    """If `lazy`, a file of a wheel on the index is fetched only when it is read."""
     name, version, file = release.pin.name, str(release.pin.version), release.file
     assert file.sha256
     path = local_path(file.url) or (store.path(file.sha256) if store.has(file.sha256) else None)
@@ -140,7 +149,7 @@ def read(release: Release, store: Store) -> Distribution:
     if path:
         distribution = wheel.on_disk(name, version, path, file.sha256)
     else:
-        distribution = wheel.on_index(name, version, store, file.sha256, file.size, locate)
+        distribution = wheel.on_index(name, version, store, file.sha256, file.size, locate, lazy)
     if not release.same_build:
         distribution.stream = None
     return distribution

@@ -1,6 +1,7 @@
 """A file on an index, read piece by piece with range requests."""
 
 import bisect
+import contextlib
 import functools
 import io
 import re
@@ -109,10 +110,18 @@ class RemoteFile(io.RawIOBase):
 
     def save(self) -> None:
         if self._unsaved:
-            blob = self._store.add_bytes(b"".join(data for _, data in self._pieces))
-            pieces = [[start, len(data)] for start, data in self._pieces]
-            self._store.remember(_RECORD, self._sha256, {"size": self.size, "blob": blob, "pieces": pieces})
-            self._unsaved = False
+            with contextlib.suppress(OSError):  # A read-only cache still serves.
+                blob = self._store.add_bytes(b"".join(data for _, data in self._pieces))
+                pieces = [[start, len(data)] for start, data in self._pieces]
+                self._store.remember(
+                    _RECORD, self._sha256, {"size": self.size, "blob": blob, "pieces": pieces}
+                )
+                self._unsaved = False
+
+    def forget(self) -> None:
+        """Drop what was saved, of which something is damaged."""
+        with contextlib.suppress(OSError):
+            self._store.remember(_RECORD, self._sha256, {})
 
     def readable(self) -> bool:
         return True

@@ -9,7 +9,7 @@ import tarfile
 import tomllib
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -21,36 +21,49 @@ from rlbake.packages.reader.wheel import LARGEST_SOURCE
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "PKG-INFO")
 _TOP_LEVEL = ".egg-info/top_level.txt"
-_WANTED = (".py", *_PROJECT_FILES, "/version/version", "version.txt", "VERSION", _TOP_LEVEL)
-_PACKAGE_ROOTS = ("", "src/", "python/", "lib/")
+_BUILD_FILES = ("pyproject.toml", "setup.py", "CMakeLists.txt", "meson.build", "Cargo.toml")
+_COMPILED_TO_MODULES = (".pyx", ".proto", ".py.in", ".pyi")
+_VERSION_FILES = ("/version/version", "version.txt", "VERSION")
+_WANTED = (".py", *_PROJECT_FILES, *_BUILD_FILES, *_COMPILED_TO_MODULES, *_VERSION_FILES, _TOP_LEVEL)
+_EXTENSION = re.compile(r"""(?:Extension\(\s*["']|_module\(\s*["']?|\bname *= *["'])(\w+)""")
+_INNER_MODULE = re.compile(r"""(?:[/"'](?=\w+\.py["'])|\w\.(?=\w+["']))(\w+)""")
+PACKAGE_ROOTS = ("", "src/", "python/", "lib/")
+"""Where a checkout may keep its packages."""
 _NOT_SHIPPED = {"test", "tests", "testing", "docs", "doc", "examples", "benchmarks", "build", "dist", "setup"}
 _MOST_FILES = 50_000
 
 
-def archived(name: str, version: str, path: Path, sha256: str, subdirectory: str = "") -> Distribution:
+def unpacked(path: Path) -> dict[str, bytes]:
+    """The Python and build files of a source archive, by their paths in the project."""
     try:
         files = dict(_members(path))
     except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, OSError) as error:
         raise UnreadableError(f"the source archive is damaged: {str(error).splitlines()[0]}") from None
     tops = {path.partition("/")[0] for path in files}
     if len(tops) == 1 and not tops & set(_PROJECT_FILES):
-        files = _under(files, f"{tops.pop()}/")
-    files = _under(files, f"{subdirectory.strip('/')}/") if subdirectory else files
-    installed = _installed(files, name)
-    if not installed:
+        return under(files, f"{tops.pop()}/")
+    return files
+
+
+def archived(name: str, version: str, path: Path, sha256: str, subdirectory: str = "") -> Distribution:
+    files = under(unpacked(path), f"{subdirectory.strip('/')}/") if subdirectory else unpacked(path)
+    installed, generated = _installed(files, name), _generated(files)
+    if not installed and name.replace("-", "_") not in generated:
         raise UnreadableError("no Python package can be found in the source archive without building it")
-    return _distribution(name, version, installed, files.get("PKG-INFO", b""), sha256)
+    package = of_files(name, version, installed, files.get("PKG-INFO", b""), generated)
+    package.sha256 = sha256
+    return package
 
 
 def checkout(folder: Path, versions: Mapping[str, str]) -> Distribution:
     """The user's own code. If it does not state its version, it takes the one in `versions`."""
     if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder.", "Give --source the root of a checkout.")
+        raise InputError(f"{folder} is not a directory.", "Give --source the root of a checkout.")
     folder = folder.resolve()
     if (folder / "__init__.py").is_file() and not any((folder / file).is_file() for file in _PROJECT_FILES):
-        files = {f"{folder.name}/{path}": data for path, data in _walk(folder)}
+        files = {f"{folder.name}/{path}": data for path, data in walk(folder)}
     else:
-        files = dict(_walk(folder))
+        files = dict(walk(folder))
     name = _stated(files, "name")
     installed = _installed(files, name or folder.name) or {
         path: data for path, data in files.items() if path.endswith(".py") and path != "setup.py"
@@ -59,18 +72,44 @@ def checkout(folder: Path, versions: Mapping[str, str]) -> Distribution:
         raise InputError(f"{folder} holds no Python code.", "Give --source the root of a checkout.")
     tops = sorted({path.partition("/")[0] for path in installed if "/" in path})
     name = canonicalize_name(name or next((top for top in tops if top in versions), "") or folder.name)
-    digest = hashlib.sha256()
-    for path, data in sorted(installed.items()):
-        digest.update(f"{path}\0{len(data)}\0".encode() + data)
     version = _version(files, installed) or versions.get(name, "0")
-    return _distribution(name, version, installed, b"", digest.hexdigest())
+    metadata = "".join(f"Requires-Dist: {line}\n" for line in _dependencies(files))
+    return of_files(name, version, installed, metadata.encode(), _generated(files))
 
 
-def _distribution(
-    name: str, version: str, files: dict[str, bytes], metadata: bytes, sha256: str
+def of_files(
+    name: str, version: str, files: dict[str, bytes], metadata: bytes = b"", generated: Iterable[str] = ()
 ) -> Distribution:
-    sizes = {path: len(data) for path, data in files.items()}
-    return Distribution(name, version, sizes, files.__getitem__, None, metadata, sha256, complete=False)
+    digest = hashlib.sha256(metadata + " ".join(sorted(generated)).encode())
+    for path, data in sorted(files.items()):
+        digest.update(f"{path}\0{len(data)}\0".encode() + data)
+    return Distribution(
+        name,
+        version,
+        {path: len(data) for path, data in files.items()},
+        files.__getitem__,
+        metadata=metadata,
+        sha256=digest.hexdigest(),
+        fingerprint=digest.hexdigest(),
+        complete=False,
+        generated=frozenset(generated),
+    )
+
+
+def _generated(files: dict[str, bytes]) -> set[str]:
+    """The modules that a build may add, as `Distribution.generated` holds them."""
+    names: set[str] = set()
+    for path, data in files.items():
+        stem = path.rpartition("/")[2].partition(".")[0]
+        if path.endswith(_TOP_LEVEL):
+            names.update(data.decode(errors="replace").split())
+        elif path.endswith(_COMPILED_TO_MODULES):
+            names.update((stem, f".{stem}", f".{stem}_pb2", f".{stem}_pb2_grpc"))
+        elif path.endswith(_BUILD_FILES):
+            text = data.decode(errors="replace")
+            names.update(_EXTENSION.findall(text))
+            names.update(f".{word}" for word in (*_EXTENSION.findall(text), *_INNER_MODULE.findall(text)))
+    return names
 
 
 def _members(path: Path) -> Iterator[tuple[str, bytes]]:
@@ -87,7 +126,7 @@ def _members(path: Path) -> Iterator[tuple[str, bytes]]:
                 yield member.name.removeprefix("./"), file.read()
 
 
-def _walk(folder: Path) -> Iterator[tuple[str, bytes]]:
+def walk(folder: Path) -> Iterator[tuple[str, bytes]]:
     seen = 0
     for root, folders, names in os.walk(folder):
         if "pyvenv.cfg" in names or "conda-meta" in folders:
@@ -104,14 +143,14 @@ def _walk(folder: Path) -> Iterator[tuple[str, bytes]]:
                 yield path.relative_to(folder).as_posix(), path.read_bytes()
 
 
-def _under(files: dict[str, bytes], prefix: str) -> dict[str, bytes]:
+def under(files: dict[str, bytes], prefix: str) -> dict[str, bytes]:
     return {path.removeprefix(prefix): data for path, data in files.items() if path.startswith(prefix)}
 
 
 def _installed(files: dict[str, bytes], name: str) -> dict[str, bytes]:
     """The files of the packages that the project lists or is named after, or else of every top-level one."""
     own = canonicalize_name(name).replace("-", "_")
-    trees = [_under(files, root) for root in _PACKAGE_ROOTS]
+    trees = [under(files, root) for root in PACKAGE_ROOTS]
     for tree in trees:
         if f"{own}/__init__.py" in tree or f"{own}.py" in tree:
             listed = b" ".join(data for path, data in tree.items() if path.lower() == own + _TOP_LEVEL)
@@ -125,31 +164,44 @@ def _installed(files: dict[str, bytes], name: str) -> dict[str, bytes]:
 
 
 def _stated(files: dict[str, bytes], key: str) -> str:
+    value = _literal(files, key, "metadata", key)
+    return value if isinstance(value, str) else ""
+
+
+def _dependencies(files: dict[str, bytes]) -> list[str]:
+    value = _literal(files, "dependencies", "options", "install_requires")
+    lines = value.splitlines() if isinstance(value, str) else value if isinstance(value, list | tuple) else ()
+    return [" ".join(line.split()) for line in lines if isinstance(line, str) and line.strip()]
+
+
+def _literal(files: dict[str, bytes], key: str, section: str, setuptools_key: str) -> object:
     """A field of the project's metadata, if it is written as a literal."""
     try:
         project = tomllib.loads(files.get("pyproject.toml", b"").decode("utf-8-sig")).get("project", {})
-        if isinstance(project.get(key), str):
-            return str(project[key])
-        settings = configparser.RawConfigParser()
+        if key in project:
+            return project[key]
+        settings = configparser.RawConfigParser(inline_comment_prefixes="#")
         settings.read_string(files.get("setup.cfg", b"").decode("utf-8-sig"))
-        if settings.has_option("metadata", key):
-            return settings.get("metadata", key)
-        for node in ast.walk(ast.parse(files.get("setup.py", b""))):
+        if settings.has_option(section, setuptools_key):
+            return settings.get(section, setuptools_key)
+        tree = ast.parse(files.get("setup.py", b""))
+        assigned = {ast.unparse(s.targets[0]): s.value for s in tree.body if isinstance(s, ast.Assign)}
+        for node in ast.walk(tree):
             if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("setup"):
                 for keyword in node.keywords:
-                    if keyword.arg == key and isinstance(keyword.value, ast.Constant):
-                        return str(keyword.value.value)
-    except (ValueError, SyntaxError, AttributeError, configparser.Error):
-        pass  # The folder's name and the lock's version stand in.
-    return ""
+                    if keyword.arg == setuptools_key:
+                        return ast.literal_eval(assigned.get(ast.unparse(keyword.value), keyword.value))
+    except (ValueError, TypeError, SyntaxError, AttributeError, configparser.Error):
+        pass  # The directory's name and the lock's version stand in.
+    return None
 
 
 def _version(files: dict[str, bytes], installed: dict[str, bytes]) -> str | None:
     stated = [_stated(files, "version")]
     for path, data in installed.items():
-        if not path.endswith(".py"):
+        if path.endswith(_VERSION_FILES):
             stated.append(data.decode(errors="replace").strip())
-        elif path.count("/") <= 1:
+        elif path.endswith(".py") and path.count("/") <= 1:
             stated += re.findall(r"(?m)^__version__ *= *[\"']([\w.+-]+)", data.decode(errors="replace"))
     for text in stated:
         try:

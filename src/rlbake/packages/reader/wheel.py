@@ -1,13 +1,15 @@
 """Opens a wheel, on disk or on an index."""
 
 import functools
+import hashlib
+import os
 import re
 import struct
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, NamedTuple, cast
 
 from isal import isal_zlib
 
@@ -19,45 +21,73 @@ from rlbake.store import Store
 _CHUNK = 1 << 20
 LARGEST_SOURCE = 32 << 20
 _LOCAL_HEADER = struct.Struct("<26xHH")
+_DATA_DIRECTORY = re.compile(r"[^/]+\.data/(purelib/|platlib/)?")
 _DAMAGE: tuple[type[Exception], ...] = (
     zipfile.BadZipFile,
-    zlib.error,
     cast(type[Exception], isal_zlib.error),
     struct.error,
     EOFError,
     RuntimeError,
+    UnicodeError,
 )
 _Span = Callable[[int, int], Iterator[bytes]]
 
 
+class _Member(NamedTuple):
+    offset: int
+    stored_size: int
+    size: int
+    method: int
+    crc: int
+
+
 def on_disk(name: str, version: str, path: Path, sha256: str) -> Distribution:
     def span(start: int, end: int) -> Iterator[bytes]:
-        with path.open("rb") as file:
-            file.seek(start)
-            while start < end and (chunk := file.read(min(_CHUNK, end - start))):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            while start < end and (chunk := os.pread(descriptor, min(_CHUNK, end - start), start)):
                 start += len(chunk)
                 yield chunk
+        finally:
+            os.close(descriptor)
 
-    return _distribution(name, version, sha256, _open(path), span)
+    members = _members(_open(path))
+    return _distribution(name, version, sha256, members, functools.partial(_inflated, members, span))
 
 
 def on_index(
-    name: str, version: str, store: Store, sha256: str, size: int | None, locate: Callable[[], str]
+    name: str,
+    version: str,
+    store: Store,
+    sha256: str,
+    size: int | None,
+    locate: Callable[[], str],
+    lazy: bool = False,
 ) -> Distribution:
-    """Fetches the table of contents and the Python files. Binaries are streamed if they are asked for."""
+    """Fetches the table of contents and, unless `lazy`, the Python files. The rest comes on demand."""
     try:
         file = RemoteFile(store, sha256, size, locate)
         archive = _open(cast(IO[bytes], file))
-        members = sorted(archive.infolist(), key=lambda member: member.header_offset)
-        ends = [*(member.header_offset for member in members[1:]), archive.start_dir]
+        entries = sorted(archive.infolist(), key=lambda entry: entry.header_offset)
+        ends = [*(entry.header_offset for entry in entries[1:]), archive.start_dir]
+        wanted = (".dist-info/METADATA",) if lazy else (".py", ".pyi", ".dist-info/METADATA")
         file.prefetch(
-            (member.header_offset, end)
-            for member, end in zip(members, ends, strict=False)
-            if member.filename.endswith((".py", ".pyi", ".dist-info/METADATA"))
+            (entry.header_offset, end)
+            for entry, end in zip(entries, ends, strict=False)
+            if entry.filename.endswith(wanted)
         )
     except NoRangesError:
         return on_disk(name, version, store.path(download(store, locate(), sha256)), sha256)
-    distribution = _distribution(name, version, sha256, archive, file.stream)
+    members = _members(archive)
+
+    def stream(path: str) -> Iterator[bytes]:
+        try:
+            yield from _inflated(members, file.stream, path)
+        except UnreadableError:
+            file.forget()  # The wheel's hash does not vouch for a range, so the next run must ask again.
+            raise
+
+    distribution = _distribution(name, version, sha256, members, stream)
     distribution.remote = True
     file.save()
     return distribution
@@ -65,56 +95,73 @@ def on_index(
 
 def _open(file: Path | IO[bytes]) -> zipfile.ZipFile:
     try:
-        return zipfile.ZipFile(file)
+        with zipfile.ZipFile(file) as archive:
+            return archive
     except _DAMAGE as error:
         raise UnreadableError(f"the wheel is damaged: {error}") from None
 
 
-def _distribution(
-    name: str, version: str, sha256: str, archive: zipfile.ZipFile, span: _Span
-) -> Distribution:
+def _members(archive: zipfile.ZipFile) -> dict[str, _Member]:
+    """The files that are installed in site-packages, by their path there."""
     members = {}
-    for member in archive.infolist():
-        path = re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", member.filename)
-        if not member.is_dir() and not path.partition("/")[0].endswith(".data"):
-            members[path] = member
+    for entry in archive.infolist():
+        path = entry.filename
+        if ".data/" in path and (directory := _DATA_DIRECTORY.match(path)):
+            path = path[directory.end() :] if directory[1] else ""
+        if path and not path.endswith("/"):
+            members[path] = _Member(
+                entry.header_offset, entry.compress_size, entry.file_size, entry.compress_type, entry.CRC
+            )
+    return members
 
+
+def _distribution(
+    name: str,
+    version: str,
+    sha256: str,
+    members: dict[str, _Member],
+    stream: Callable[[str], Iterator[bytes]],
+) -> Distribution:
     def read(path: str) -> bytes:
-        if members[path].file_size > LARGEST_SOURCE:
+        if members[path].size > LARGEST_SOURCE:
             raise UnreadableError(f"it is larger than {LARGEST_SOURCE >> 20} MB")
-        try:
-            return archive.read(members[path])
-        except _DAMAGE as error:
-            raise UnreadableError(f"it is damaged: {error}") from None
+        return b"".join(stream(path))
 
-    metadata = next((path for path in members if re.fullmatch(r"[^/]+\.dist-info/METADATA", path)), None)
+    metadata = next((p for p in members if p.endswith(".dist-info/METADATA") and p.count("/") == 1), None)
+    contents = "".join([f"{path} {member.size} {member.crc}\n" for path, member in members.items()])
     return Distribution(
         name=name,
         version=version,
-        sizes={path: member.file_size for path, member in members.items()},
+        sizes={path: member.size for path, member in members.items()},
         read=read,
-        stream=functools.partial(_inflated, members, span),
-        checksums={path: member.CRC for path, member in members.items()},
+        stream=stream,
+        checksums={path: member.crc for path, member in members.items()},
         metadata=read(metadata) if metadata else b"",
         sha256=sha256,
+        fingerprint=hashlib.sha256(contents.encode()).hexdigest(),
     )
 
 
-def _inflated(members: dict[str, zipfile.ZipInfo], span: _Span, path: str) -> Iterator[bytes]:
+def _inflated(members: dict[str, _Member], span: _Span, path: str) -> Iterator[bytes]:
     """A member in chunks. Unlike zipfile, this shares no file position between threads, and it is faster."""
-    member = members[path]
+    member, crc = members[path], 0
     try:
-        data = member.header_offset + _LOCAL_HEADER.size
-        data += sum(_LOCAL_HEADER.unpack(b"".join(span(member.header_offset, data))))
-        chunks = span(data, data + member.compress_size)
-        if member.compress_type == zipfile.ZIP_STORED:
-            yield from chunks
-            return
-        inflater = isal_zlib.decompressobj(-zlib.MAX_WBITS)
-        for chunk in chunks:
-            while chunk:
-                yield inflater.decompress(chunk, _CHUNK)
-                chunk = inflater.unconsumed_tail
-        yield inflater.flush()
+        data = member.offset + _LOCAL_HEADER.size
+        data += sum(_LOCAL_HEADER.unpack(b"".join(span(member.offset, data))))
+        chunks = span(data, data + member.stored_size)
+        for chunk in chunks if member.method == zipfile.ZIP_STORED else _decompressed(chunks):
+            crc = isal_zlib.crc32(chunk, crc)
+            yield chunk
     except _DAMAGE as error:
         raise UnreadableError(f"it is damaged: {error}") from None
+    if crc != member.crc:
+        raise UnreadableError("it is damaged: its checksum is wrong")
+
+
+def _decompressed(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    inflater = isal_zlib.decompressobj(-zlib.MAX_WBITS)
+    for chunk in chunks:
+        while chunk:
+            yield inflater.decompress(chunk, _CHUNK)
+            chunk = inflater.unconsumed_tail
+    yield inflater.flush()

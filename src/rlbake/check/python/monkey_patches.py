@@ -45,4 +45,4 @@ def _end_of_block(lines: list[str], line: int) -> int:
 def is_aliased(user: Module, name: str) -> bool:
     """Whether the package puts a module of this name into `sys.modules`."""
     pattern = r"modules(?:\[[\"']{}[\"']\] *=|\.setdefault\([\"']{}[\"'])"
-    return user.owner is not None and user.owner.writes(name, pattern)
+    return bool(user.owner and user.owner.writes(name, pattern))

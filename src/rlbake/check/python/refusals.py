@@ -4,33 +4,33 @@ import ast
 import dataclasses
 import re
 
-from rlbake.check.python.expressions import Expressions
+from rlbake.check.python import expressions
 from rlbake.check.python.faults import Fault
+from rlbake.check.python.frame import Frame
 from rlbake.check.python.values import Const, Place, dotted, force, origins
 
 
-def raised_by(frame: Expressions, error: ast.expr | None, decided: list[tuple[ast.expr, Const]]) -> Fault:
+def raised_by(frame: Frame, error: ast.expr | None, decided: list[tuple[ast.expr, Const]]) -> Fault:
     """A fault of kind `version` if another package's version leads here, `refusal` if the arguments do."""
     if error is None:
         return Fault("raise", "Exception", "")
     call = error if isinstance(error, ast.Call) else ast.Call(error, [], [])
     fault = Fault("raise", dotted(call.func).split(".")[-1] or "Exception", "")
     if frame.observer:
-        frame.evaluate(error)
+        expressions.evaluate(frame, error)
     if not decided:
         return fault
     text, symptom = _message(frame, call.args[0]) if call.args else ("", "")
     here = Place(frame.module, error.lineno)
     fault = dataclasses.replace(fault, text=text, symptom=symptom)
-    stack, function = frame.program.stack, frame.scope.function
+    program, function = frame.program, frame.scope.function
     if others := sorted(origins(verdict for _, verdict in decided) - {frame.module.package}):
-        provider = stack.distributions.get(others[0])
         return dataclasses.replace(
             fault,
             kind="version",
             provider=others[0],
-            symbol=f"{provider.import_name if provider else others[0].replace('-', '_')}.__version__",
-            message=f"{frame.module.owner} refuses to run with {stack.label(others[0])}",
+            symbol=f"{program.import_name(others[0])}.__version__",
+            message=f"{frame.module.owner} refuses to run with {others[0]} {program.version(others[0])}",
             there=here,
         )
     tested = {node.id for node in ast.walk(decided[-1][0]) if isinstance(node, ast.Name)}
@@ -44,12 +44,14 @@ def raised_by(frame: Expressions, error: ast.expr | None, decided: list[tuple[as
     return fault
 
 
-def _message(frame: Expressions, node: ast.expr) -> tuple[str, str]:
+def _message(frame: Frame, node: ast.expr) -> tuple[str, str]:
     """The text as far as it is known, and a pattern for its longest fixed part."""
-    quiet = frame.program.walker(frame.scope)
+    quiet = Frame(frame.scope)
     parts = []
     for part in node.values if isinstance(node, ast.JoinedStr) else [node]:
-        value = force(quiet.evaluate(part.value if isinstance(part, ast.FormattedValue) else part))
+        value = force(
+            expressions.evaluate(quiet, part.value if isinstance(part, ast.FormattedValue) else part)
+        )
         parts.append(str(value.value) if isinstance(value, Const) else "...")
     text = "".join(parts).strip().partition("\n")[0]
     longest = max(re.split(r"\.\.\.|\d+(?:\.\w+)+", text), key=len).strip()

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Hashable
+from dataclasses import replace
 
 from rlbake.check.python.attributes import declared
 from rlbake.check.python.classes import Class
@@ -36,7 +37,7 @@ def parameters(function: Function, arguments: Arguments) -> dict[str, Value]:
         value = given.get(parameter.name) or arguments.keywords.get(parameter.name)
         hidden = arguments.more_keywords or (arguments.more_positional and parameter.positional)
         if value is None and parameter.default and not hidden:
-            value = function.module.program.walker(scope).later(parameter.default)
+            value = function.module.program.evaluator(scope).later(parameter.default)
         elif value in (None, UNKNOWN) and parameter.annotation:
             value = Lazy(lambda note=parameter.annotation: _possibly_none(declared(scope, note)))  # type: ignore[misc]
         names[parameter.name] = value or UNKNOWN
@@ -89,22 +90,24 @@ def unless_mutable(value: Value) -> Value:
 
 
 def changed(table: Table, method: str, arguments: Arguments) -> Value:
+    """A dict after a call of one of its methods."""
     first = force(arguments.positional[0]) if arguments.positional else Table({})
     if method == "pop" and isinstance(first, Const):
-        return Table(
-            {key: value for key, value in table.entries.items() if key != first.value}, table.complete
-        )
+        entries = {key: value for key, value in table.entries.items() if key != first.value}
+        gone = {str(first.value)}
+        return Table(entries, table.complete, table.sometimes - gone, table.removed | gone)
     if method == "update" and isinstance(first, Table):
         complete = table.complete and first.complete and not arguments.more_keywords
         kept = table.entries if complete else dict.fromkeys(table.entries, UNKNOWN)
-        return Table({**kept, **first.entries, **arguments.keywords}, complete)
+        return replace(table, entries={**kept, **first.entries, **arguments.keywords}, complete=complete)
     if method == "setdefault" and isinstance(first, Const):
-        return Table({first.value: UNKNOWN} | table.entries, table.complete)
+        return replace(table, entries={first.value: UNKNOWN} | table.entries)
     if method in ("update", "setdefault"):
-        return Table(dict.fromkeys([*table.entries, *arguments.keywords], UNKNOWN), False)
+        entries = dict.fromkeys([*table.entries, *arguments.keywords], UNKNOWN)
+        return replace(table, entries=entries, complete=False)
     return UNKNOWN
 
 
-def vague(value: Value) -> Value:
-    """Unknown, but still a gate if it was one."""
+def forgotten(value: Value) -> Value:
+    """An unknown value that depends on a version if `value` does."""
     return Lazy(lambda: unknown_from(force(value)))

@@ -1,0 +1,86 @@
+"""Works out a stack's entry points from its trainer, its model families and what its variant says is run."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+
+from rlbake.check import tables
+from rlbake.check.stack import Entries
+from rlbake.model.family import Family
+from rlbake.model.lock import Lock
+from rlbake.model.trainer import Trainer, Trainers
+from rlbake.packages.reader import pins, scripts
+from rlbake.packages.reader.distribution import Distribution
+
+
+def _trainers(
+    known: Trainers, lock: Lock | None, packages: Mapping[str, Distribution], checkout: Distribution | None
+) -> list[Trainer]:
+    def has_module(name: str) -> bool:
+        return any(package.has_module(name) for package in packages.values())
+
+    if lock is None:
+        return known.present(packages, has_module)
+    if lock.trainer:
+        found = known.of_lock(lock)
+    else:
+        # A trainer may be a checkout, or lie beside a script, under any package name.
+        holders = [each.package for each in known if each.package and each.marker and has_module(each.marker)]
+        found = known.recognise({*lock.versions(), *packages, *holders}, has_module)
+    forked = (each for each in known if checkout and each.marker and checkout.has_module(each.marker))
+    return list(filter(None, (found, next(forked, None))))
+
+
+def find(
+    known: Trainers,
+    families: Sequence[Family],
+    packages: Mapping[str, Distribution],
+    modules: Collection[str],
+    script_modules: Collection[str] = (),
+    lock: Lock | None = None,
+    checkout: Distribution | None = None,
+) -> Entries:
+    """`modules` and `script_modules` are the entry points that the user names. Pins have no `lock`."""
+    trainers = _trainers(known, lock, packages, checkout)
+    model_types = [family.model_type for family in families]
+    usual = [name for trainer in trainers for name in trainer.entry_modules(packages, model_types)]
+    named = [*modules, *script_modules]
+    if lock and lock.trainer:
+        named += [trainer.marker for trainer in trainers[:1] if trainer.marker and "*" not in trainer.marker]
+    tops = {name.partition(".")[0] for name in (*named, *usual)}
+    own = [name for name, package in packages.items() if not tops.isdisjoint(package.top_levels)]
+    own = [name for name in own if name not in tables.foundations()]
+    if checkout:
+        own.append(checkout.name)
+        if not (modules or script_modules or tops.intersection(checkout.top_levels)):
+            usual += [pattern for top in checkout.top_levels for pattern in (top, f"{top}.*")]
+    if script_modules:
+        own.append(scripts.NAME)
+
+    once_imported: dict[str, list[str]] = defaultdict(list)
+    for package, row in tables.table("entry-points")["packages"].items():
+        once_imported[package] += row["modules"]
+        once_imported[package] += [
+            m for other, more in row.get("with", {}).items() if other in packages for m in more
+        ]
+    for family in families:
+        for package, patterns in family.modules.items():
+            once_imported[package] += patterns
+    if lock and not (trainers or modules or script_modules):
+        # Nothing says what will be run, so the best guess is that each requirement will be imported.
+        for name in pins.names(lock.requirements):
+            if name in packages:
+                usual.append(packages[name].import_name)
+                once_imported.setdefault(name, [])
+    return Entries(
+        named=tuple(dict.fromkeys(named)),
+        usual=tuple(dict.fromkeys(usual)),
+        once_imported={name: tuple(found) for name, found in once_imported.items() if name in packages},
+        scripts=tuple(script_modules),
+        partners=tuple(
+            name
+            for trainer in trainers
+            for part in trainer.lineage
+            for name in (*part.partners, *part.rare_partners)
+        ),
+        own=tuple(dict.fromkeys(own)),
+    )

@@ -1,0 +1,102 @@
+"""Reads a module's imports from its text. Most modules of a large package then need no parse."""
+
+import re
+from collections.abc import Callable
+
+from rlbake.check import tables
+from rlbake.check.python.modules import Module
+from rlbake.check.python.values import force
+
+_IMPORT = re.compile(r"\n(?:import ([^\n#]+)|from (\.*)([\w.]*) import (\([^)]*\)|(?:\\\n|[^\n#])*))")
+_IMPORT_IN_BLOCK = re.compile(
+    r"\n(?:if (?!(?:\w+\.)?TYPE_CHECKING|__name__)|el(?:se|if)|try|with|except)[^\n]*\n"
+    r"(?:(?: [^\n]*)?\n)*? +(?:from|import) "
+)
+_ALIAS = re.compile(r"([\w.]+)(?: +as +(\w+))?")
+_CALL_STATEMENT = re.compile(r"\n\w+\(")
+
+
+def of(module: Module, large: bool) -> list[str] | None:
+    """What importing it imports. None unless that is plain to see, and nothing in it can fail.
+
+    A `large` package is trusted with a foundation, and a foundation with any package, once each name that
+    the module takes from it has been found.
+    """
+    text, program = f"\n{module.text}", module.program
+    if "__version__" in text or text.count('"""') % 2 or "'''\n" in text:
+        return None
+    text = '""'.join(text.split('"""')[::2])  # Examples in docstrings import nothing.
+    if _IMPORT_IN_BLOCK.search(text):
+        return None
+    foundations = tables.foundations()
+    if module.package not in foundations and _CALL_STATEMENT.search(text):
+        return None
+    named: list[str] = []
+    for plain, dots, source, listed in _IMPORT.findall(text):
+        base = module.absolute(source, len(dots))
+        for name, alias in _ALIAS.findall(re.sub(r"#.*", "", plain or listed)) or [("", "")]:
+            imported = name if plain else base
+            named += [imported] if plain else [base, f"{base}.{name}"]
+            top = imported.partition(".")[0]
+            if top in program.standard:
+                continue
+            other = program.module(imported)
+            if top == module.name.partition(".")[0]:
+                if other and other.owner is module.owner and other.is_package and other.is_lazy and not plain:
+                    return None
+                if other is None or other.owner is module.owner:
+                    continue
+            if other is None or program.missing(imported):
+                return None
+            if not (module.package in foundations or (large and other.package in foundations)):
+                return None
+            if plain:
+                start = other if alias else program.module(top)
+                if not (start and _has_all(start, alias or top, text)):
+                    return None
+            elif name and (other.is_lazy or other.lookup(name) is None):
+                return None
+    return [name for name in dict.fromkeys(named) if program.module(name)]
+
+
+def may_fail(module: Module, thorough: bool) -> Callable[[str], bool]:
+    """Tells from a class's text whether its body is worth a walk.
+
+    If `thorough`, any name that may come from another package makes it so. Otherwise only an attribute
+    that another package's module lacks does.
+    """
+    program, own = module.program, module.name.partition(".")[0]
+    if thorough:
+        listed = (
+            plain or names
+            for plain, dots, source, names in _IMPORT.findall(
+                re.sub(r"\n +(?=from |import )", "\n", f"\n{module.text}")
+            )
+            if (plain or source).partition(".")[0] not in program.standard
+        )
+        words = set(re.findall(r"\w+", " ".join(listed)))
+        return lambda text: not words.isdisjoint(re.findall(r"\w+", _outside_methods(text)))
+    aliases = {
+        name: value
+        for name, value in module.scope.names.items()
+        if isinstance(value, Module) and value.name.partition(".")[0] != own
+    }
+    return lambda text: not all(_has_all(other, alias, text) for alias, other in aliases.items())
+
+
+def _outside_methods(body: str) -> str:
+    """Roughly, what runs when the class is made: its fields, and its methods' decorators and parameters."""
+    return " ".join(re.findall(r"\n {1,4}\S.*|\n {8}\w+(?:: .*|=.*)", body))
+
+
+def _has_all(module: Module, alias: str, text: str) -> bool:
+    chains = re.findall(rf"{alias}(?<![\w.]{alias})\.([\w.]+)", text) if f"{alias}." in text else ()
+    return all(_has(module, chain) for chain in set(chains))
+
+
+def _has(module: Module, chain: str) -> bool:
+    name, _, rest = chain.partition(".")
+    found = module.lookup(name) if name else module
+    if found is None:
+        return False
+    return not (rest and isinstance(inner := force(found), Module)) or _has(inner, rest)

@@ -1,0 +1,226 @@
+"""All the modules of a stack. Every question about the stack is asked here, and is noted (see reads.py)."""
+
+import functools
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING
+
+from rlbake.check import tables
+from rlbake.check.python import reads
+from rlbake.check.python.faults import Fault
+from rlbake.check.python.modules import Module
+from rlbake.check.python.parser import Parser
+from rlbake.check.python.values import Place, Scope
+from rlbake.check.stack import Stack
+from rlbake.packages.reader.distribution import Distribution
+from rlbake.store import key_of
+
+if TYPE_CHECKING:
+    from rlbake.check.python.evaluator import Evaluator
+    from rlbake.check.python.frame import Outcome
+
+# Such as wandb/vendor/gql-0.2.0/wandb_gql. No dotted name reaches it, so its directory goes on `sys.path`.
+_BUNDLED_PROJECT = re.compile(r"/[^/]*[-.][^/]*/(\w+)/__init__\.py$")
+_File = tuple[Distribution | None, str]
+
+
+def _module_name(path: str) -> str:
+    directory, _, file = path.rpartition("/")
+    name = directory if file == "__init__.py" or file.startswith("__init__.") else path.partition(".")[0]
+    return "" if "." in directory else name.replace("/", ".")
+
+
+class Program:
+    def __init__(self, stack: Stack, evaluator: Callable[[Scope], "Evaluator"]) -> None:
+        self._stack = stack
+        self.evaluator = evaluator
+        self.python, self.closed = stack.python, stack.closed
+        self.scripts = stack.entries.scripts
+        self.standard = tables.standard_library(stack.python)
+        self.parser = Parser(int(stack.python.split(".")[1]), stack.interpreter)
+        self.outcomes: dict[Hashable, reads.Cell[Outcome]] = {}
+        self.asked_from_outside: set[str] = set()
+        """The files from which another package imports a name."""
+        self._modules: dict[str, Module | None] = {}
+        self._missing: dict[str, reads.Cell[Fault | None]] = {}
+        self._files: dict[str, dict[str, _File]] = {}
+        self._states: dict[reads.Fact, str] = {}
+        self._suppliers: dict[str, list[Distribution]] = defaultdict(list)
+        for distribution in stack.distributions.values():
+            for top in distribution.top_levels:
+                self._suppliers[top].append(distribution)
+        for first in filter(None, (stack.distributions.get(stack.checkout or ""), stack.script_directory)):
+            # These come before site-packages on `sys.path`, so their packages hide the installed ones.
+            for top in first.top_levels:
+                if f"{top}/__init__.py" in first.sizes or f"{top}.py" in first.sizes:
+                    self._suppliers[top] = [first]
+
+    def state_of(self, fact: reads.Fact) -> str:
+        """What the fact is in this stack, as text that changes whenever the fact does."""
+        if fact not in self._states:
+            self._states[fact] = key_of(self._state(*fact))[:20]
+        return self._states[fact]
+
+    def _state(self, kind: str, name: str) -> object:
+        if kind == "module":
+            suppliers = self._suppliers.get(name)
+            if suppliers:
+                return [(str(owner), owner.fingerprint, name in self.scripts) for owner in suppliers]
+            fault = self._absent_package(name)
+            return fault and fault.message
+        if kind == "version":
+            return self._stack.versions.get(name)
+        if kind == "variable":
+            return self._stack.env.get(name)
+        if kind == "dependants":
+            return [other.fingerprint for other in self._dependants(name)]
+        return self._owners_by_import_name
+
+    def version(self, package: str) -> str | None:
+        reads.note("version", package)
+        return self._stack.versions.get(package)
+
+    def variable(self, name: str) -> str | None:
+        """An environment variable."""
+        reads.note("variable", name)
+        return self._stack.env.get(name)
+
+    def import_name(self, package: str) -> str:
+        known = self._stack.distributions.get(package)
+        return known.import_name if known else package.replace("-", "_")
+
+    def owners_by_import_name(self) -> dict[str, list[str]]:
+        reads.note("owners")
+        return self._owners_by_import_name
+
+    @functools.cached_property
+    def _owners_by_import_name(self) -> dict[str, list[str]]:
+        return {top: [owner.name for owner in owners] for top, owners in self._suppliers.items()}
+
+    def dependants(self, package: str) -> list[Distribution]:
+        """The packages that require this one."""
+        reads.note("dependants", package)
+        return self._dependants(package)
+
+    def _dependants(self, package: str) -> list[Distribution]:
+        return [other for other in self._stack.distributions.values() if package in other.required_names]
+
+    def _under(self, top: str) -> dict[str, _File]:
+        """The file of each module under a top-level name. A directory without `__init__.py` has no owner."""
+        if top not in self._files:
+            files = self._files[top] = {}
+            for owner in self._suppliers.get(top, ()):
+                # As `import` does, prefer a package to a module, and an extension to Python code.
+                for path in (*owner.python_files, *owner.extensions):
+                    name = _module_name(path) if path.startswith(top) else ""
+                    held = files.get(name, (None, ""))[1]
+                    if name.partition(".")[0] != top or ("/__init__." in held and "/__init__." not in path):
+                        continue
+                    files[name] = owner, path
+                    while (name := name.rpartition(".")[0]) and name not in files:
+                        files[name] = None, name.replace(".", "/") + "/"
+        return self._files[top]
+
+    def names(self, distribution: Distribution) -> list[str]:
+        """Its Python modules."""
+        files = (row for top in distribution.top_levels for row in self._under(top).items())
+        return sorted(name for name, (owner, path) in files if owner is distribution and path.endswith(".py"))
+
+    def mentioning(self, distribution: Distribution, word: str) -> list[Module]:
+        """Its modules whose text holds `word`."""
+        modules = (self.module(_module_name(path)) for path in distribution.mentioning(word))
+        return [module for module in modules if module]
+
+    def module(self, name: str) -> Module | None:
+        """That a module exists is noted only once something is asked of it."""
+        if name not in self._modules:
+            self._modules[name] = self._find(name)
+        module = self._modules[name]
+        if module is None and name.partition(".")[0] not in self.standard:
+            reads.note("module", name.partition(".")[0])
+        return module
+
+    def _find(self, name: str) -> Module | None:
+        top = name.partition(".")[0]
+        if top in self.standard or name not in self._under(top):
+            return None
+        owner, path = self._under(top)[name]
+        parent = self.module(name.rpartition(".")[0]) if "." in name else None
+        return Module(self, name, owner or (parent.owner if parent else None), path)
+
+    def present(self, name: str) -> bool | None:
+        """Whether `import name` finds something. None if that can't be told."""
+        if self.missing(name):
+            return False
+        return True if name.partition(".")[0] in self.standard or self.module(name) else None
+
+    def missing(self, name: str) -> Fault | None:
+        """Why `import name` certainly fails, if it does."""
+        if name not in self._missing:
+            self._missing[name] = reads.Cell(lambda: self._why_missing(name), None)
+        return self._missing[name].get()
+
+    def _why_missing(self, name: str) -> Fault | None:
+        parts = name.split(".")
+        if parts[0] in self.standard:
+            return None
+        reads.note("module", parts[0])
+        if self.module(name):
+            return None
+        found: list[Module] = []
+        while module := self.module(".".join(parts[: len(found) + 1])):
+            found.append(module)
+        absent, child = ".".join(parts[: len(found) + 1]), parts[len(found)]
+        owner = found[-1].owner if found else None
+        if owner is None:
+            return self._absent_package(absent)
+        # An extension makes its own submodules, which show only as stubs.
+        stem = absent.replace(".", "/")
+        stubbed = f"{stem}.pyi" in owner.sizes or f"{stem}/__init__.pyi" in owner.sizes
+        if stubbed or owner.may_generate(absent) or any(parent.may_provide(child) for parent in found):
+            return None
+        return _no_module(absent, owner.name, f"{owner} has no module {absent}", Place(found[-1], 0))
+
+    def _absent_package(self, name: str) -> Fault | None:
+        stack = self._stack
+        provider = tables.former_home(name) or ""
+        if provider in stack.distributions and stack.distributions[provider].complete:
+            return _no_module(name, provider, f"{stack.label(provider)} no longer has the module {name}")
+        if name in sys.stdlib_module_names or provider == "python":
+            if name == "distutils" and (not stack.closed or "setuptools" in stack.versions):
+                return None  # setuptools puts its own copy there.
+            return _no_module(name, "python", f"Python {stack.python} has no module {name}")
+        if not stack.closed or name == "__main__" or self._may_be_unread(name):
+            return None
+        return _no_module(name, "", f"no package in the lock has the module {name}")
+
+    def _may_be_unread(self, name: str) -> bool:
+        """Whether a package that is unread, is still to be built, or extends `sys.path` may hold it."""
+        top, stack = name.partition(".")[0], self._stack
+        return (
+            top in self._on_added_paths
+            or top.startswith(tuple(package.replace("-", "_") for package in stack.unread))
+            or any(other.may_generate(name) for other in stack.distributions.values())
+        )
+
+    @functools.cached_property
+    def _on_added_paths(self) -> set[str]:
+        """The names inside packages that put a directory of their own on `sys.path`."""
+        names: set[str] = set()
+        for distribution in self._stack.distributions.values():
+            paths = (*distribution.python_files, *distribution.libraries)
+            if any(path.endswith(".pth") or "/thirdparty_files/" in path for path in distribution.sizes):
+                names.update(part.partition(".")[0] for path in paths for part in path.split("/"))
+            else:
+                packages = (path for path in paths if path.endswith("/__init__.py"))
+                names.update(found[1] for found in map(_BUNDLED_PROJECT.search, packages) if found)
+        return names
+
+
+def _no_module(name: str, provider: str, message: str, there: Place | None = None) -> Fault:
+    text = f"No module named '{name}'"
+    return Fault(
+        "missing-module", "ModuleNotFoundError", text, provider, name, message, there, on_import=True
+    )

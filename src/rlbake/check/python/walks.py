@@ -1,0 +1,234 @@
+"""Walks one module's top level and its functions, and records their faults and what they refer to."""
+
+import dataclasses
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from rlbake.check.python import definitions, outline, statements
+from rlbake.check.python.classes import Class
+from rlbake.check.python.faults import Fault
+from rlbake.check.python.frame import Frame
+from rlbake.check.python.modules import Module
+from rlbake.check.python.overrides import override_faults, replacement_faults, subclass_faults
+from rlbake.check.python.parameters import parameters
+from rlbake.check.python.reads import Cell
+from rlbake.check.python.values import Function, Place, Scope, Unit
+
+_ANSWERS_YES_OR_NO = re.compile(r"\breturn (?:True|False)\b")
+
+
+class Edge(NamedTuple):
+    """The unit `source` of some module imports or names a unit."""
+
+    source: str
+    module: str
+    name: str
+    muted: bool
+    """It is in dead code, or behind a gate."""
+    conditional: bool
+    caught: tuple[str, ...]
+    """The exceptions that the `try` blocks around it handle."""
+
+
+class Sighting(NamedTuple):
+    """A fault in one place, as plain data that the index can keep."""
+
+    module: str
+    unit: str
+    consumer: str
+    kind: str
+    provider: str
+    symbol: str
+    message: str
+    exception: str
+    raises: str
+    symptom: str
+    path: str
+    line: int
+    code: str
+    provider_where: str
+    provider_code: str
+    certain: bool
+    """No undecided condition lies between the start of the unit and this place."""
+    on_import: bool
+    """It is an import statement that fails."""
+    optional: bool
+    """It is about keywords that are passed only under a condition."""
+    dropped: str
+    """Why it is not a finding, if the walk itself can tell."""
+
+    @property
+    def where(self) -> str:
+        return f"{self.path}:{self.line}"
+
+
+class Record:
+    """The observer of one unit's walk."""
+
+    def __init__(self, walk: "ModuleWalk", unit: str) -> None:
+        self._walk, self._unit, self.word = walk, unit, walk.word
+        self.edges: dict[Edge, None] = {}
+        self.sightings: list[Sighting] = []
+        self.callees: dict[Unit, None] = {}
+        """The functions of its own package that it certainly calls, outside any `try`."""
+
+    def _sight(self, fault: Fault, place: Place, certain: bool, dropped: str = "") -> None:
+        there = None if dropped else fault.there
+        self.sightings.append(
+            Sighting(
+                self._walk.module.name,
+                self._unit,
+                place.module.package,
+                fault.kind,
+                fault.provider,
+                fault.symbol,
+                fault.message,
+                fault.exception,
+                fault.raises,
+                fault.pattern,
+                place.module.path,
+                place.line,
+                "" if dropped else place.code,
+                (str(there) if there.line else there.module.path) if there else "",
+                there.code if there else "",
+                certain,
+                fault.on_import,
+                fault.optional,
+                dropped,
+            )
+        )
+
+    def fault(self, frame: Frame, fault: Fault, place: Place, dropped: str = "") -> None:
+        function = frame.scope.function
+        if fault.kind == "version":
+            # A function that answers yes or no is expected never to raise.
+            answers = function and not function.node.args.args and _ANSWERS_YES_OR_NO.search(function.text)
+            if not (frame.certain and (function is None or answers)):
+                dropped = dropped or "refusing a version is how an optional feature says what it needs"
+            if fault.there and fault.there.module.owner is place.module.owner:
+                place = fault.there
+            symbol = function.symbol if function else fault.symbol
+            fault = dataclasses.replace(fault, kind="behaviour", symbol=symbol, there=None)
+        if fault.kind not in ("raise", "refusal") and fault.provider != place.module.package:
+            self._sight(fault, place, frame.certain, dropped)
+
+    def refer(self, frame: Frame, target: Unit) -> None:
+        caught = frame.caught if frame.attempts else ()
+        self.edges[Edge(self._unit, *target, frame.muted, frame.doubt > 0, caught)] = None
+
+    def call(self, frame: Frame, function: Function) -> None:
+        if frame.certain and not frame.attempts and function.module.owner is frame.module.owner:
+            self.callees[Unit(function.module.name, function.qualname)] = None
+
+    def subclass(self, cls: Class) -> None:
+        for fault in subclass_faults(cls):
+            self._sight(fault, fault.here or cls.place, False)
+
+    def define(self, frame: Frame, definition: Function | Class) -> None:
+        if frame.muted:
+            return
+        if isinstance(definition, Function):
+            self._walk.functions[definition.qualname].append(definition)
+            return
+        self._walk.classes[definition.qualname] = definition
+        scope = Scope(frame.module, {}, frame.scope, f"{definition.qualname}.", definition)
+        body = Frame(scope, self)
+        body.doubt, body.attempts = frame.doubt, frame.attempts
+        if isinstance(definition.node, outline.ClassDef):
+            self._walk.put_off(definition, body)
+        else:
+            statements.block(body, definition.node.body)
+
+    def patch(self, frame: Frame, onto: Class | Module, name: str, function: Function) -> None:
+        """A function is assigned to another package's module or class. In a class, it gets a `self`."""
+        home, own = onto if isinstance(onto, Module) else onto.module, frame.module.owner
+        if frame.muted or home.owner is own or function.module.owner is not own:
+            return
+        faults = (
+            override_faults(onto, name, function)
+            if isinstance(onto, Class)
+            else replacement_faults(onto, name, function)
+        )
+        for fault in faults:
+            self._sight(fault, fault.here or function.place, False)
+        if isinstance(onto, Class) and function.node.args.args and function.node not in frame.scope.calls:
+            self.walk_function(function, onto)
+
+    def walk_function(self, function: Function, of: Class | None = None) -> None:
+        names = parameters(function, definitions.arguments_of(function, of))
+        statements.walk_function(Frame(function.scope).enter(function, names, self))
+
+
+class ModuleWalk:
+    def __init__(self, module: Module, word: str = "") -> None:
+        """Uses of the functions and classes that are called `word` are recorded, besides all imports."""
+        self.module, self.word = module, word
+        self.functions: dict[str, list[Function]] = defaultdict(list)
+        """Those that are defined outside dead and gated code, by qualified name."""
+        self.classes: dict[str, Class] = {}
+        self._records: dict[str, Cell[Record]] = {}
+        self._class_bodies: dict[str, list[tuple[Class, Cell[Record]]]] = defaultdict(list)
+
+    def put_off(self, cls: Class, frame: Frame) -> None:
+        """The body of a class at the top level is walked only on request, since it must be parsed first."""
+        record = frame.observer = Record(self, "")
+        walk = partial(statements.block, frame)
+        self._class_bodies[cls.qualname].append(
+            (cls, Cell(lambda: self._guarded(record, lambda: walk(cls.node.body)), record))
+        )
+
+    def top_level(self, wanted: Callable[[str], object]) -> list[Record]:
+        """The records of the top level, and of the bodies of the classes whose text is `wanted`."""
+        top, text_of = self.record(), self.module.outline.body_text
+        bodies = [row for rows in self._class_bodies.values() for row in rows]
+        return [top, *(body.get() for cls, body in bodies if wanted(text_of(cls.node)))]
+
+    def record(self, unit: str = "") -> Record:
+        """Walk the top level, a class's overrides or a function's body, unless that is done."""
+        if unit not in self._records:
+            record = Record(self, unit)
+            self._records[unit] = Cell(
+                lambda: self._guarded(record, lambda: self._fill(record, unit)), record
+            )
+        return self._records[unit].get()
+
+    def records_with(self, wanted: Callable[[str], object]) -> list[Record]:
+        """Of the top level, and of the classes and functions whose text is `wanted`."""
+        return [*self.top_level(wanted), *self._of_functions(lambda function: wanted(function.text))]
+
+    def records(self, wanted: Callable[[Function], object]) -> list[Record]:
+        """Of the top level, every class and the `wanted` functions."""
+        return [*self.top_level(bool), *map(self.record, list(self.classes)), *self._of_functions(wanted)]
+
+    def _of_functions(self, wanted: Callable[[Function], object]) -> list[Record]:
+        units = [name for name, functions in self.functions.items() if any(map(wanted, functions))]
+        return list(map(self.record, units))
+
+    def _fill(self, record: Record, unit: str) -> None:
+        if not unit:
+            self.module.bind()
+            statements.block(Frame(Scope(self.module), record), self.module.outline.statements)
+            return
+        self.record()
+        for _, body in self._class_bodies.get(unit.rpartition(".")[0].partition(".")[0], ()):
+            body.get()
+        for function in self.functions.get(unit, ()):
+            record.walk_function(function)
+        if unit in self.classes:
+            record.subclass(self.classes[unit])
+
+    def _guarded(self, record: Record, walk: Callable[[], object]) -> Record:
+        try:
+            walk()
+        except RecursionError:
+            self.module.note_damage("it is nested too deeply to follow")
+        except (TypeError, ValueError, LookupError, AttributeError) as error:
+            # One strange file should not cost the verdict on all the others.
+            if os.environ.get("RLBAKE_TRACEBACK"):
+                raise
+            self.module.note_damage(f"rlbake failed on it, which is a bug: {error!r}")
+        return record

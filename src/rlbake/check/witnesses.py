@@ -1,0 +1,206 @@
+"""Looks for a witness to each fault: another release of the provider under which the same use is fine.
+
+A fault that holds under every release is more likely a mistake of the analysis than an incompatibility.
+"""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+from pydantic import BaseModel, ConfigDict
+
+from rlbake.base import formats, progress
+from rlbake.base.errors import MachineError
+from rlbake.base.files import read_text, write_text
+from rlbake.check.python.analysis import Suspect, surveying
+from rlbake.check.python.survey import Survey
+from rlbake.check.python.walks import Sighting
+from rlbake.check.report import Report
+from rlbake.check.stack import Stack
+from rlbake.net.index import IndexFile
+from rlbake.packages.reader import pins
+from rlbake.packages.reader.distribution import UnreadableError
+from rlbake.store import Store
+
+FILENAME = "witnesses.json"
+_MOST_TRIED = 8
+
+
+class Search(BaseModel):
+    """The outcome of looking for one fault's witness."""
+
+    model_config = ConfigDict(frozen=True)
+
+    consumer: str
+    provider: str
+    """Both with their versions."""
+    kind: str
+    symbol: str
+    witness: str = ""
+    """The provider's version. Empty if the fault holds under all that were tried."""
+    tried: tuple[str, ...] = ()
+
+    @property
+    def question(self) -> tuple[str, ...]:
+        return self.consumer, self.provider, self.kind, self.symbol
+
+
+class _File(BaseModel):
+    format: Literal[1]
+    searches: tuple[Search, ...]
+
+
+def _pin(name: str, versions: Mapping[str, str]) -> str:
+    return f"{name}=={versions[name]}" if name in versions else name
+
+
+def recorded(path: Path) -> Sequence[Search]:
+    if not path.is_file():
+        return ()
+    hint = "Delete it and run `rlbake lock`, which writes it again."
+    return formats.load(_File, read_text(path), str(path), kind="a record of witnesses", hint=hint).searches
+
+
+def record(path: Path, report: Report) -> None:
+    """Keep the report's searches, so that a check with no network comes to the same verdict."""
+    rows = [
+        Search(
+            consumer=_pin(finding.consumer, report.packages),
+            provider=_pin(finding.provider, report.packages),
+            kind=finding.kind,
+            symbol=finding.symbol,
+            witness=finding.witness.partition("==")[2],
+            tried=finding.tried,
+        ).model_dump()
+        for finding in report.findings
+        if finding.tried is not None
+    ]
+    if rows:
+        write_text(path, json.dumps({"format": 1, "searches": rows}, indent=2) + "\n")
+    else:
+        path.unlink(missing_ok=True)
+
+
+def find(
+    suspects: Iterable[Suspect], stack: Stack, store: Store, known: Iterable[Search]
+) -> dict[Suspect, Search]:
+    """A suspect is left out if its search is not `known` and the package index cannot be reached."""
+    earlier = {search.question: search for search in known}
+    found: dict[Suspect, Search] = {}
+    by_provider: dict[str, dict[Suspect, Search]] = {}
+    for suspect in suspects:
+        first = suspect.first
+        search = Search(
+            consumer=_pin(first.consumer, stack.versions),
+            provider=_pin(first.provider, stack.versions),
+            kind=first.kind,
+            symbol=first.symbol,
+        )
+        if search.question in earlier:
+            found[suspect] = earlier[search.question]
+        elif first.provider in stack.versions:
+            by_provider.setdefault(first.provider, {})[suspect] = search
+    for provider, searches in by_provider.items():
+        try:
+            _try_releases(provider, searches, stack, store)
+        except MachineError:
+            searches = {suspect: search for suspect, search in searches.items() if search.witness}
+        found |= searches
+    return found
+
+
+def _try_releases(provider: str, searches: dict[Suspect, Search], stack: Stack, store: Store) -> None:
+    consumers = sorted({suspect.first.consumer for suspect in searches})
+    for version, file in _candidates(provider, consumers, stack):
+        waiting = [suspect for suspect, search in searches.items() if not search.witness]
+        if not waiting:
+            return
+        progress.say(f"Comparing with {provider} {version}")
+        try:
+            other = pins.read(pins.release_of(pins.Pin(provider, version), file, store), store)
+        except UnreadableError:
+            continue
+        changed = dataclasses.replace(
+            stack,
+            distributions={**stack.distributions, provider: other},
+            versions={**stack.versions, provider: str(version)},
+        )
+        with surveying(stack, store) as before, surveying(changed, store) as after:
+            for suspect in waiting:
+                fine = _is_fine(suspect.first, before, after) and not other.damaged
+                tried = (*searches[suspect].tried, str(version))
+                update = {"tried": tried, "witness": str(version) if fine else ""}
+                searches[suspect] = searches[suspect].model_copy(update=update)
+
+
+def _is_fine(fault: Sighting, before: Survey, after: Survey) -> bool:
+    """The fault is gone, and not only because an import that fails now hides it."""
+
+    def faults(survey: Survey) -> list[Sighting]:
+        module = survey.program.module(fault.module)
+        found = survey.faults_in(module, fault.unit) if module else []
+        return [other for other in found if other.provider == fault.provider and not other.dropped]
+
+    old = {other.symbol for other in faults(before)}
+    return not any(
+        other.symbol == fault.symbol
+        or (other.symbol not in old and (other.where == fault.where or other.on_import))
+        for other in faults(after)
+    )
+
+
+def _candidates(provider: str, consumers: list[str], stack: Stack) -> list[tuple[Version, IndexFile]]:
+    """The likeliest first. Faults come and go between releases, so the steps grow instead of bisecting."""
+    here = Version(Version(stack.versions[provider]).public)
+    files = pins.releases(provider, stack.python)
+    # An sdist must be downloaded whole, so it is tried only for a package that has no wheels here either.
+    needs_wheel = here in files and files[here].filename.endswith(".whl")
+    usable = sorted(
+        version
+        for version, file in files.items()
+        if not (file.yanked or version.is_prerelease or (needs_wheel and not file.filename.endswith(".whl")))
+    )
+    order = [
+        version for consumer in consumers for version in _made_for(consumer, provider, usable, files, stack)
+    ]
+    older, newer = [v for v in reversed(usable) if v < here], [v for v in usable if v > here]
+    older_series, newer_series = (_last_of_each_series(side, here) for side in (older, newer))
+    for side, position in (
+        (older_series, 0),
+        (newer_series, 0),
+        (older, 0),
+        (older_series, 2),
+        (newer_series, 2),
+    ):
+        order += side[position : position + 1]
+    order += [*newer[-1:], *older_series[6:7], *older_series[1:], *newer_series, *older, *newer]
+    return [(version, files[version]) for version in dict.fromkeys(order) if version != here][:_MOST_TRIED]
+
+
+def _last_of_each_series(versions: list[Version], here: Version) -> list[Version]:
+    series: dict[tuple[int, ...], Version] = {}
+    for version in versions:
+        series[version.release[:2]] = max(version, series.get(version.release[:2], version))
+    return [version for prefix, version in series.items() if prefix != here.release[:2]]
+
+
+def _made_for(
+    consumer: str, provider: str, usable: list[Version], files: Mapping[Version, IndexFile], stack: Stack
+) -> Iterator[Version]:
+    """The provider's newest release that the consumer allows, as of the consumer's own release date."""
+    package = stack.distributions[consumer]
+    allowed = usable
+    for requirement in package.requirements:
+        applies = not requirement.marker or requirement.marker.evaluate(stack.marker_environment)
+        if applies and canonicalize_name(requirement.name) == provider:
+            allowed = list(requirement.specifier.filter(allowed))
+    on_index = package.version and consumer != stack.checkout
+    own = pins.releases(consumer, stack.python).get(Version(package.version)) if on_index else None
+    if own and own.upload_time:
+        yield from [v for v in allowed if (files[v].upload_time or "") <= own.upload_time][-1:]
+    if allowed != usable:
+        yield from allowed[-1:]

@@ -1,0 +1,270 @@
+"""What makes a finding an error, what makes a verdict incomplete, and what work is reused."""
+
+import errno
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from support.checking import Bench, seen
+from support.packages import make_sdist, write_tree
+
+from rlbake import check
+from rlbake.base.errors import MachineError, VerdictError
+from rlbake.check import output
+from rlbake.check.python import walks
+from rlbake.model.lock import Build, Override, Package
+from rlbake.net.index import Index
+from rlbake.packages.reader import wheel
+from rlbake.publish import gate
+from rlbake.store import Store
+
+CALLS = "import lib\ndef main():\n    lib.launch(1, 2)"
+TAKES_ONE, TAKES_TWO = "def launch(a): ...", "def launch(a, b): ..."
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    return Bench(tmp_path, monkeypatch)
+
+
+def go_offline(monkeypatch):
+    def unreachable(self, project):
+        raise MachineError("The index cannot be reached.", "Try later.")
+
+    monkeypatch.setattr(Index, "files", unreachable)
+
+
+def test_an_error_names_the_release_that_fits(bench):
+    bench.publish("lib", TAKES_TWO, "0.8")
+    bench.publish("lib", TAKES_ONE, "0.9")
+    bench.add("lib", TAKES_ONE)
+    bench.add("app", CALLS)
+    (error,) = bench.locked(entry=("app",)).errors
+    assert (error.entry, error.witness, error.tried) == ("app", "lib==0.8", ("0.9", "0.8"))
+    assert "lib==0.8" in error.advice
+    assert bench.pins().findings[0].witness == ""
+    assert bench.pins(witnesses=True).findings[0].witness == "lib==0.8"
+
+
+def test_a_fault_under_every_release_is_a_warning_for_a_lock_and_an_error_for_pins(bench):
+    bench.publish("lib", TAKES_ONE, "0.9")
+    bench.add("lib", TAKES_ONE)
+    bench.add("app", CALLS)
+    report = bench.locked(entry=("app",))
+    assert report.status == "passed" and "also shows with lib 0.9" in report.findings[0].reason
+    assert bench.pins(witnesses=True).status == "failed"
+
+
+def test_a_release_in_which_the_import_fails_is_no_witness(bench):
+    bench.publish("lib", "", "0.9")
+    bench.add("lib", TAKES_ONE)
+    bench.add("app", "from lib import launch\ndef main():\n    launch(1, 2)")
+    assert bench.locked(entry=("app",)).errors == []
+
+
+def test_a_keyword_that_only_a_setting_adds_is_a_warning(bench):
+    bench.publish("lib", TAKES_TWO, "0.9")
+    bench.add("lib", TAKES_ONE)
+    bench.add(
+        "app", "import lib\ndef f(b):\n    k = {}\n    if b:\n        k['b'] = b\n    lib.launch(1, **k)"
+    )
+    assert [(f.severity, f.symbol) for f in bench.locked(entry=("app",)).findings] == [
+        ("warning", "lib.launch.b")
+    ]
+
+
+def test_being_listed_is_not_reach(bench):
+    bench.add("app", "")
+    bench.add("notebook", "from lib import gone")
+    bench.add("lib", "")
+    assert bench.locked("app", "notebook", entry=("app",)).passed
+    assert not bench.locked("app", "notebook").passed
+    lock = bench.lock("app", "notebook", entry=("app",))
+    assert not check.check_lock(lock, bench.store, options=check.Options(entry=("notebook",))).passed
+
+
+@pytest.mark.parametrize(
+    ("package", "file"),
+    [("openrlhf", "cli/train_ppo_ray.py"), ("trl", "trainer/grpo_trainer.py"), ("verl", "trainer/main.py")],
+)
+def test_every_trainers_entry_module_is_on_the_path(bench, package, file):
+    bench.add(package, {file: "from lib import gone"})
+    bench.add("lib", "")
+    assert seen(bench.locked(package).errors) == [("missing-name", "lib.gone")]
+
+
+def test_what_a_dependency_calls_on_import_is_on_the_path(bench):
+    bench.add("app", "import middle")
+    setup = "def setup():\n    from lib import gone\ndef unused():\n    from lib import other"
+    bench.add("middle", {"__init__.py": "from .start import setup\nsetup()", "start.py": setup})
+    bench.add("lib", "")
+    assert seen(bench.locked(entry=("app",)).errors) == [("missing-name", "lib.gone")]
+
+
+def test_a_script_is_followed_into_the_modules_beside_it(bench, tmp_path):
+    bench.add("lib", "")
+    files = {
+        "scripts/train-grpo.py": "if __name__ == '__main__':\n    import models\n",
+        "scripts/models/__init__.py": "from lib import Gone",
+        "scripts/unused.py": "from lib import Other",
+    }
+    workspace = write_tree(tmp_path / "workspace", files)
+    lock = bench.lock(entry=("scripts/train-grpo.py",))
+    report = check.check_lock(lock, bench.store, workspace=workspace)
+    assert [(f.symbol, f.where) for f in report.findings] == [("lib.Gone", "models/__init__.py:1")]
+    (workspace / "scripts/models/__init__.py").write_text("import lib")
+    assert check.check_lock(lock, bench.store, workspace=workspace).passed
+
+
+def test_an_entry_that_is_not_there_does_not_pass(bench, tmp_path):
+    bench.add("app", "")
+    assert seen(bench.locked(entry=("app.train",)).errors) == [("missing-module", "app.train")]
+    assert seen(bench.locked(trainer="verl").errors) == [("missing-module", "verl.trainer.main_ppo")]
+    assert (
+        check.check_lock(bench.lock(entry=("gone.py",)), bench.store, workspace=tmp_path).status
+        == "incomplete"
+    )
+
+
+def test_a_file_that_cannot_be_read_matters_only_on_the_path(bench, capsys):
+    bench.add("app", {"__init__.py": "", "train.py": "def main():\n    return (\n", "old.py": "print 'a'"})
+    assert bench.locked(entry=("app",)).status == "passed"
+    report = check.enforce(bench.lock(entry=("app.train",)), bench.store)
+    assert report.to_json()["status"] == "incomplete"
+    assert "app/train.py: it does not parse" in capsys.readouterr().err
+    assert any("app/train.py" in objection for objection in gate.objections(report, [], "cpu"))
+
+
+def test_a_wheel_that_cannot_be_opened_is_incomplete(bench):
+    bench.add("verl", "").write_bytes(b"PK not a zip")
+    assert bench.locked("verl").status == "incomplete"
+
+
+def test_recorded_witnesses_give_the_same_verdict_offline(bench, tmp_path, monkeypatch):
+    bench.publish("lib", TAKES_TWO, "0.9")
+    bench.add("lib", TAKES_ONE)
+    bench.add("app", CALLS)
+    lock = bench.lock(entry=("app",))
+    workspace = write_tree(tmp_path / "workspace", {"lockfiles/small/lock.json": lock.dumps()})
+    with pytest.raises(VerdictError, match=r"lib==0\.9"):
+        check.enforce(lock, bench.store, workspace=workspace, record=True)
+    record = workspace / "lockfiles/small/witnesses.json"
+    assert [row["witness"] for row in json.loads(record.read_text())["searches"]] == ["0.9"]
+
+    go_offline(monkeypatch)
+    shutil.rmtree(bench.store.root / "records")
+    assert check.check_lock(lock, bench.store, workspace=workspace).status == "failed"
+    shutil.rmtree(bench.store.root / "records")
+    record.unlink()
+    assert check.check_lock(lock, bench.store, workspace=workspace).status == "incomplete"
+
+
+def test_many_errors_are_grouped_by_cause_on_one_screen(bench):
+    names = [f"name{number}" for number in range(60)]
+    bench.publish("lib", " = ".join([*names, "1"]), "0.9")
+    bench.add("lib", "")
+    bench.add("app", f"from lib import {', '.join(names)}\nimport absent")
+    report = bench.locked(entry=("app",))
+    text = output.terminal(report)
+    assert len(text.splitlines()) <= 40
+    assert "lib 1.0 causes 60 errors. Move to lib==0.9." in text and "absent causes 1 error" in text
+    assert all(name in output.terminal(report, everything=True) for name in names)
+
+
+@pytest.mark.parametrize(
+    "project",
+    [
+        {"pyproject.toml": "[project]\nname = 'mine'\ndependencies = ['lib>=999']"},
+        {"setup.py": "NEEDS = ['lib>=999']\nsetup(name='mine', install_requires=NEEDS)"},
+        {"setup.cfg": "[metadata]\nname = mine\n[options]\ninstall_requires =\n    lib>=999  # new\n"},
+    ],
+    ids=lambda project: next(iter(project)),
+)
+def test_a_checkouts_declared_range_counts_unless_it_is_overridden(bench, tmp_path, project):
+    bench.add("lib", "")
+    source = write_tree(tmp_path / "mine", project | {"mine/__init__.py": ""})
+    assert seen(check.check_lock(bench.lock(), bench.store, source=source).errors) == [
+        ("metadata", "lib.__version__")
+    ]
+    overriding = bench.lock(overrides=(Override(requirement="lib==1.0", reason="It works."),))
+    assert check.check_lock(overriding, bench.store, source=source).passed
+
+
+def test_a_module_that_a_locked_sdist_will_build_is_not_missing(bench):
+    bench.add("app", "import kernels_cuda, lib.fast, lib.gone")
+    setup = "setup(ext_modules=[CUDAExtension(name='kernels_cuda'), Extension('lib.fast', [])])"
+    sdist = make_sdist(bench.folder / "wheels", "lib", files={"lib/__init__.py": "", "setup.py": setup})
+    source = Package(
+        name="lib", version="1.0", filename=sdist.name, sha256=bench.store.add(sdist), build=Build()
+    )
+    lock = bench.lock(entry=("app",))
+    lock = lock.model_copy(update={"packages": (*lock.packages, source)})
+    assert seen(check.check_lock(lock, bench.store).findings) == [("missing-module", "lib.gone")]
+
+
+def test_a_new_release_repeats_only_the_work_that_read_it(bench, monkeypatch):
+    app = {
+        "__init__.py": "from . import one, two",
+        "compat.py": "from lib import launch",
+        "one.py": "from .compat import launch\nlaunch(1, 2)",
+        "two.py": "import other\nother.launch(1)",
+    }
+    bench.add("app", app)
+    bench.add("other", TAKES_ONE)
+    bench.add("lib", TAKES_TWO)
+    assert bench.locked(entry=("app",)).passed
+    walked = []
+    start = walks.ModuleWalk.__init__
+    monkeypatch.setattr(
+        walks.ModuleWalk,
+        "__init__",
+        lambda walk, module: (walked.append(module.name), start(walk, module))[1],
+    )
+    bench.add("lib", TAKES_ONE, "2.0")
+    assert seen(bench.locked(entry=("app",)).errors) == [("signature", "lib.launch")]
+    assert "app.one" in walked and "app.two" not in walked
+
+
+def test_a_damaged_index_is_made_again(bench):
+    bench.add("app", "from lib import gone")
+    bench.add("lib", "")
+    first = bench.pins()
+    for path in (bench.store.root / "records/check-index").iterdir():
+        path.write_bytes(path.read_bytes()[:-9])
+    assert bench.pins() == first
+
+
+def test_a_cache_that_cannot_be_written_to_still_serves(bench, monkeypatch):
+    bench.add("app", "from lib import gone")
+    bench.add("lib", "")
+    lock = bench.lock("app")
+
+    def read_only(*arguments, **keywords):  # Permissions would not stop root.
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    monkeypatch.setattr(Path, "mkdir", read_only)
+    assert seen(check.check_lock(lock, bench.store).errors) == [("missing-name", "lib.gone")]
+
+
+def test_a_range_that_arrives_damaged_is_not_kept(tmp_path, monkeypatch):
+    from support.index import serving
+
+    with serving(tmp_path / "index") as index:
+        index.use(monkeypatch, tmp_path)
+        index.wheel("app", "1.0", files={"app/__init__.py": "from lib import gone"})
+        index.wheel("lib", "1.0", files={"lib/__init__.py": "there = 1\n" * 50})
+        fetch = wheel.RemoteFile._get
+
+        def garbled(file, start, end):
+            data, size = fetch(file, start, end)
+            at = data.find(b"lib/__init__.py") + 20
+            return (data[:at] + bytes(4) + data[at + 4 :] if at >= 20 else data), size
+
+        def status():
+            return check.check_pins(["app==1.0", "lib==1.0"], Store(tmp_path / "cache")).status
+
+        with monkeypatch.context() as patched:
+            patched.setattr(wheel.RemoteFile, "_get", garbled)
+            assert status() == "incomplete"
+        assert status() == "failed"
