@@ -10,6 +10,7 @@ import argparse
 import contextlib
 import ipaddress
 import os
+import resource
 import signal
 import socket
 import subprocess
@@ -49,13 +50,30 @@ def ray_start(address, *arguments):
     return child(*command, *resources, *arguments, stdout=subprocess.DEVNULL)
 
 
-def lead(options):
+def raise_limits():
+    """Slurm passes on the login shell's 1024 open files, and Ray needs a socket for each pair of workers."""
+    for limit in (resource.RLIMIT_NOFILE, resource.RLIMIT_MEMLOCK):  # RDMA locks memory.
+        hard = resource.getrlimit(limit)[1]
+        resource.setrlimit(limit, (hard, hard))
+
+
+def own_address(options):
+    """The head's address, as the other nodes can reach it."""
     try:
         address = socket.gethostbyname(options.head)
     except OSError as error:
         sys.exit(f"{HERE}: the head's name, {options.head}, does not resolve: {error}")
     if len(options.hosts) > 1 and ipaddress.ip_address(address).is_loopback:
+        # Debian and Ubuntu give a machine's own name 127.0.1.1. Connecting a UDP socket sends nothing.
+        with contextlib.suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
+            probe.connect((options.hosts[1], options.port))
+            return probe.getsockname()[0]
         sys.exit(f"{HERE}: {options.head} is {address} here, which no other node can reach. Set RLBAKE_HEAD.")
+    return address
+
+
+def lead(options):
+    address = own_address(options)
     # Without this file, Ray asks three clouds' metadata services where it is, even with statistics off.
     with contextlib.suppress(OSError), (Path.home() / "ray_bootstrap_config.yaml").open("x") as file:
         file.write("{}\n")
@@ -111,8 +129,12 @@ def main():
     if options.rank is None:
         parser.error("outside Slurm, give --rank")
     options.head = options.head or options.hosts[0]
-    # Apptainer shares the host's /tmp, where Ray's usual folder may belong to another user.
-    os.environ.setdefault("RAY_TMPDIR", f"/tmp/ray-{os.getuid()}")
+    # Only inside the step is this what was asked for. An exclusive job's batch script sees the whole node.
+    if options.gpus and (granted := os.environ.get("SLURM_GPUS_ON_NODE")):
+        options.gpus = int(granted)
+    # Apptainer shares the host's /tmp, where Ray's usual directory may belong to another user or job.
+    os.environ.setdefault("RAY_TMPDIR", f"/tmp/ray-{os.getuid()}-{options.port}")
+    raise_limits()
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     sys.exit(follow(options) if options.rank else lead(options))
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from support.cli import REPOSITORY, Finished
 
 UID = 23456
+DROP_ROOT = ("setpriv", f"--reuid={UID}", f"--regid={UID}", "--clear-groups")
 _ENTER = """
 set -e
 stage=$1 uid=$2; shift 2
@@ -31,7 +32,7 @@ for path in $CLOSED; do mount -t tmpfs -o mode=755 none "$path"; done
 for path in $NEEDED; do mount --mkdir --rbind "$(realpath "$stage")/$path" "$path"; done
 unset IFS NEEDED CLOSED
 cd "$PWD"
-exec setpriv --reuid "$uid" --regid "$uid" --clear-groups "$@"
+exec "$@"
 """
 
 
@@ -48,13 +49,11 @@ def _link_or_copy(source, target):
         shutil.copy2(source, target)
 
 
-def as_user(command, home: Path, reads=()) -> tuple[list[str], dict[str, str]]:
-    """The command and the variables that run `command` as the user, who also needs to read `reads`."""
-    if os.getuid() != 0:
-        return list(map(str, command)), {}
+def on_a_node(command, home: Path) -> tuple[list[str], dict[str, str]]:
+    """The command and the variables that run `command`, still as root, in the user's mount namespace."""
     # scripts/test-programs links each program into a prefix beside its bin directory.
     programs = [Path(path).parents[1] for path in filter(None, map(shutil.which, ("apptainer", "enroot")))]
-    paths = {Path(sys.base_prefix), Path(sys.prefix), REPOSITORY, *programs, home, *reads}
+    paths = {Path(sys.base_prefix), Path(sys.prefix), REPOSITORY, *programs, home}
     needed = {path: parent for path in sorted(paths) if (parent := _closed_parent(path))}
     settings = {"NEEDED": ":".join(map(str, needed)), "CLOSED": ":".join(map(str, set(needed.values())))}
     return ["unshare", "--mount", "sh", "-c", _ENTER, "sh", "/mnt", str(UID), *map(str, command)], settings
@@ -86,7 +85,7 @@ class User:
             os.chown(parent, self.uid, -1)
 
     def start(self, *command, env=None, cwd=None, **options) -> subprocess.Popen:
-        words, settings = as_user(command, self.home)
+        words, settings = (command, {}) if os.getuid() else on_a_node((*DROP_ROOT, *command), self.home)
         own = {
             "HOME": self.home,
             "USER": "ada",

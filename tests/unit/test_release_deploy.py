@@ -14,6 +14,7 @@ from rlbake.workspace import SHIPPED, Workspace
 
 IMAGE = "registry.example.com/team/vllm@sha256:" + "ab" * 32
 COMMAND = ("python", "-m", "train", "files=['a b', \"$HOME\"]", "prompt=one\n\n two `id` $(id) {{ x }}: #")
+COMMAND += ("é a\rb \u2028 \x85 \x1b[0m it's \\n", "")
 PREFLIGHT = runpy.run_path(str(SHIPPED / "templates/deploy/preflight.py"))
 
 
@@ -32,9 +33,9 @@ def stand_ins(folder, **scripts):
 
 
 def arguments_from(*command, **options):
-    return subprocess.run(command, capture_output=True, text=True, check=True, **options).stdout.split("\0")[
-        :-1
-    ]
+    return (
+        subprocess.run(command, capture_output=True, check=True, **options).stdout.decode().split("\0")[:-1]
+    )
 
 
 def test_the_rayjob_pins_every_pod_and_hands_the_command_over_whole(tmp_path):
@@ -69,10 +70,10 @@ def test_the_slurm_job_starts_a_node_on_each_host_with_the_command_whole(tmp_pat
         apptainer='if [ "$1" = pull ]; then echo "$3" >"$2"; else printf "%s\\0" "$@"; fi',
     )
     env |= {"SLURM_SUBMIT_DIR": str(tmp_path / "job"), "SLURM_JOB_NODELIST": "gpu[1-2]"}
-    env |= {"SLURM_JOB_ID": "123456", "SLURM_GPUS_ON_NODE": "8"}
+    env |= {"SLURM_JOB_ID": "123456", "RLBAKE_HEAD": "10.0.0.1"}
     arguments = arguments_from(tmp_path / "job/job.sbatch", env=env)
     assert [sif.read_text() for sif in tmp_path.rglob("*.sif")] == [f"docker://{IMAGE}\n"]
-    assert " ".join(arguments).count("node.py --hosts gpu1 gpu2 --port 23456 --lock ") == 1
+    assert " ".join(arguments).count("node.py --hosts gpu1 gpu2 --head 10.0.0.1 --port 23456 --lock ") == 1
     assert tuple(arguments[arguments.index("--") + 1 :]) == COMMAND
 
 
@@ -84,9 +85,22 @@ def test_a_failed_pull_leaves_no_image_file(tmp_path):
     assert "apptainer registry login docker://registry.example.com" in done.stderr
 
 
-def test_the_scripts_pass_shellcheck(tmp_path, program):
-    paths = deploy.write(rendered(tmp_path, "slurm"), tmp_path, force=False)
-    done = subprocess.run([program("shellcheck"), *paths[:2]], capture_output=True, text=True)
+def test_pyxis_gets_the_pinned_image_the_command_whole_and_none_of_the_hosts_python(tmp_path):
+    deploy.write(rendered(tmp_path, "pyxis"), tmp_path / "job", force=False)
+    env = stand_ins(tmp_path, scontrol="echo gpu1", srun='printf "%s\\0" "$@"', enroot='echo "$4" >"$3"')
+    env |= {"SLURM_SUBMIT_DIR": str(tmp_path / "job"), "SLURM_JOB_NODELIST": "gpu1", "SLURM_JOB_ID": "1"}
+    arguments = arguments_from(tmp_path / "job/job.sbatch", env=env | {"PYTHONPATH": "/a", "NCCL_DEBUG": "1"})
+    (file,) = tmp_path.rglob("*.sqsh")
+    assert file.read_text() == f"docker://registry.example.com#team/vllm:sha256:{'ab' * 32}\n"
+    assert {f"--container-image={file}", "--export=PATH,HOME,USER,NCCL_DEBUG"} <= set(arguments)
+    assert tuple(arguments[arguments.index("--") + 1 :]) == COMMAND
+
+
+@pytest.mark.parametrize("target", ["slurm", "pyxis"])
+def test_the_scripts_pass_shellcheck(tmp_path, program, target):
+    paths = deploy.write(rendered(tmp_path, target), tmp_path, force=False)
+    scripts = [path for path in paths if path.suffix != ".py"]
+    done = subprocess.run([program("shellcheck"), *scripts], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
 
 

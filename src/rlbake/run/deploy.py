@@ -1,5 +1,6 @@
 """Renders the files that run a published image under Apptainer, Slurm or KubeRay."""
 
+import os
 import re
 import shlex
 from collections.abc import Sequence
@@ -20,7 +21,8 @@ from rlbake.workspace import Workspace
 # Names that end in .j2 are rendered; the others are copied.
 TARGETS = {
     "apptainer": ("apptainer.sh.j2",),
-    "slurm": ("job.sbatch.j2", "apptainer.sh.j2", "node.py", "preflight.py"),
+    "slurm": ("job.sbatch.j2", "apptainer.sh.j2", "node.py", "preflight.py", "smoke.sbatch.j2"),
+    "pyxis": ("job.sbatch.j2", "pyxis.sh.j2", "node.py", "preflight.py", "smoke.sbatch.j2"),
     "kuberay": ("rayjob.yaml.j2",),
 }
 # Slurm's choice of GPUs, and what node.py reads.
@@ -37,6 +39,17 @@ class Job:
     """Seconds for the cluster to form and pass the pre-flight."""
 
 
+def _for_bash(word: str) -> str:
+    """One word on one line. YAML would change a control character or a line separator, or refuse it."""
+    if word.isprintable():
+        return shlex.quote(word)
+    plain = (
+        chr(byte) if 32 <= byte < 127 and byte not in b"'\\" else f"\\x{byte:02x}"
+        for byte in os.fsencode(word)
+    )
+    return f"$'{''.join(plain)}'"
+
+
 def _source(workspace: Workspace, name: str) -> str:
     path = workspace.find("templates", f"deploy/{name}")
     assert path is not None
@@ -50,19 +63,24 @@ def render(
     ray = lock.package("ray")
     if target != "apptainer" and ray is None:
         raise InputError(
-            f"{stack.variant} has no Ray, which --to {target} starts on every node.",
+            f"{stack.variant} has no Ray, which a cluster job starts on every node.",
             "Add `ray[default]` to the variant's requirements, or use --to apptainer.",
         )
     environment = jinja2.Environment(
         undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
     )
-    environment.filters["sh"] = shlex.quote
+    environment.filters["sh"] = _for_bash
+    user_variables = (*FORWARDED, *workspace.trainers().variables())
     values = {
         "variant": stack.variant,
         "tag": stack.tag,
         # A Kubernetes name, short enough for the suffixes that KubeRay adds.
         "name": re.sub(r"[^a-z0-9]+", "-", f"rl-{stack.variant}")[:30].strip("-"),
         "image": str(reference),
+        # Of enroot's spellings for a digest, the one that its older versions read too.
+        "enroot_image": f"docker://{reference.host}#{reference.repository}:{reference.digest}",
+        "pyxis": target == "pyxis",
+        "launcher": "pyxis.sh" if target == "pyxis" else "apptainer.sh",
         "host": reference.host,
         "plain_http": reference.plain_http,
         "digest": reference.digest,
@@ -74,7 +92,8 @@ def render(
         "home": HOME,
         "models": MODELS,
         "env": CACHE_ENV,
-        "forwarded": (*_FROM_THE_SCHEDULER, *FORWARDED, *workspace.trainers().variables()),
+        "forwarded": (*_FROM_THE_SCHEDULER, *user_variables),
+        "user_variables": user_variables,
         "preflight": _source(workspace, "preflight.py"),
         **vars(job),
     }

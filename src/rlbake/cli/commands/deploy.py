@@ -10,6 +10,7 @@ from rlbake.cli.commands import Invocation, invoked
 _NEXT = {
     "apptainer": "{folder}/apptainer.sh COMMAND",
     "slurm": "{folder}/apptainer.sh --pull && RLBAKE_DEPLOY_DIR={folder} sbatch {folder}/job.sbatch",
+    "pyxis": "{folder}/pyxis.sh --pull && RLBAKE_DEPLOY_DIR={folder} sbatch {folder}/job.sbatch",
     "kuberay": "kubectl apply -f {folder}/rayjob.yaml",
 }
 
@@ -17,7 +18,14 @@ _NEXT = {
 @click.command()
 @click.argument("variant", metavar="VARIANT[:TAG|@DIGEST]")
 @click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
-@click.option("--to", "target", type=click.Choice(list(_NEXT)), required=True, help="Where it will run.")
+@click.option(
+    "--to",
+    "target",
+    type=click.Choice(["apptainer", "slurm", "kuberay"]),
+    required=True,
+    help="Where it will run.",
+)
+@click.option("--pyxis", is_flag=True, help="With --to slurm: use pyxis and enroot, not Apptainer.")
 @registry_options.registry(required=True)
 @registry_options.key
 @registry_options.without
@@ -47,6 +55,7 @@ def cli(
     variant: str,
     command: tuple[str, ...],
     target: str,
+    pyxis: bool,
     registry: str,
     key: str | None,
     without: tuple[str, ...],
@@ -58,7 +67,7 @@ def cli(
 ) -> None:
     """Write files that run a published image, pinned by digest, under Apptainer, Slurm or KubeRay.
 
-    With no COMMAND, a cluster job runs the pre-flight alone.
+    With no COMMAND, a cluster job runs the pre-flight alone. Slurm also gets a job that runs `rlbake smoke`.
     """
     import shlex
 
@@ -70,6 +79,9 @@ def cli(
 
     if target == "apptainer" and nodes > 1:
         raise InputError("--to apptainer runs on one machine.", "For several, use --to slurm.")
+    if pyxis and target != "slurm":
+        raise InputError("--pyxis is a plug-in of Slurm.", "Give --to slurm, or leave --pyxis out.")
+    kind = "pyxis" if pyxis else target
     cosign = Cosign.find(key) if key else None
     with locate(invocation.workspace, registry, variant, without) as published:
         summary = summarise(published, cosign)
@@ -77,7 +89,7 @@ def cli(
     reference = published.remote.reference
     gpus = gpus_per_node if gpus_per_node is not None else 8 if lock.cuda else 0
     job = deploy.Job(command, nodes, gpus, preflight_timeout)
-    files = deploy.render(invocation.workspace, target, reference, published.stack, lock, job)
+    files = deploy.render(invocation.workspace, kind, reference, published.stack, lock, job)
     folder = output or invocation.directory / "deploy" / lock.variant
     paths = deploy.write(files, folder, force=force)
     data = {
@@ -87,5 +99,5 @@ def cli(
         "reference": str(reference),
         "files": [str(path.absolute()) for path in paths],
     }
-    step = _NEXT[target].format(folder=shlex.quote(str(folder)))
+    step = _NEXT[kind].format(folder=shlex.quote(str(folder)))
     invocation.result(data, "\n".join([str(summary), *(f"Wrote {path}" for path in paths), f"Next: {step}"]))
