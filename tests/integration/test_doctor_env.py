@@ -1,7 +1,9 @@
 """`rlbake env`: a lock becomes a virtual environment that runs."""
 
 import datetime
+import os
 import platform
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -71,9 +73,28 @@ def test_the_environment_has_the_patches_the_variables_and_the_images_winner(pac
 def test_a_folder_with_files_in_it_is_left_alone(package, store, tmp_path):
     (tmp_path / "env").mkdir()
     (tmp_path / "env/thesis.tex").write_text("mine")
-    with pytest.raises(InputError, match="not an empty folder"):
+    with pytest.raises(InputError, match="not an empty directory"):
         create(locked(package("app")), store, tmp_path / "env")
     assert [path.name for path in (tmp_path / "env").iterdir()] == ["thesis.tex"]
+
+
+def test_after_a_kill_it_finishes_and_keeps_what_the_user_added(package, store, tmp_path):
+    lock, folder = locked(package("app", files={"app.py": ""})), tmp_path / "env"
+    if not (child := os.fork()):
+        environment._install = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
+        try:
+            create(lock, store, folder)
+        finally:
+            os._exit(1)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGKILL
+    (folder / "notes.txt").write_text("mine")
+
+    create(lock, store, folder)
+
+    assert subprocess.run([folder / "bin/python", "-c", "import app"]).returncode == 0
+    assert (folder / "notes.txt").read_text() == "mine"
+    with pytest.raises(InputError, match="not an empty directory"):
+        create(lock, store, folder)
 
 
 def test_an_interpreter_of_another_version_is_refused(package, store, tmp_path):

@@ -1,8 +1,10 @@
 """Makes a plain virtual environment from a lock, for machines that allow no container."""
 
+import contextlib
+import fcntl
 import shutil
 import zipfile
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +23,9 @@ from rlbake.store import Store
 
 LOCK_COPY = "rlbake-lock.json"
 _OWN_PYTHON = ".python"
+# It is there, and locked, while the environment is being made.
+_UNFINISHED = ".rlbake-unfinished"
+_LEFT_BY_A_KILL = (_OWN_PYTHON, ".work", "bin", "lib", "lib64", "pyvenv.cfg")
 # Bytecode and Python itself, as a share of the wheels' unpacked size and in bytes.
 _OVERHEAD = 1.05, 300_000_000
 
@@ -42,9 +47,10 @@ def create(
 ) -> Made:
     """Make the environment, or leave `folder` as it was. With no `python`, it gets the lock's own."""
     folder = folder.absolute()
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    is_free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+    if not is_free and not (folder / _UNFINISHED).is_file():
         raise InputError(
-            f"{folder} exists and is not an empty folder.", "Choose another, or remove it first."
+            f"{folder} exists and is not an empty directory.", "Choose another, or remove it first."
         )
     if python:
         python = _matching(python, lock)
@@ -71,9 +77,7 @@ def create(
     skipped = tuple(name for name, value in env.items() if name.endswith("PATH") or value.startswith("/"))
     env = {name: value for name, value in env.items() if name not in skipped}
 
-    existed = folder.exists()
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
+    with _filling(folder):
         rounds, size = _rounds(wheels)
         _require_room(folder, int(size * _OVERHEAD[0]) + _OVERHEAD[1])
         python = python or _own_python(lock, store, folder / _OWN_PYTHON)
@@ -87,11 +91,38 @@ def create(
             line = "import os; " + "; ".join(f"os.environ.setdefault({k!a}, {v!a})" for k, v in env.items())
             (folder / f"lib/python{minor(lock.python)}/site-packages/rlbake-env.pth").write_text(line + "\n")
         (folder / LOCK_COPY).write_text(lock.dumps())
-    except BaseException:
-        for entry in list(folder.iterdir()) if existed else [folder]:
-            shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()
-        raise
     return Made(folder, tuple(wheels), tuple(left_out), env, skipped)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _filling(folder: Path) -> Iterator[None]:
+    """Take over from a run that was killed, and take back what the block adds if it fails."""
+    existed = folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / _UNFINISHED).open("a") as mark:
+        try:
+            fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"Another `rlbake env` is making {folder}.", "Wait for it to end.") from None
+        for name in _LEFT_BY_A_KILL:
+            _remove(folder / name)
+        before = set(folder.iterdir())
+        try:
+            yield
+        except BaseException:
+            for entry in set(folder.iterdir()) - before:
+                _remove(entry)
+            if len(before) == 1:  # Otherwise the next run needs the mark, to accept what is left.
+                _remove(folder / _UNFINISHED if existed else folder)
+            raise
+        (folder / _UNFINISHED).unlink()
 
 
 def _matching(python: Path, lock: Lock) -> Path:

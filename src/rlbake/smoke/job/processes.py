@@ -10,10 +10,13 @@ from pathlib import Path
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+# enroot starts the programs that serve the image's files, and then becomes this process.
+_inherited: set[int] = set()
 
 
 def adopt_orphans() -> None:
     """Stay the ancestor of daemons such as Ray's, and get SIGTERM if the caller dies."""
+    _inherited.update(descendants(os.getpid()))
     libc = ctypes.CDLL(None, use_errno=True)
     for option, value in ((_PR_SET_CHILD_SUBREAPER, 1), (_PR_SET_PDEATHSIG, signal.SIGTERM)):
         if libc.prctl(option, ctypes.c_ulong(value), 0, 0, 0):
@@ -36,7 +39,7 @@ def descendants(ancestor: int) -> list[int]:
 def end_descendants(patience: float = 60) -> None:
     """Kill and reap them all. One stuck in a driver call cannot be killed, so the wait is bounded."""
     deadline = time.monotonic() + patience
-    while (alive := descendants(os.getpid())) and time.monotonic() < deadline:
+    while (alive := set(descendants(os.getpid())) - _inherited) and time.monotonic() < deadline:
         for process in alive:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(process, signal.SIGKILL)
