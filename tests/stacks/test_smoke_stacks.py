@@ -9,6 +9,7 @@ VARIANTS = ("vllm", "sglang", "vllm-cu130", "sglang-cu130")
 ON_ANY_CPU = (
     "probe-imports",
     "probe-extensions",
+    "probe-flash-attn",
     "probe-triton",
     "probe-nvcc",
     "probe-processors",
@@ -20,6 +21,7 @@ ON_ANY_CPU = (
     "ppo-step",
     "sync",
     "trainer-config",
+    "trainer",
 )
 
 
@@ -27,7 +29,7 @@ ON_ANY_CPU = (
 def smoke(rlbake, engine):
     def run(variant, *arguments, only=(), cwd=None, keep=True):
         chosen = [word for step in only for word in ("--only", step)]
-        common = ("--device", "cpu", "--without", "flash-attn", "--json")
+        common = ("--device", "cpu", "--json")
         finished = rlbake("smoke", variant, *common, *arguments, *chosen, cwd=cwd)
         assert "steps" in finished.json, finished.stderr
         if not keep:
@@ -48,8 +50,8 @@ def having(status, steps):
 def test_each_variant_passes(smoke, variant, model):
     steps = smoke(variant, "--model", model)
     assert not having("failed", steps)
-    trainer = ["trainer"] if variant.endswith("cu130") else []
-    assert list(having("passed", steps)) == [*ON_ANY_CPU, *trainer]
+    assert list(having("passed", steps)) == list(ON_ANY_CPU)
+    assert "as PPO with a critic" in steps["trainer"]["reason"]
 
 
 def test_rllm_passes_with_qwen3_vl_and_says_that_no_checkout_was_tried(smoke):
@@ -86,7 +88,7 @@ def broken(smoke, rlbake, engine, tmp_path):
     def run(variant, *arguments, only):
         # The static check objects to some of these. The job must find them on its own.
         rlbake("lock", variant, "--no-check", cwd=workspace).succeeded()
-        build = ("build", variant, "--no-check", "--without", "flash-attn", "--json")
+        build = ("build", variant, "--no-check", "--json")
         tag = rlbake(*build, cwd=workspace).succeeded().json["tag"]
         try:
             return smoke(variant, *arguments, only=only, cwd=workspace)
