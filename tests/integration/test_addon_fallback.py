@@ -13,6 +13,8 @@ from rlbake.base.errors import InputError, VerdictError
 from rlbake.base.files import sha256_of
 from rlbake.build import direct, pipeline, wheel_layer
 from rlbake.build.layers import LayerMaker, layer_key
+from rlbake.cache import transfer
+from rlbake.ci import diff
 from rlbake.model.lock import Lock
 from rlbake.model.plan import make_plan, plan_from_labels, portable_plan
 from rlbake.packages import addons, wheels
@@ -127,6 +129,21 @@ def test_the_lock_alone_fixes_the_fallbacks_bytes(bench):
     assert layer_key(lock, portable_plan(lock).layers[-1]) != layer_key(
         again, portable_plan(again).layers[-1]
     )
+
+
+def test_a_diff_shows_a_changed_module(bench):
+    before = bench.lock(addon())
+    bench.write({MODULE: "def double(x):\n    return x + x\n"})
+    assert [change.name for change in diff.changes(before, bench.lock(addon()))] == ["kernels (fallback)"]
+
+
+def test_an_export_carries_the_fallback_when_the_prebuilt_wheel_is_unavailable(bench, offline, tmp_path):
+    lock = bench.lock(addon(offline))
+    transfer.export(bench.store, lock, tmp_path / "files.tar", workspace=bench.root)
+    transfer.import_(far := bench.empty_store(), tmp_path / "files.tar")
+    bench.index.requests.clear()
+    assert wheel_of(bench, portable_plan(lock), far).version == "2.0+plain"
+    assert bench.index.requests == []
 
 
 @pytest.mark.parametrize("fallback", [(), ("kernels",)])

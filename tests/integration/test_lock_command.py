@@ -80,6 +80,18 @@ def test_a_pin_edited_by_hand_is_drift(mine):
     assert (done.returncode, "tqdm is locked at 1.0" in done.stderr) == (1, True)
 
 
+@pytest.mark.slow
+def test_the_cuda_parts_lock_for_cuda_13_with_the_forward_compatibility_libraries(rlbake, tmp_path):
+    (tmp_path / "variants").mkdir()
+    text = 'extends = ["_cuda", "_cuda-compat"]\ncuda = "13.0"\nas-of = 2026-12-24\n'
+    (tmp_path / "variants/mine.toml").write_text(text)
+    rlbake("-C", tmp_path, "lock", "--no-check").succeeded()
+    lock = Lock.read(tmp_path / "lockfiles/mine/lock.json")
+    versions = {file.name: file.version for file in lock.toolchain}
+    assert versions["cuda-nvcc-impl"].startswith("13.0") and versions["cuda-compat-impl"].startswith("595")
+    assert lock.driver_floor() == 535
+
+
 def test_debian_and_conda_packages_are_locked_by_hash_with_no_address(mine):
     mine.says('cuda = "12.8"\ntoolchain = ["cuda-cuobjdump"]\nsystem.packages = ["tree"]')
     mine("lock", "--no-check").succeeded()

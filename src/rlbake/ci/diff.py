@@ -47,6 +47,16 @@ def _entries(lock: Lock) -> Iterator[tuple[tuple[str, str], tuple[str, str]]]:
 
     yield from (of("python", package) for package in lock.packages)
     yield from (of("add-on", form) for addon in lock.addons if (form := addon.prebuilt or addon.source))
+    for addon in lock.addons:
+        if fallback := addon.forms().get("fallback"):
+            yield (
+                ("add-on", f"{addon.name} (fallback)"),
+                (fallback.version, key_of(fallback.model_dump(mode="json"))),
+            )
+        if addon.leave_out:
+            yield ("setting", f"{addon.name} leave-out"), (", ".join(addon.leave_out),) * 2
+    if lock.driver:
+        yield ("setting", "driver"), (str(lock.driver),) * 2
     for patch in lock.patches:
         yield ("patch", f"{patch.package}/{patch.name}"), ("applied", key_of(patch.diff))
     yield from (of("toolchain", file) for file in lock.toolchain)
