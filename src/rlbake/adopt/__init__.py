@@ -141,7 +141,7 @@ def adopt(subject: Subject, request: Request, workspace: Workspace, store: Store
         adoption.read()
         try:
             adoption.resolve()
-        except (VerdictError, InputError) as error:
+        except RlbakeError as error:
             return Adopted(adoption.draft, _write(adoption.draft, workspace, request), problem=error)
     files = _write(adoption.draft, workspace, request)
     if not request.lock:
@@ -151,7 +151,7 @@ def adopt(subject: Subject, request: Request, workspace: Workspace, store: Store
         lock = lockfile.make_lock(
             workspace, store, workspace.latest(request.name), lockfile.Upgrade(afresh=True), []
         )
-    except (VerdictError, InputError, MachineError) as error:
+    except RlbakeError as error:
         return Adopted(adoption.draft, files, problem=error)
     lockfile.write_lock(workspace, lock)
     return Adopted(adoption.draft, files, lock)

@@ -173,6 +173,12 @@ class Adoption:
             if is_needed and name and name not in names:
                 names.add(name)
                 where = self.checkout.relative(directory)
+                try:
+                    self.wishes.project(directory)
+                except VerdictError as error:
+                    why = f"its build code fails: {error.message.splitlines()[-1].strip()}"
+                    self.draft.not_carried.append(Dropped(f"the project in '{where}'", why))
+                    continue
                 self.draft.notes.append(
                     f"The project in '{where}' is installed too, because training uses it."
                 )

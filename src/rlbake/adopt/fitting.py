@@ -100,6 +100,11 @@ def carry(wishes: Wishes, draft: Draft, store: Store) -> None:
             reason = f"{want.place} declares it, but {why}. This marker leaves it out."
             draft.overrides[name] = Override(requirement=f"{name}; sys_platform == 'never'", reason=reason)
             draft.not_carried.append(Dropped(name, why, line(want)))
+    for name, place in wishes.declared_by_url.items():
+        if name not in draft.sources and name not in shipped_addons.names():
+            instead = draft.requirements.get(name, f"{name}; sys_platform == 'never'")
+            reason = f"{place} asks for it by a URL, which this variant does not use."
+            draft.overrides[name] = Override(requirement=instead, reason=reason)
     for name, want in wishes.overrides.items():
         stated = f"{line(want)}; {want.marker}" if want.marker else line(want)
         draft.overrides[name] = Override(requirement=stated, reason=f"{want.place} has this override.")
@@ -126,6 +131,8 @@ def _carry_source(wishes: Wishes, want: Want, draft: Draft, store: Store) -> Non
             and source.revision in ("", "main", "master")
         ):
             raise sources.NotCarried("its branch has moved on since the authors installed it")
+        if source.kind == "git" and wishes.checkout.whole:
+            sources.require_reachable(source)
         draft.sources[name] = sources.table(source, store)
     except sources.NotCarried as why:
         specifier = want.specifier or (f"=={tagged[1]}" if tagged else "")

@@ -55,19 +55,28 @@ def _public(address: str) -> str:
     return f"file://{parts.path}" if parts.scheme == "file" else urlunsplit(parts._replace(netloc=host))
 
 
+def require_reachable(source: Source) -> None:
+    """Repositories that a paper points at get deleted, and a commit id alone does not show that."""
+    _public(source.location)
+    _list_remote(source, "HEAD")
+
+
+def _list_remote(source: Source, *names: str) -> str:
+    try:
+        listed = programs.git(Path(), "ls-remote", "--", source.location, *names, timeout=60)
+        listed.check_returncode()
+    except (MachineError, subprocess.SubprocessError):
+        raise NotCarried("its git repository could not be reached") from None
+    return listed.stdout.decode(errors="replace")
+
+
 def _commit(source: Source) -> str:
     revision = source.revision or "HEAD"
     if re.fullmatch("[0-9a-fA-F]{40}", revision):
         return revision.lower()
     if re.fullmatch("[0-9a-fA-F]{7,39}", revision):
         raise NotCarried(f"a source needs all 40 digits of the commit {revision.lower()}")
-    question = ("ls-remote", "--", source.location, revision, f"{revision}^{{}}")
-    try:
-        listed = programs.git(Path(), *question, timeout=60)
-        listed.check_returncode()
-    except (MachineError, subprocess.SubprocessError):
-        raise NotCarried("its repository could not be asked which commit is meant") from None
-    rows = (row.partition("\t") for row in listed.stdout.decode(errors="replace").splitlines())
+    rows = (row.partition("\t") for row in _list_remote(source, revision, f"{revision}^{{}}").splitlines())
     commits = {name: commit for commit, _, name in rows}
     # git's own order. An annotated tag is listed twice, and the row with ^{} has its commit.
     for name in (revision, f"refs/tags/{revision}^{{}}", f"refs/tags/{revision}", f"refs/heads/{revision}"):

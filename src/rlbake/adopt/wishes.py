@@ -52,6 +52,7 @@ class Wishes:
     direct: dict[str, Want] = field(default_factory=dict)
     declared: dict[str, Want] = field(default_factory=dict)
     """What the repository's own projects depend on."""
+    declared_by_url: dict[str, Place] = field(default_factory=dict)
     constraints: dict[str, str] = field(default_factory=dict)
     overrides: dict[str, Want] = field(default_factory=dict)
     projects: dict[Path, Project] = field(default_factory=dict)
@@ -218,6 +219,8 @@ class Wishes:
         if not project.has_code:
             del self.direct[want.name]
         for need in (*needs, *grouped):
+            if need.source and need in needs and project.has_code:
+                self.declared_by_url[need.name] = place
             if need.name in redirected:
                 need = replace(need, source=redirected[need.name], specifier="")
             elif self.checkout.project_called(need.name) and need.name not in knowledge.well_known():
