@@ -15,7 +15,7 @@ from rlbake.adopt.draft import Draft
 from rlbake.adopt.readers import requirements
 from rlbake.adopt.recipe import Recipe
 from rlbake.adopt.routes import Routes
-from rlbake.base.errors import InputError, MachineError, RlbakeError, VerdictError
+from rlbake.base.errors import InputError, RlbakeError
 from rlbake.base.files import write_text
 from rlbake.doctor import edits, live, paste
 from rlbake.doctor.evidence import Evidence, Weight
