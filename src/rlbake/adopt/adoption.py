@@ -387,7 +387,9 @@ class Adoption:
         inherited = self._variant().patches
         patches.from_edits(draft, self.subject.edits, indexed | addons)
         patches.from_repository(draft, self.checkout, self.recipe, self.request.patches, indexed, self.store)
-        patches.from_rlbake(draft, indexed, inherited)
+        # Where a shipped stack has the same release, it has already chosen the patches for it.
+        theirs = self.resolver.previous.versions() if self.resolver.previous else {}
+        patches.from_rlbake(draft, {n: v for n, v in indexed.items() if theirs.get(n) != v}, inherited)
         draft.drop += [
             name for name in inherited if name.partition("/")[0] in (*draft.sources, *_patched(draft))
         ]
