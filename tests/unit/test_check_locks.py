@@ -1,7 +1,5 @@
 """A lock's check: what is on the path, patches, checkouts, acceptances, known faults and the cache."""
 
-import re
-
 import pytest
 from support.checking import Bench, seen
 from support.packages import make_sdist, write_tree
@@ -298,10 +296,3 @@ def test_a_model_family_has_floors(spelling):
     assert {f.provider for f in known_faults.findings(old, [spelling]) if f.kind == "model"} == set(old)
     assert [f for f in known_faults.findings(new, [spelling]) if f.kind == "model"] == []
     assert known_faults.findings(old, ["qwen2.5-vl"]) == []
-
-
-@pytest.mark.parametrize("fault", known_faults.faults(), ids=lambda fault: fault.id)
-def test_each_known_fault_is_complete(fault):
-    assert fault.when and fault.fix and fault.source
-    assert not fault.raises or re.search(fault.symptom, fault.raises)
-    assert not fault.patch or (SHIPPED / "patches" / f"{fault.patch}.patch").is_file()

@@ -397,6 +397,10 @@ PROVIDED = {
         "    def go(self):\n        self.name.upper()\nApp().go()",
         "class Base: ...\nclass Text:\n    def __get__(self, owner, kind):\n        return 'a'",
     ),
+    "a proxy whose hook is assigned": (
+        "lib.Proxy().upper()",
+        "class Proxy:\n    __getattr__ = 'text'.__getattribute__",
+    ),
     "a method of the metaclass": (
         "lib.C.instance()",
         "class Meta(type):\n    def instance(cls): ...\nclass C(metaclass=Meta): ...",

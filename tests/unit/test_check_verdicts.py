@@ -63,6 +63,16 @@ def test_a_release_in_which_the_import_fails_is_no_witness(bench):
     assert bench.locked(entry=("app",)).errors == []
 
 
+def test_a_release_that_the_analysis_cannot_see_through_is_no_witness(bench):
+    bench.publish("lib", "import other\nclass Engine(other.Base): ...", "0.9")
+    bench.add("lib", "class Engine: ...")
+    bench.add("app", "import lib\ndef main():\n    lib.Engine().sleep()")
+    assert bench.locked(entry=("app",)).errors == []
+    bench.publish("lib", "class Engine:\n    def sleep(self): ...", "0.8")
+    shutil.rmtree(bench.store.root / "records")
+    assert bench.locked(entry=("app",)).errors[0].witness == "lib==0.8"
+
+
 def test_a_keyword_that_only_a_setting_adds_is_a_warning(bench):
     bench.publish("lib", TAKES_TWO, "0.9")
     bench.add("lib", TAKES_ONE)

@@ -13,7 +13,7 @@ from rlbake.adopt.recipe import Dropped, Want
 from rlbake.doctor.evidence import Source
 from rlbake.model.lock import Lock
 from rlbake.model.variant import Addon, Variant, requirement_name
-from rlbake.resolve.uv import wheel_rank
+from rlbake.packages.reader.wheel_tags import wheel_rank
 from rlbake.store import Store
 from rlbake.workspace import SHIPPED, Workspace
 

@@ -5,12 +5,22 @@ import functools
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 
 from rlbake.base import progress
 from rlbake.base.errors import InputError, MachineError
-from rlbake.check import entries, families, known_faults, metadata, severity, witnesses
+from rlbake.check import (
+    entries,
+    families,
+    known_faults,
+    library_facts,
+    metadata,
+    result_cache,
+    severity,
+    witnesses,
+)
 from rlbake.check.local_code import LocalCode
 from rlbake.check.native import analysis as native
 from rlbake.check.native import gpus
@@ -21,6 +31,7 @@ from rlbake.check.report import Acceptance, Finding, Gap, Report, accepts, in_or
 from rlbake.check.stack import Stack
 from rlbake.model.family import Families
 from rlbake.model.lock import Lock
+from rlbake.model.trainer import Trainers
 from rlbake.packages.interpreter import interpreter
 from rlbake.packages.reader import locked, pins
 from rlbake.packages.reader.distribution import Distribution, UnreadableError
@@ -49,6 +60,17 @@ def _workspace(options: Options) -> Workspace:
     return Workspace(options.workspace or SHIPPED)
 
 
+def _descriptions(options: Options) -> tuple[Trainers, Families]:
+    workspace = _workspace(options)
+    return _parsed(workspace, result_cache.workspace_files(workspace.root))
+
+
+@functools.cache
+def _parsed(workspace: Workspace, contents: str) -> tuple[Trainers, Families]:
+    """Parsing them takes longer than a small check, of which `doctor` and `--suggest` make dozens."""
+    return workspace.trainers(), workspace.families()
+
+
 def on_pins(
     texts: list[str], store: Store, options: Options, strict: bool, checkout: Distribution | None = None
 ) -> Report:
@@ -71,15 +93,15 @@ def on_pins(
     if checkout:
         openers[checkout.name] = lambda: checkout
     distributions, gaps = _open(openers)
-    workspace = _workspace(options)
-    declared = [workspace.families().get(model) for model in options.models]
+    trainers, described = _descriptions(options)
+    declared = [described.get(model) for model in options.models]
     stack = Stack(
         distributions,
         {pin.name: str(pin.version) for pin in wanted},
         version,
         closed=False,
         env=options.env,
-        entries=entries.find(workspace.trainers(), declared, distributions, options.entry),
+        entries=entries.find(trainers, declared, distributions, options.entry),
         models=options.models,
         focus=options.focus,
         interpreter=functools.cache(partial(_python_of_shipped_lock, version, store)),
@@ -106,6 +128,7 @@ def on_lock(
         versions[checkout.name] = checkout.version
     if local.script_directory:
         distributions[local.script_directory.name] = local.script_directory
+    trainers, described = _descriptions(options)
     named, models = (*lock.entry, *options.entry), (*lock.models, *options.models)
     for script in (name for name in named if name.endswith(".py") and name not in local.scripts):
         reason = "there is no such script in the workspace, the checkout or the variant's sources"
@@ -119,8 +142,8 @@ def on_lock(
         | {name: value for addon in addons for name, value in addon.env.items()}
         | dict(options.env),
         entries=entries.find(
-            workspace.trainers(),
-            [workspace.families().get(model) for model in models],
+            trainers,
+            [described.get(model) for model in models],
             distributions,
             [name for name in named if not name.endswith(".py")],
             list(local.scripts.values()),
@@ -136,7 +159,8 @@ def on_lock(
     patches = {f"{p.package}/{p.name}": p.diff for p in lock.patches if p.package != stack.checkout}
     record = workspace.find("lockfiles", f"{lock.variant}/{witnesses.FILENAME}")
     searches = witnesses.recorded(record) if record else ()
-    report = _examine(_Job(stack, host, store, options, gaps, patches, accept, searches))
+    reading = library_facts.gathering(lock, distributions, store, workspace.root, options)
+    report = _examine(_Job(stack, host, store, options, gaps, patches, accept, searches), reading)
     # A download that failed, or was damaged on the way, may succeed next time.
     damaged = any(package.remote and package.damaged for package in distributions.values())
     return report, not (damaged or report.unread or any(addon.name in stack.unread for addon in addons))
@@ -202,11 +226,13 @@ def _open(openers: Mapping[str, _Opener]) -> tuple[dict[str, Distribution], list
     return distributions, gaps
 
 
-def _examine(job: _Job) -> Report:
+def _examine(job: _Job, meanwhile: AbstractContextManager[None] | None = None) -> Report:
+    """The Python code is analysed inside `meanwhile`."""
     stack, host, store, options = job.stack, job.host, job.store, job.options
-    described = _workspace(options).families()
-    analysis = analyse(stack, store, with_reach=options.witnesses)
-    findings, unsettled = _judged(analysis, job)
+    _, described = _descriptions(options)
+    with meanwhile or nullcontext():
+        analysis = analyse(stack, store, with_reach=options.witnesses)
+        findings, unsettled = _judged(analysis, job)
     for distribution in stack.distributions.values():
         distribution.forget_sources()
     findings += [*_absent_entries(analysis), *metadata.unmet(stack), *families.unknown(stack, described)]

@@ -17,6 +17,9 @@ from rlbake.base import formats, progress
 from rlbake.base.errors import MachineError
 from rlbake.base.files import read_text, write_text
 from rlbake.check.python.analysis import Suspect, surveying
+from rlbake.check.python.classes import Class
+from rlbake.check.python.frame import OTHER_VERSIONS
+from rlbake.check.python.modules import Module
 from rlbake.check.python.survey import Survey
 from rlbake.check.python.walks import Sighting
 from rlbake.check.report import Report
@@ -114,6 +117,11 @@ def find(
 
 
 def _try_releases(provider: str, searches: dict[Suspect, Search], stack: Stack, store: Store) -> None:
+    with surveying(stack, store) as survey:
+        old = {
+            suspect: {(other.kind, other.symbol) for other in _faults(survey, suspect.first)}
+            for suspect in searches
+        }
     consumers = sorted({suspect.first.consumer for suspect in searches})
     for version, file in _candidates(provider, consumers, stack):
         waiting = [suspect for suspect, search in searches.items() if not search.witness]
@@ -129,28 +137,38 @@ def _try_releases(provider: str, searches: dict[Suspect, Search], stack: Stack, 
             distributions={**stack.distributions, provider: other},
             versions={**stack.versions, provider: str(version)},
         )
-        with surveying(stack, store) as before, surveying(changed, store) as after:
+        with surveying(changed, store) as survey:
             for suspect in waiting:
-                fine = _is_fine(suspect.first, before, after) and not other.damaged
+                fine = _is_fine(suspect.first, old[suspect], survey) and not other.damaged
                 tried = (*searches[suspect].tried, str(version))
                 update = {"tried": tried, "witness": str(version) if fine else ""}
                 searches[suspect] = searches[suspect].model_copy(update=update)
 
 
-def _is_fine(fault: Sighting, before: Survey, after: Survey) -> bool:
-    """The fault is gone, and not only because an import that fails now hides it."""
+def _faults(survey: Survey, fault: Sighting) -> list[Sighting]:
+    """What the code around `fault` gets wrong about the same provider."""
+    module = survey.program.module(fault.module)
+    found = survey.faults_in(module, fault.unit) if module else []
+    return [other for other in found if other.provider == fault.provider]
 
-    def faults(survey: Survey) -> list[Sighting]:
-        module = survey.program.module(fault.module)
-        found = survey.faults_in(module, fault.unit) if module else []
-        return [other for other in found if other.provider == fault.provider and not other.dropped]
 
-    old = {other.symbol for other in faults(before)}
-    return not any(
-        other.symbol == fault.symbol
-        or (other.symbol not in old and (other.where == fault.where or other.on_import))
-        for other in faults(after)
-    )
+def _is_fine(fault: Sighting, old: set[tuple[str, str]], survey: Survey) -> bool:
+    """The fault is gone, and not only because something new hides it. `old` were at fault before."""
+    for other in _faults(survey, fault):
+        if other.symbol == fault.symbol and other.where == fault.where:
+            return other.dropped == OTHER_VERSIONS
+        if (
+            not other.dropped
+            and (other.kind, other.symbol) not in old
+            and (other.where == fault.where or other.on_import)
+        ):
+            return False
+    # A release whose class the analysis cannot see through proves nothing.
+    holder, _, name = fault.symbol.rpartition(".")
+    if fault.kind == "attribute" and not isinstance(owner := survey.program.resolve(holder), Module):
+        classes = owner.classes if isinstance(owner, Class) else []
+        return any(name in cls.scope.names or cls.field(name) or name in cls.strings for cls in classes)
+    return True
 
 
 def _candidates(provider: str, consumers: list[str], stack: Stack) -> list[tuple[Version, IndexFile]]:

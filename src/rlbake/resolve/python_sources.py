@@ -15,7 +15,7 @@ from rlbake.model.platform import PLATFORM
 from rlbake.model.variant import Source, Variant
 from rlbake.net.fetch import WrongHashError, download
 from rlbake.packages import sources
-from rlbake.resolve.uv import wheel_rank
+from rlbake.packages.reader.wheel_tags import wheel_rank
 from rlbake.store import Store
 
 _ARCHIVES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar", ".zip")

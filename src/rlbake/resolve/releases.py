@@ -8,7 +8,7 @@ from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
 from rlbake.net.index import Index, IndexFile
-from rlbake.resolve.uv import wheel_rank
+from rlbake.packages.reader.wheel_tags import wheel_rank
 
 
 @dataclass(frozen=True)

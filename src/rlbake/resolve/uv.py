@@ -1,7 +1,6 @@
 """Ask uv which versions satisfy some requirements on the image's platform, and choose one file of each."""
 
 import datetime
-import functools
 import re
 import sys
 import tempfile
@@ -13,15 +12,13 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import tomlkit
-from packaging import tags
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from rlbake.base.errors import InputError, MachineError, RlbakeError, VerdictError, redact
 from rlbake.model.platform import PLATFORM
 from rlbake.net import uv_settings
+from rlbake.packages.reader.wheel_tags import GLIBC_MINOR, wheel_rank
 
-GLIBC_MINOR = 36  # Debian 12
-_LEGACY_PLATFORMS = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 _LAST_DAY = datetime.date(9000, 1, 1)  # Neither Python nor uv can count to the day after 9999-12-31.
 _NETWORK_HINT = "Check the network, and uv's index, proxy and credential settings (docs/mirrors.md)."
 
@@ -91,27 +88,6 @@ class UnreadableSdist(VerdictError):
             f"{name} {version} comes only as source, and its build fails:\n{log}",
             "Ask for a version that has a wheel.",
         )
-
-
-@functools.cache
-def supported_tags(python_version: str) -> dict[tags.Tag, int]:
-    """The wheel tags that the image can install, each with its rank: 0 is the best."""
-    version = tuple(map(int, python_version.split(".")[:2]))
-    platforms = []
-    for minor in range(GLIBC_MINOR, 4, -1):
-        platforms.append(f"manylinux_2_{minor}_{PLATFORM.machine}")
-        if minor in _LEGACY_PLATFORMS:
-            platforms.append(f"{_LEGACY_PLATFORMS[minor]}_{PLATFORM.machine}")
-    platforms.append(f"linux_{PLATFORM.machine}")
-    abi = f"cp{version[0]}{version[1]}"
-    ordered = (*tags.cpython_tags(version, [abi], platforms), *tags.compatible_tags(version, abi, platforms))
-    return {tag: rank for rank, tag in enumerate(dict.fromkeys(ordered))}
-
-
-def wheel_rank(filename: str, python_version: str) -> int | None:
-    """How well a wheel fits the image, or None if it does not."""
-    ranks = supported_tags(python_version)
-    return min((ranks[tag] for tag in parse_wheel_filename(filename)[3] if tag in ranks), default=None)
 
 
 def ask(question: Question) -> Answer:

@@ -2,6 +2,7 @@
 
 import base64
 import bisect
+import contextlib
 import hashlib
 import io
 import re
@@ -117,8 +118,9 @@ def _gather(distribution: Distribution, path: str, store: Store) -> tuple[Librar
     except (ELFError, struct.error, ValueError, IndexError, OverflowError) as error:
         raise UnreadableError(f"it is not a valid ELF library: {error}") from None
     key = _key(distribution, path)
-    store.remember(_EXPORTS_RECORD, key, {"hashes": base64.b64encode(exported.packed).decode()})
-    store.remember(_RECORD, key, vars(found))
+    with contextlib.suppress(OSError):  # A read-only cache still serves.
+        store.remember(_EXPORTS_RECORD, key, {"hashes": base64.b64encode(exported.packed).decode()})
+        store.remember(_RECORD, key, vars(found))
     return found, exported
 
 

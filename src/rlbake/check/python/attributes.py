@@ -291,9 +291,10 @@ def _is_closed(cls: Class, name: str) -> bool:
 
 def _delegates(cls: Class) -> bool:
     """Whether its `__getattr__` may answer for names that are not written anywhere."""
-    hooks = [method for method in cls.methods if method.node.name in ("__getattr__", "__getattribute__")]
-    strict = cls.symbol in tables.table("modules")["strict-hooks"]
-    return not strict and any("return" in hook.text for hook in hooks)
+    hooks = [cls.scope.names.get(name) for name in ("__getattr__", "__getattribute__")]
+    if cls.symbol in tables.table("modules")["strict-hooks"]:
+        return False
+    return any(hook and (not isinstance(hook, Function) or "return" in hook.text) for hook in hooks)
 
 
 def _is_generic(cls: Class) -> bool:

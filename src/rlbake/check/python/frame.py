@@ -12,6 +12,8 @@ from rlbake.check.python.faults import Fault, is_caught
 from rlbake.check.python.modules import Module
 from rlbake.check.python.values import UNKNOWN, Const, Function, Place, Scope, Unit, Value, dotted, is_gate
 
+OTHER_VERSIONS = "the code is for another version or platform, or first tests what is there"
+
 
 class Observer(Protocol):
     """Is told what a walk meets. A walk that has none only works out values."""
@@ -172,9 +174,7 @@ class Frame:
             attempt.touched.append(handler)
             return
         if self.observer and self.muted:
-            self.drop(
-                fault, node, "the code is for another version or platform, or first tests what is there"
-            )
+            self.drop(fault, node, OTHER_VERSIONS)
         elif self.observer:
             self.observer.fault(self, fault, fault.here or self.place(node))
         elif self.in_call and fault.exception and self.certain:

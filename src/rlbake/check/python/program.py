@@ -12,7 +12,7 @@ from rlbake.check.python import reads
 from rlbake.check.python.faults import Fault
 from rlbake.check.python.modules import Module
 from rlbake.check.python.parser import Parser
-from rlbake.check.python.values import Place, Scope
+from rlbake.check.python.values import Place, Scope, Value, force
 from rlbake.check.stack import Stack
 from rlbake.packages.reader.distribution import Distribution
 from rlbake.store import key_of
@@ -149,6 +149,15 @@ class Program:
         owner, path = self._under(top)[name]
         parent = self.module(name.rpartition(".")[0]) if "." in name else None
         return Module(self, name, owner or (parent.owner if parent else None), path)
+
+    def resolve(self, symbol: str) -> Value | None:
+        """What a dotted name stands for, through modules."""
+        holder, _, name = symbol.rpartition(".")
+        if module := self.module(symbol):
+            return module
+        found = self.resolve(holder) if holder else None
+        value = found.lookup(name) if isinstance(found, Module) else None
+        return value and force(value)
 
     def present(self, name: str) -> bool | None:
         """Whether `import name` finds something. None if that can't be told."""

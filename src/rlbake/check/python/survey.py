@@ -1,5 +1,6 @@
 """The questions that a check asks about one module. Each answer is kept in its wheel's index."""
 
+import gc
 import re
 from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import Any, NamedTuple, TypeVar
@@ -19,6 +20,7 @@ from rlbake.store import Store
 T = TypeVar("T")
 # How many calls deep the functions that a module calls on import are followed.
 _CALLS_ON_IMPORT = 3
+_OBJECTS_PER_COLLECTION = 20_000
 _LATE_IMPORT = re.compile(r"\n[ \t]+(?:from [\w.]+ )?import |import_module\(")
 
 
@@ -48,6 +50,9 @@ class Survey:
         self.program = Program(stack, Evaluator)
         self.index = Index(store, [stack.python, stack.closed], self.program.state_of)
         self._walks: dict[Module, ModuleWalk] = {}
+        entries = stack.entries
+        self._revisited = {*entries.own, *entries.partners, *entries.once_imported} - tables.foundations()
+        """The packages whose modules are asked several questions, so that their walks are worth keeping."""
 
     def _walk(self, module: Module) -> ModuleWalk:
         if module not in self._walks:
@@ -58,10 +63,14 @@ class Survey:
         assert module.owner
 
         def computed() -> T:
-            try:
-                return compute()
-            finally:
-                module.note_read()
+            answer = compute()
+            module.note_read()
+            if self.stack.closed and module.package not in self._revisited:
+                self._walks.pop(module, None)
+            # The collector is off (see analysis.py). This frees what the walk left, and no older object.
+            if gc.get_count()[0] > _OBJECTS_PER_COLLECTION:
+                gc.collect(0)
+            return answer
 
         return self.index.answer(module.owner, (module.name, *question), computed)
 

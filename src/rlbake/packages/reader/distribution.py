@@ -11,6 +11,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 _DEFINITION = re.compile(rb"def (\w+)\(")
+# Most packages are searched once or twice, and all their text would take hundreds of megabytes.
+_SEARCHES_BEFORE_KEEPING = 2
 _EXTENSION = re.compile(r"(?:^|/)\w+(?:\.cpython-[\w-]+|\.abi3)?\.so$")
 _LIBRARY = re.compile(r"\.so(\.\d+)*$")
 
@@ -44,6 +46,7 @@ class Distribution:
     """For source code, what its build files say of such modules: top-level names, and '.name' for others."""
     damaged: dict[str, str] = field(default_factory=dict)
     _lines: dict[str, list[tuple[str, bytes]]] = field(default_factory=dict)
+    _searches: int = 0
     _sources: dict[str, bytes] = field(default_factory=dict)
 
     def __str__(self) -> str:
@@ -126,10 +129,11 @@ class Distribution:
 
     def mentioning(self, word: str) -> Iterator[str]:
         """The Python files whose text holds `word`."""
-        if not self._sources:
+        self._searches += 1
+        if self._searches > _SEARCHES_BEFORE_KEEPING and not self._sources:
             self._sources = {path: self.source(path) for path in self.python_files}
         needle = word.encode()
-        return (path for path, source in self._sources.items() if needle in source)
+        return (path for path in self.python_files if needle in self.source(path))
 
     def writes(self, word: str, pattern: str, beside: str = "") -> str:
         """A Python file with a line that matches `pattern`, in which {} stands for `word`. Empty if none has.

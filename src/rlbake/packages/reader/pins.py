@@ -24,6 +24,7 @@ from rlbake.net.fetch import download
 from rlbake.net.index import Index, IndexFile, local_path
 from rlbake.packages.reader import source_tree, wheel
 from rlbake.packages.reader.distribution import Distribution
+from rlbake.packages.reader.wheel_tags import wheel_rank
 from rlbake.store import Store, key_of
 
 _RECORD = "check-pin-1"
@@ -75,24 +76,21 @@ def releases(name: str, python: str) -> dict[Version, IndexFile]:
         try:
             if file.filename.endswith(".whl"):
                 _, version, build, offered = parse_wheel_filename(file.filename)
-                if fit := max(_fit(tag, python) for tag in offered):
+                rank = wheel_rank(file.filename, python)
+                if rank is not None or any(map(_is_for_another_python, offered)):
+                    fit = (1, 0) if rank is None else (2, -rank)
                     ranked.setdefault(version, []).append(((fit, build, file.filename), file))
             else:
                 version = parse_sdist_filename(file.filename)[1]
-                ranked.setdefault(version, []).append(((0, (), file.filename), file))
+                ranked.setdefault(version, []).append((((0, 0), (), file.filename), file))
         except (InvalidWheelFilename, InvalidSdistFilename, InvalidVersion):
             continue
     return {version: max(files, key=lambda entry: entry[0])[1] for version, files in ranked.items()}
 
 
-def _fit(tag: tags.Tag, python: str) -> int:
+def _is_for_another_python(tag: tags.Tag) -> bool:
     linux = tag.platform.startswith(("manylinux", "linux")) and tag.platform.endswith(PLATFORM.machine)
-    if not (linux or tag.platform == "any") or not tag.interpreter.startswith(("py3", "cp3")):
-        return 0
-    minor = int(python.split(".")[1])
-    built_for = int(tag.interpreter[3:] or 0) if tag.interpreter[3:].isdigit() else 0
-    runs = built_for <= minor if tag.abi in ("abi3", "none") else tag.abi == f"cp3{minor}"
-    return 2 + linux if runs else 1
+    return (linux or tag.platform == "any") and tag.interpreter.startswith(("py3", "cp3"))
 
 
 def find(pin: Pin, python: str, store: Store) -> Release:
