@@ -11,6 +11,7 @@ import json
 import os
 import platform
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -18,34 +19,35 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from benchmarks import baseline, direct, subjects, table
+from benchmarks import baseline, direct, first_command, subjects, table
 from rlbake import engine
-from rlbake.base.errors import InputError, RlbakeError
+from rlbake.base.errors import InputError, MachineError, RlbakeError
 from rlbake.base.files import write_text
 from rlbake.base.progress import say
 from rlbake.store import Store
 from rlbake.workspace import Workspace
 
 ROOT = Path(__file__).resolve().parents[1]
-PARTS = ("direct", "load", "baseline")
+BUILDS = ("direct", "load", "baseline")
+PARTS = (*BUILDS, "command", "sif")
+# Each of Docker's image stores, with its kind in scripts/engine.
+STORES = {"containerd": "containerd", "overlay2": "docker"}
 # uv's cache, the installed files and the compressed layer twice, as a multiple of the wheels' size.
 _BASELINE_ROOM = 7
 
 
 @contextlib.contextmanager
-def _private_engine() -> Iterator[str]:
+def _private_engine(store: str = "containerd") -> Iterator[str]:
     """An empty engine that this process and its children use. Yields its description."""
     script, name, before = str(ROOT / "scripts/engine"), f"bench-{os.getpid()}", dict(os.environ)
-    start = (
-        'set -e; lines=$("$0" start --name "$1" --kind containerd); eval "$lines"; printenv DOCKER_HOST PATH'
-    )
+    start = 'set -e; lines=$("$0" start --name "$1" --kind "$2"); eval "$lines"; printenv DOCKER_HOST PATH'
     try:
         found = subprocess.run(
-            ["bash", "-c", start, script, name], check=True, stdout=subprocess.PIPE, text=True
+            ["bash", "-c", start, script, name, STORES[store]], check=True, stdout=subprocess.PIPE, text=True
         )
         os.environ["DOCKER_HOST"], os.environ["PATH"] = found.stdout.splitlines()
         with contextlib.closing(engine.connect()) as started:
-            yield f"Docker {started.about.version.partition('+')[0]} with the containerd store"
+            yield f"Docker {started.about.version.partition('+')[0]}"
     finally:
         subprocess.run([script, "remove", "--name", name])
         os.environ.clear()
@@ -62,30 +64,35 @@ def _machine() -> dict[str, str]:
     }
 
 
-def _run(options: argparse.Namespace, warm: Store, scratch: Path) -> str:
-    workspace, parts = Workspace.open(ROOT), options.only or PARTS
-    subject, sibling = (subjects.shipped(workspace, name) for name in (options.variant, options.sibling))
-    if "baseline" in parts:
-        wheels = sum(package.size or 0 for package in subject.lock.packages)
-        warm.require_room(_BASELINE_ROOM * wheels, "build the baseline")
-    changed = subjects.with_requirement(subject, options.change, scratch / "changed")
-    old, new, huge = subject.lock.versions(), changed.lock.versions(), int(options.huge_wheel_gb * 1e9)
+def _moved(subject: subjects.Subject, changed: subjects.Subject, change: str) -> str:
+    old, new = subject.lock.versions(), changed.lock.versions()
     moved = [f"{name} {new[name]} for {old.get(name, 'none')}" for name in new if new[name] != old.get(name)]
     if not moved:
-        raise InputError(f"'{options.change}' moves no pin of '{options.variant}'.", "Give another --change.")
+        raise InputError(f"'{change}' moves no pin of '{subject.lock.variant}'.", "Give another --change.")
+    return ", ".join(moved)
+
+
+def _run(options: argparse.Namespace, warm: Store, scratch: Path) -> str:
+    workspace, parts = Workspace.open(ROOT), options.only or PARTS
+    subject = subjects.named(workspace, options.variant, scratch / "subject")
+    if "sif" in parts and not shutil.which("apptainer"):
+        raise MachineError("The SIF rows need Apptainer.", 'Run: eval "$(scripts/test-programs)"')
+    if {"baseline", "command", "sif"} & set(parts):
+        wheels = sum(package.size or 0 for package in subject.lock.packages)
+        warm.require_room(_BASELINE_ROOM * wheels, "build the baseline")
     result: dict[str, Any] = {
         "format": 1,
         "date": str(datetime.date.today()),
         "machine": _machine(),
-        "subject": {
-            "variant": subject.lock.variant,
-            "change": ", ".join(moved),
-            "sibling": sibling.lock.variant,
-            "huge_wheel_bytes": huge,
-        },
+        "subject": {"variant": subject.lock.variant},
         "direct": {},
         "baseline": {},
     }
+    if set(BUILDS) & set(parts):
+        sibling, huge = subjects.shipped(workspace, options.sibling), int(options.huge_wheel_gb * 1e9)
+        changed = subjects.with_requirement(subject, options.change, scratch / "changed")
+        result["subject"] |= {"sibling": sibling.lock.variant, "huge_wheel_bytes": huge}
+        result["subject"]["change"] = _moved(subject, changed, options.change)
 
     def record(side: str, figures: direct.Figures) -> None:
         """Each figure is saved as it comes, so that a run that stops early still leaves a table."""
@@ -106,17 +113,31 @@ def _run(options: argparse.Namespace, warm: Store, scratch: Path) -> str:
     if "baseline" in parts:
         with _private_engine() as result["machine"]["engine"]:
             record("baseline", baseline.builds(subject, changed, scratch / "baseline"))
+    for store in STORES if "command" in parts else ():
+        with _private_engine(store) as result["machine"]["engine"]:
+            record("direct", first_command.in_docker(subject, warm, scratch / "command", store))
+        with _private_engine(store):
+            record("baseline", baseline.first_command(subject, scratch / "command", store))
+    if "sif" in parts:
+        result["machine"]["apptainer"] = subprocess.check_output(
+            ["apptainer", "--version"], text=True
+        ).strip()
+        ours, theirs = first_command.to_sif(subject, warm, scratch / "sif")
+        record("direct", iter(ours.items()))
+        record("baseline", iter(theirs.items()))
     return table.markdown(result)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="nox -s bench --", description=__doc__)
-    parser.add_argument("--variant", default="vllm")
+    parser.add_argument(
+        "--variant", default="vllm", help="a shipped one, or 'medium' with --only command or sif"
+    )
     parser.add_argument("--sibling", default="sglang", help="the variant to build after it")
     parser.add_argument("--change", default="transformers==4.57.3", help="a requirement that moves one pin")
     parser.add_argument("--huge-wheel-gb", type=float, default=3)
     parser.add_argument(
-        "--only", choices=PARTS, action="append", help="'direct' alone needs no engine or root"
+        "--only", choices=PARTS, action="append", help="'direct' and 'sif' need no engine or root"
     )
     parser.add_argument("--output", type=Path, default=ROOT / "reports/bench", help="gets .json and .md")
     options = parser.parse_args()

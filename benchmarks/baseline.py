@@ -11,10 +11,12 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from benchmarks.direct import Figures
+from benchmarks.first_command import COUNT
 from benchmarks.measuring import measure
 from benchmarks.subjects import Subject
 from rlbake import engine
 from rlbake.engine.buildkit import buildx
+from rlbake.model.plan import VENV
 from rlbake.oci.image import Image, read_layout
 
 DOCKERFILE = Path(__file__).with_name("baseline.Dockerfile")
@@ -50,6 +52,12 @@ def _prune(*kinds: str) -> None:
         measure([*buildx(), "prune", "--all", "--force", f"--filter=type={kind}"])
 
 
+def _build(context: Path, index: str) -> list[str]:
+    # The host's network is for reaching the index on loopback.
+    build = [*buildx(), "build", "--progress=plain", "--network=host", "--provenance=false"]
+    return [*build, f"--file={DOCKERFILE}", f"--build-arg=INDEX={index}", str(context)]
+
+
 def _load(image: Image, subject: Subject) -> float:
     """Load it as the direct builder's image is loaded, and make sure that it holds the lock."""
     with contextlib.closing(engine.connect()) as client:
@@ -68,9 +76,7 @@ def builds(subject: Subject, changed: Subject, folder: Path) -> Figures:
     context, index, layout = folder / "context", folder / "index", folder / "image"
     index.mkdir(parents=True)
     with _serving(index) as address:
-        # The host's network is for reaching the index on loopback.
-        build = [*buildx(), "build", "--progress=plain", "--network=host", "--provenance=false"]
-        build += [f"--file={DOCKERFILE}", f"--build-arg=INDEX={address}", str(context)]
+        build = _build(context, address)
         warm = [*build, "--target=warm", "--output=type=cacheonly"]
         # A layout, as the direct builder writes. An image kept in the engine would also be unpacked.
         pushable = [*build, f"--output=type=oci,tar=false,dest={layout}"]
@@ -95,3 +101,18 @@ def builds(subject: Subject, changed: Subject, folder: Path) -> Figures:
 
     _prune("regular", "source.local", "exec.cachemount")
     yield "load_seconds", _load(read_layout(layout), changed)
+
+
+def first_command(subject: Subject, folder: Path, store_kind: str) -> Figures:
+    """`docker build`, then `docker run`. Needs an empty engine."""
+    context, index = folder / "context", folder / "index"
+    index.mkdir(parents=True)
+    with _serving(index) as address:
+        _lay_out(subject, context, index)
+        measure([*_build(context, address), "--target=warm", "--output=type=cacheonly"])
+        _prune("regular", "source.local")
+        built = measure([*_build(context, address), "--load", "--tag=baseline"])
+    ran = measure(["docker", "run", "--rm", "--network=none", "baseline", f"{VENV}/bin/python", "-c", COUNT])
+    assert int(ran.stdout) == len(subject.lock.packages), "the baseline did not install the lock"
+    yield f"command_{store_kind}_seconds", built.seconds + ran.seconds
+    shutil.rmtree(folder)

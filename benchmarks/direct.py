@@ -9,6 +9,7 @@ from typing import Any
 
 from benchmarks.measuring import Measured, measure
 from benchmarks.subjects import Subject, with_huge_wheel
+from rlbake.build import image_file
 from rlbake.net.fetch import fetch
 from rlbake.packages import wheels
 from rlbake.packages.wheels import RECORD_KIND, records
@@ -17,17 +18,19 @@ from rlbake.store import Store
 Figures = Iterator[tuple[str, Any]]
 
 
-def _link_downloads(subject: Subject, warm: Store, fresh: Store) -> None:
+def link_downloads(subject: Subject, warm: Store, fresh: Store) -> None:
     """Give `fresh` the locked files, and the wheels built or patched from them, as the baseline is given."""
     lock = subject.lock
     files = [*(lock.system.packages if lock.system else ()), *lock.toolchain]
-    fetch(warm, files, lock.system.date if lock.system else None)
+    fetch(warm, [*files, *image_file.TOOLS], lock.system.date if lock.system else None)
     ready = wheels.prepare(lock, warm, lock.packages, workspace=subject.workspace)
     originals = [package for package in lock.packages if warm.has(package.sha256)]
     for sha256 in {each.sha256 for each in (*files, *ready, *originals)}:
         if not fresh.has(sha256):
             fresh.path(sha256).parent.mkdir(parents=True, exist_ok=True)
             os.link(warm.path(sha256), fresh.path(sha256))
+    for file in image_file.TOOLS:
+        fresh.add_bytes(warm.path(file.sha256).read_bytes())
     for key in (key for package in lock.packages for key in records(lock, package)):
         if record := warm.record(RECORD_KIND, key):
             fresh.remember(RECORD_KIND, key, record)
@@ -52,14 +55,14 @@ def builds(
     store = Store(folder)
     # First the work that the baseline does too, then the command as users run it, with its static check.
     for key, each in (("first", subject), ("changed", changed)):
-        _link_downloads(each, warm, store)
+        link_downloads(each, warm, store)
         measured, _ = _build(each, store, "--no-check")
         yield f"{key}_unchecked_seconds", measured.seconds
         yield f"{key}_unchecked_memory_bytes", measured.memory
     shutil.rmtree(folder)
 
     store = Store(folder)  # Marks the folder again, or the command would start a cache of its own inside.
-    _link_downloads(subject, warm, store)
+    link_downloads(subject, warm, store)
     measured, first = _build(subject, store)
     assert all(layer["new"] for layer in first["layers"]), "the first build reused a layer"
     yield "first_seconds", measured.seconds
@@ -70,7 +73,7 @@ def builds(
 
     yield "unchanged_seconds", sorted(_build(subject, store)[0].seconds for _ in range(3))[1]
 
-    _link_downloads(changed, warm, store)
+    link_downloads(changed, warm, store)
     measured, second = _build(changed, store)
     yield "changed_seconds", measured.seconds
     yield "changed_bytes", _new_bytes(second, first)
@@ -79,7 +82,7 @@ def builds(
         yield "load_seconds", _build(subject, store, "--load")[0].seconds
         yield "load_changed_seconds", _build(changed, store, "--load")[0].seconds
 
-    _link_downloads(sibling, warm, store)
+    link_downloads(sibling, warm, store)
     measured, other = _build(sibling, store, "--no-check")
     yield "sibling_seconds", measured.seconds
     yield "sibling_shared", 1 - _new_bytes(other, first) / other["size"]
@@ -88,7 +91,7 @@ def builds(
 
 def huge_wheel(small: Subject, size: int, warm: Store, folder: Path) -> Figures:
     store = Store(folder / "cache")
-    _link_downloads(small, warm, store)
+    link_downloads(small, warm, store)
     measured, built = _build(with_huge_wheel(small, size, store, folder / "workspace"), store, "--no-check")
     assert built["size"] > size, "the huge wheel is not in the image"
     yield "huge_wheel_memory_bytes", measured.memory

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.measuring import measure, rlbake
+from rlbake.base.errors import InputError
 from rlbake.base.files import write_text
 from rlbake.model.lock import Lock, Package
 from rlbake.store import Store
-from rlbake.workspace import Workspace
+from rlbake.workspace import SHIPPED, Workspace
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,16 @@ class Subject:
         return rlbake("-C", self.workspace, verb, self.lock.variant, *arguments, *without, "--json")
 
 
+def named(workspace: Workspace, name: str, folder: Path) -> Subject:
+    """A shipped variant, or one of benchmarks/variants, which is locked in `folder`."""
+    own = Path(__file__).with_name("variants") / f"{name}.toml"
+    if not own.is_file():
+        return shipped(workspace, name)
+    write_text(folder / "variants" / own.name, own.read_text())
+    measure(rlbake("-C", folder, "lock", name, "--no-check"))
+    return Subject(folder, Workspace.open(folder).lock(name))
+
+
 def shipped(workspace: Workspace, name: str) -> Subject:
     return Subject(workspace.root, workspace.lock(name))
 
@@ -32,6 +43,8 @@ def shipped(workspace: Workspace, name: str) -> Subject:
 def with_requirement(subject: Subject, requirement: str, folder: Path) -> Subject:
     """The subject locked again with one more requirement, as a user would do it. Other pins stay."""
     variant = subject.lock.variant
+    if subject.workspace != SHIPPED:
+        raise InputError(f"'{variant}' is only for --only command and --only sif.", "Give a shipped variant.")
     text = f'extends = "{variant}"\nas-of = {datetime.date.today()}\n'
     text += f"requirements = [{json.dumps(requirement)}]\n"
     write_text(folder / f"variants/{variant}.toml", text)

@@ -28,31 +28,47 @@ def markdown(result: Result) -> str:
             [title, "" if theirs is None else _shown(key, theirs), _shown(key, ours), target, verdict]
         )
 
-    def race(title: str, build: str, factor: int) -> None:
-        theirs = baseline.get(f"{build}_seconds")
-        for name, key in ((title, build), ("the same with `--no-check`", f"{build}_unchecked")):
-            ours = direct.get(f"{key}_seconds")
-            cells = [name, _shown("seconds", theirs), _shown("seconds", ours), f"{factor} times faster", ""]
-            if ours and theirs:
-                cells[2] += f" ({theirs / ours:.1f} times faster)"
-                cells[4] = "yes" if theirs / ours >= factor else "**no**"
-            rows.append(cells)
+    def race(title: str, key: str, factor: float, against: str = "") -> None:
+        ours, theirs = direct.get(f"{key}_seconds"), baseline.get(f"{against or key}_seconds")
+        cells = [title, _shown("seconds", theirs), _shown("seconds", ours), f"{factor} times faster", ""]
+        if ours and theirs:
+            cells[2] += f" ({theirs / ours:.1f} times faster)"
+            cells[4] = "yes" if theirs / ours >= factor else "**no**"
+        rows.append(cells)
 
-    race("first build, to an image that can be pushed", "first", 6)
-    row("its size", "image_bytes")
-    race(f"rebuild with {subject['change']}", "changed", 30)
-    row("its new layers", "changed_bytes", "under 60 MB", lambda size: size < 60e6)
-    row("rebuild with no change (median of 3)", "unchanged_seconds", "under 2 s", lambda seconds: seconds < 2)
-    after = f"`{subject['sibling']}` after `{subject['variant']}`"
-    row(f"{after}: bytes shared", "sibling_shared", "75% or more", lambda share: share >= 0.75)
-    row(f"{after}: time with `--no-check`", "sibling_seconds")
-    row("peak disk before loading, downloads included", "peak_disk_bytes", "13 GB", lambda size: size <= 13e9)
-    row("peak memory", "peak_memory_bytes", "1 GB", lambda size: size <= 1e9)
-    row("the same with `--no-check`", "first_unchecked_memory_bytes", "1 GB", lambda size: size <= 1e9)
-    huge = f"peak memory with a wheel of {human_size(subject['huge_wheel_bytes'])}"
-    row(huge, "huge_wheel_memory_bytes", "1 GB", lambda size: size <= 1e9)
-    row("loading into the engine", "load_seconds")
-    row("loading again after the version change", "load_changed_seconds")
+    def build_rows() -> None:
+        unchecked = "the same with `--no-analysis`"
+        race("first build, to an image that can be pushed", "first", 6)
+        race(unchecked, "first_unchecked", 6, against="first")
+        row("its size", "image_bytes")
+        race(f"rebuild with {subject['change']}", "changed", 30)
+        race(unchecked, "changed_unchecked", 30, against="changed")
+        row("its new layers", "changed_bytes", "under 60 MB", lambda size: size < 60e6)
+        row("rebuild with no change (median of 3)", "unchanged_seconds", "under 2 s", lambda time: time < 2)
+        after = f"`{subject['sibling']}` after `{subject['variant']}`"
+        row(f"{after}: bytes shared", "sibling_shared", "75% or more", lambda share: share >= 0.75)
+        row(f"{after}: time with `--no-analysis`", "sibling_seconds")
+        row(
+            "peak disk before loading, downloads included",
+            "peak_disk_bytes",
+            "13 GB",
+            lambda size: size <= 13e9,
+        )
+        row("peak memory", "peak_memory_bytes", "1 GB", lambda size: size <= 1e9)
+        row(unchecked, "first_unchecked_memory_bytes", "1 GB", lambda size: size <= 1e9)
+        huge = f"peak memory with a wheel of {human_size(subject['huge_wheel_bytes'])}"
+        row(huge, "huge_wheel_memory_bytes", "1 GB", lambda size: size <= 1e9)
+        row("loading into the containerd store", "load_seconds")
+        row("loading again after the version change", "load_changed_seconds")
+
+    if "change" in subject:
+        build_rows()
+    for store in ("containerd", "overlay2"):
+        race(f"first command in Docker, {store} store", f"command_{store}", 4.5)
+        row("a second `rlbake run` (median of 3)", f"again_{store}_seconds")
+    race("SIF file, both from the layers", "sif", 3)
+    race("the same, with rlbake starting from the downloads", "sif_from_downloads", 3, against="sif")
+    row("its size", "sif_bytes")
 
     machine = ", ".join(result["machine"].values())
     table = "".join(f"| {' | '.join(cells)} |\n" for cells in rows)

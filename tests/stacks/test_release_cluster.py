@@ -1,7 +1,9 @@
 """The files that `deploy` renders, run for real: a Ray cluster of two containers, and Apptainer."""
 
+import contextlib
 import os
 import subprocess
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -42,6 +44,15 @@ def image(rlbake, engine):
     )
 
 
+@contextlib.contextmanager
+def internal_network(engine):
+    engine._api.create_network(name := f"rlbake-test-{uuid.uuid4().hex[:12]}", driver="bridge", internal=True)
+    try:
+        yield name
+    finally:
+        engine._api.remove_network(name)
+
+
 def cluster(engine, images, hosts, timeout=600):
     """Starts node.py in each image, as Slurm would on each host. The network leads nowhere else."""
     lock = lock_digest(shipped_lock("vllm")).removeprefix("sha256:")
@@ -76,7 +87,7 @@ def cluster(engine, images, hosts, timeout=600):
         return engine.run(request)
 
     with (
-        engine.network(internal=True) as network,
+        internal_network(engine) as network,
         TemporaryDirectory() as shared,
         ThreadPoolExecutor() as pool,
     ):

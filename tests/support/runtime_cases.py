@@ -38,12 +38,6 @@ class RuntimeCases:
         program(cls.runtime)
         return User.create(tmp_path_factory.mktemp("ada"), cache)
 
-    @pytest.fixture(scope="class")
-    @classmethod
-    def registry(cls, program, user):
-        with running_registry(program("docker-registry"), user.home / "registry") as running:
-            yield running
-
     def test_run_gives_the_users_directories_variables_and_exit_status(self, user):
         work = user.home / "my work"
         (work / "fork/jinja2").mkdir(parents=True)
@@ -95,19 +89,27 @@ class RuntimeCases:
             process.send_signal(signal.SIGTERM)
             assert process.wait(60) == 9
 
-    def test_publish_accepts_a_smoke_job_and_run_then_pulls_the_image(self, user, registry, tiny):
-        env = registry.env | {"RLBAKE_REGISTRY": f"{registry.host}/team", "RLBAKE_RUNTIME": self.runtime}
-        assert "never been run" in user.rlbake("publish", "tiny", env=env).stderr
-        # Were this mount made, the job would not find the image's packages.
-        hiding = {"APPTAINER_BIND": f"{user.home}:/opt/venv"}
-        report = user.rlbake("smoke", "tiny", "--json", env=env | hiding).succeeded().json
-        assert (report["complete"], report["image"]["digest"]) == (True, tiny.json["config_digest"])
-        published = user.rlbake("publish", "tiny", "--json", env=env).succeeded().json
-        assert [run["status"] for run in published["release"]["smoke"]] == ["passed"]
+    def test_publish_accepts_a_smoke_job_and_run_then_pulls_the_image(self, user, program, tiny):
+        with running_registry(program("docker-registry"), user.home / "registry") as registry:
+            env = registry.env | {"RLBAKE_REGISTRY": f"{registry.host}/team", "RLBAKE_RUNTIME": self.runtime}
+            assert "never been run" in user.rlbake("publish", "tiny", env=env).stderr
+            # Were this mount made, the job would not find the image's packages.
+            hiding = {"APPTAINER_BIND": f"{user.home}:/opt/venv"}
+            report = user.rlbake("smoke", "tiny", "--json", env=env | hiding).succeeded().json
+            assert (report["complete"], report["image"]["digest"]) == (True, tiny.json["config_digest"])
+            published = user.rlbake("publish", "tiny", "--json", env=env).succeeded().json
+            assert [run["status"] for run in published["release"]["smoke"]] == ["passed"]
 
-        first, second = (user.rlbake("run", "tiny", "--json", "--", "true", env=env) for _ in range(2))
-        assert first.succeeded().json["image"] == second.succeeded().json["image"] == published["fixed_tag"]
-        assert ("passed on a CPU" in first.stderr, second.stderr) == (True, "")
+            first, second = (user.rlbake("run", "tiny", "--json", "--", "true", env=env) for _ in range(2))
+            assert (
+                first.succeeded().json["image"] == second.succeeded().json["image"] == published["fixed_tag"]
+            )
+            assert ("passed on a CPU" in first.stderr, second.stderr) == (True, "")
+
+        # With the registry gone, the image last pulled runs, and only the first run waits to find that out.
+        first, second = (user.rlbake("run", "tiny", "--", "true", env=env).succeeded() for _ in range(2))
+        notice = f"Running {published['fixed_tag']}, as last pulled.\n"
+        assert (first.stderr.endswith(f"\n{notice}"), second.stderr) == (True, notice)
 
     def test_a_given_file_is_tied_to_its_image_by_its_contents(self, user, tiny, cache):
         options = ("--runtime", self.runtime, "--json")

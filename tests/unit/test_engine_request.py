@@ -54,10 +54,6 @@ def test_a_path_that_podman_would_split_either_way_is_refused():
         host(mounts=mounts, podman=True)
 
 
-def test_the_hosts_shared_memory_takes_no_size():
-    assert "ShmSize" not in host(ipc_host=True, shm_bytes=1)
-
-
 @pytest.mark.parametrize(
     ("chains", "expected"), [([], 0), (["xbc"], 0), (["a", "abx"], 2), (["abcd"], 3), (["bc"], 0)]
 )
@@ -78,7 +74,6 @@ def test_a_dead_engine_is_one_error_that_names_its_address(left_behind, tmp_path
 
     assert "Error(" not in raised.value.message
     assert "DOCKER_HOST" in raised.value.hint
-    assert engine.find() is None
 
 
 def test_the_current_docker_context_says_where_the_engine_is(tmp_path, monkeypatch):

@@ -8,6 +8,7 @@ import pytest
 from rlbake import engine
 from rlbake.base.errors import InputError, MachineError
 from rlbake.engine import Mount, RunRequest, command_lines, container_spec
+from rlbake.engine.gpu_environment import visible_gpus
 from rlbake.run.request import docker_command
 from rlbake.smoke.options import Options
 from rlbake.smoke.targets import Job, container_request
@@ -26,7 +27,8 @@ REQUEST = RunRequest("/image", ("true",), network="host")
     ],
 )
 def test_gpus_are_chosen_among_those_that_slurm_granted(gpus, granted, visible):
-    request, environment = replace(REQUEST, gpus=gpus), {"CUDA_VISIBLE_DEVICES": granted} if granted else {}
+    environment = {"CUDA_VISIBLE_DEVICES": granted} if granted else {}
+    request = replace(REQUEST, gpus=visible_gpus(environment, gpus))
     line = command_lines.apptainer(request, environment)
     assert ("--nv" in line.words, line.env.get("APPTAINERENV_CUDA_VISIBLE_DEVICES")) == (True, visible)
     assert "--env=NVIDIA_VISIBLE_DEVICES=void" not in command_lines.enroot(request, environment).words
@@ -40,7 +42,6 @@ def test_with_no_gpus_the_driver_is_not_asked_for():
 @pytest.mark.parametrize(
     ("changes", "complaint"),
     [
-        ({"gpus": "3"}, "3 GPUs were asked for"),
         ({"network": "bridge"}, "no network 'bridge'"),
         ({"memory_bytes": 1 << 30}, "cannot limit"),
         ({"mounts": [Mount(Path("/a:b"), "/a")]}, "has a colon"),

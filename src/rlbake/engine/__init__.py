@@ -1,6 +1,6 @@
 """The only package that starts containers: with Docker 20.10 or later, Podman, Apptainer or enroot."""
 
-from rlbake.engine.client import About, Engine, ImageInfo, connect, find
+from rlbake.engine.client import About, Engine, ImageInfo, connect
 from rlbake.engine.container import RunResult
 from rlbake.engine.image_stream import Loaded
 from rlbake.engine.request import Mount, RunRequest, container_spec
@@ -19,5 +19,4 @@ __all__ = [
     "choose_for_file",
     "connect",
     "container_spec",
-    "find",
 ]

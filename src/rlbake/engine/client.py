@@ -8,7 +8,6 @@ import resource
 import shutil
 import socket
 import tarfile
-import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,12 +22,9 @@ from rlbake.base.errors import InputError, MachineError
 from rlbake.engine import buildkit, container, image_stream, saved
 from rlbake.engine.failures import FREE_ROOM, refusal, root_cause, trying_to
 from rlbake.engine.loading import Loader
-from rlbake.engine.request import OWNER_LABEL, RunRequest, container_spec
+from rlbake.engine.request import RunRequest, container_spec
 from rlbake.oci.image import Image, Layer
 from rlbake.store import Store
-
-Progress = Callable[[int, int], None]
-"""Called with the bytes done and the bytes in all."""
 
 _SECONDS_TO_ANSWER = 20
 
@@ -176,20 +172,6 @@ class Engine:
         saved.remember_image(store, info.id, image)
         return image
 
-    def pull(
-        self, reference: str, auth: dict[str, str] | None = None, on_progress: Progress | None = None
-    ) -> None:
-        """Have the engine fetch an image, with the user's Docker credentials unless `auth` is given."""
-        layers: dict[str, tuple[int, int]] = {}
-        with trying_to(f"pull {reference}"):
-            for reply in self._api.pull(reference, stream=True, decode=True, auth_config=auth):
-                if reason := reply.get("error"):
-                    raise refusal(f"pull {reference}", reason)
-                detail = reply.get("progressDetail") or {}
-                if on_progress and reply.get("status") == "Downloading" and detail.get("total"):
-                    layers[reply["id"]] = (detail.get("current", 0), detail["total"])
-                    on_progress(*map(sum, zip(*layers.values(), strict=True)))
-
     def read_file(self, reference: str, path: str) -> bytes:
         """One regular file of an image. Nothing in the image is run."""
         spec = self._spec(RunRequest(reference, command=["true"]))
@@ -220,18 +202,6 @@ class Engine:
     def run_attached(self, request: RunRequest) -> int:
         """Run a container on this process's standard streams and terminal. Returns its exit code."""
         return container.run_attached(self._api, self._spec(request), request.time_limit)
-
-    @contextlib.contextmanager
-    def network(self, *, internal: bool = True) -> Iterator[str]:
-        """A network on which containers reach each other by address and, if internal, nothing else."""
-        name = f"rlbake-{uuid.uuid4().hex[:12]}"
-        with trying_to("create a network"):
-            self._api.create_network(name, driver="bridge", internal=internal, labels={OWNER_LABEL: "true"})
-        try:
-            yield name
-        finally:
-            with trying_to(f"remove the network {name}"):
-                self._api.remove_network(name)
 
     def require_buildkit(self) -> None:
         if self.about.name == "Podman":
@@ -289,11 +259,3 @@ def connect() -> Engine:
     # Unpacking a large layer is silent for minutes, and a container may be for days.
     api.timeout = None  # type: ignore[assignment]
     return Engine(api, about)
-
-
-def find() -> Engine | None:
-    """The engine, or None if none answers."""
-    try:
-        return connect()
-    except MachineError:
-        return None

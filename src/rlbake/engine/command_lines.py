@@ -19,21 +19,17 @@ class CommandLine:
 
 
 def _visible_gpus(request: RunRequest, environment: Mapping[str, str]) -> dict[str, str]:
-    """These runtimes pass on every device. CUDA is told which to use, within those that Slurm granted."""
+    """These runtimes pass on every device, so CUDA is told which to use. "all" is what Slurm granted."""
     if not request.gpus:
         return {}
-    granted, choice = environment.get("CUDA_VISIBLE_DEVICES"), gpu_choice(request.gpus)
+    choice = gpu_choice(request.gpus)
     if isinstance(choice, list):
-        return {"CUDA_VISIBLE_DEVICES": ",".join(choice)}
-    if choice < 0:
-        return {} if granted is None else {"CUDA_VISIBLE_DEVICES": granted}
-    names = [str(index) for index in range(choice)] if granted is None else granted.split(",")
-    if len(list(filter(None, names))) < choice:
-        raise InputError(
-            f"{choice} GPUs were asked for, and CUDA_VISIBLE_DEVICES is '{granted}'.",
-            "Ask for fewer, or get more from the scheduler.",
-        )
-    return {"CUDA_VISIBLE_DEVICES": ",".join(names[:choice])}
+        visible: str | None = ",".join(choice)
+    elif choice > 0:
+        visible = ",".join(map(str, range(choice)))
+    else:
+        visible = environment.get("CUDA_VISIBLE_DEVICES")
+    return {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible}
 
 
 def _refuse_unsupported(request: RunRequest, runtime: str) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from rlbake.base.errors import InputError
 
-# On every container and network made here, so that one left by a SIGKILL can be found.
+# On every container made here, so that one left by a SIGKILL can be found.
 OWNER_LABEL = "dev.rlbake.temporary"
 ROOT = "0:0"
 # NCCL and RDMA pin memory. Only root can raise these, so a rootless engine refuses a container that asks.
@@ -38,7 +38,6 @@ class RunRequest:
     gpus: str = ""
     """As `docker run --gpus` spells it: "all", a count, or "device=0,1". Empty for none."""
     shm_bytes: int | None = None
-    ipc_host: bool = False
     ulimits: Mapping[str, int] = field(default_factory=dict)
     devices: Sequence[str] = ()
     capabilities: Sequence[str] = ()
@@ -111,8 +110,7 @@ def container_spec(request: RunRequest, *, podman: bool = False, selinux: bool =
         "Ulimits": [{"Name": name, "Soft": limit, "Hard": limit} for name, limit in request.ulimits.items()],
         # Podman's default is 2048, and each thread counts: too few for Ray on a large machine.
         "PidsLimit": -1 if podman else None,
-        "IpcMode": "host" if request.ipc_host else None,
-        "ShmSize": None if request.ipc_host else request.shm_bytes,
+        "ShmSize": request.shm_bytes,
         "Memory": request.memory_bytes,
         "MemorySwap": request.memory_bytes,
     }
