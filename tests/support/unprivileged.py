@@ -68,9 +68,8 @@ class User:
         """Their cache starts with hard links to the downloads and layers of `cache`."""
         own = home / ".cache/rlbake"
         shutil.copytree(cache / "blobs", own / "blobs", copy_function=_link_or_copy)
-        for kind in ("layer", "wheel"):
-            if (cache / "records" / kind).is_dir():
-                shutil.copytree(cache / "records" / kind, own / "records" / kind)
+        personal = shutil.ignore_patterns("pulled*", "unreachable", "python", "image-file", "last-built")
+        shutil.copytree(cache / "records", own / "records", ignore=personal)
         shutil.copy(cache / ".rlbake-cache", own)
         user = cls(home)
         user.give(home)

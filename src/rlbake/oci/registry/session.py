@@ -11,7 +11,14 @@ import httpx
 
 from rlbake.base.errors import MachineError
 from rlbake.net import retry
-from rlbake.net.http import USER_AGENT, basic_authorization, origin, proxy_settings, tls_context
+from rlbake.net.http import (
+    USER_AGENT,
+    UnreachableError,
+    basic_authorization,
+    origin,
+    proxy_settings,
+    tls_context,
+)
 from rlbake.oci.reference import DOCKER_HUB, Reference
 from rlbake.oci.registry.credentials import Credential, add_certificates, find_credential
 
@@ -75,7 +82,7 @@ class Session:
         try:
             return retry.retrying(attempt, progress)
         except retry.GaveUp as error:
-            raise MachineError(
+            raise UnreachableError(
                 f"Could not {doing} at {self.host} {error}",
                 "Check the address, the network and the registry's status, then run the command again. "
                 "What was transferred is kept.",
