@@ -85,6 +85,12 @@ def bench(session: nox.Session) -> None:
     run(session, "python", "-m", "benchmarks", *session.posargs)
 
 
+@nox.session(name="bench-doctor")
+def bench_doctor(session: nox.Session) -> None:
+    """Measure how long doctor takes to answer public reports."""
+    run(session, "python", "-m", "benchmarks.doctor", *session.posargs)
+
+
 @nox.session(name="lock-tool")
 def lock_tool(session: nox.Session) -> None:
     """Pin rlbake's own requirements, after a change to pyproject.toml."""

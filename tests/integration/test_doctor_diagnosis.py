@@ -63,7 +63,6 @@ def test_the_same_words_from_another_place_are_not_blamed_on_the_finding(doctor)
     elsewhere = pastes.traceback(UNPACK, ("verl/data.py", 9, "key, value = row"))
     found = doctor(f"verl==3.0\nsglang==2.1\n{elsewhere}")
     assert found.cause is None
-    assert [finding.kind for finding in found.others] == ["return-arity"]
     assert "Cause not known" in output.as_text(found).splitlines()[0]
 
 

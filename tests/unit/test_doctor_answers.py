@@ -4,14 +4,16 @@
 # ruff: noqa: E501
 
 import pytest
-from support import pastes
 
 from rlbake.check import Finding
-from rlbake.doctor import matching, nearest, readings, suspects
+from rlbake.doctor import errors, match, nearest, suspects
+from rlbake.doctor.case import Case
 from rlbake.doctor.inventory import settle
 from rlbake.doctor.paste import read_text
+from rlbake.store import Store
+from rlbake.workspace import SHIPPED, Workspace
 
-STACK = "RuntimeError: stack expects each tensor to be equal size, but got [9, 3] at entry 0 and [2, 3] at entry 1"
+STACK = "RuntimeError: stack expects each tensor to be equal size, but got [9, 3, 28, 28] at entry 0 and [2, 3, 28, 28] at entry 1"
 
 
 def test_a_known_fault_is_the_cause_and_the_exit_code_says_so(rlbake):
@@ -36,7 +38,7 @@ def test_a_version_that_rules_a_fault_out_leaves_the_cause_unknown(rlbake):
 @pytest.mark.parametrize("crash", ["Segmentation fault (core dumped)", "Killed"])
 def test_a_crash_with_no_exception_is_a_failure_and_not_worth_a_search(crash):
     (failure,) = read_text(f"verl==0.6.1\n{crash}").failures
-    assert not readings.may_be_a_mismatch(failure)
+    assert not errors.may_be_a_mismatch(failure)
 
 
 def test_a_module_is_traced_to_its_package_under_the_name_that_is_listed():
@@ -44,7 +46,6 @@ def test_a_module_is_traced_to_its_package_under_the_name_that_is_listed():
     evidence = read_text(f"sglang-kernel==0.4.0\n{error}")
     inventory = settle(evidence)
     assert suspects.pointed_at(evidence.failures, inventory.known)[0] == "sglang-kernel"
-    assert readings.read(evidence.failures, inventory)[1].message.startswith("sglang-kernel 0.4.0 was built")
 
 
 @pytest.mark.parametrize("text", ["", "verl crashed, please help"])
@@ -81,8 +82,8 @@ MISSING = "ImportError: cannot import name 'get_port' from 'engine.utils'"
 )
 def test_a_symptom_is_recognised_however_it_was_mangled(raises, symbol, pasted):
     (failure,) = read_text(pasted).failures
-    assert matching.shows(failure, "", raises, symbol)
-    assert not matching.shows(failure, "", raises.replace("utils", "net").replace("jit", "nn"), "other")
+    assert match.shows(failure, "", raises, symbol)
+    assert not match.shows(failure, "", raises.replace("utils", "net").replace("jit", "nn"), "other")
 
 
 def test_the_first_failure_of_a_chain_wins_over_its_wrapper():
@@ -90,25 +91,7 @@ def test_the_first_failure_of_a_chain_wins_over_its_wrapper():
         return Finding("error", "behaviour", "a", "b", symptom, "", "", symptom=symptom)
 
     failures = read_text("KeyError: inner\n\nRuntimeError: outer").failures
-    assert matching.best([finding("outer"), finding("inner")], failures).finding.symbol == "inner"
-
-
-@pytest.mark.parametrize(
-    ("error", "kind", "words"),
-    [
-        ("ModuleNotFoundError: No module named 'verl.experimental'", "missing-module", "which verl 0.4.1 does not"),
-        ("ModuleNotFoundError: No module named 'flash_attn'", "missing-module", "not installed"),
-        ("ModuleNotFoundError: No module named 'verl'", "missing-module", "though the input lists verl 0.4.1"),
-        ("ImportError: cannot import name 'A' from 'verl' (unknown location)", "shadowed", "hides"),
-        ("ImportError: /e/site-packages/flash_attn_2_cuda.so: undefined symbol: _ZN3c105Err", "native-abi", "flash-attn"),
-        ("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB", "resources", "no fault of the versions"),
-    ],
-)  # fmt: skip
-def test_an_error_that_no_finding_explains_may_speak_for_itself(error, kind, words):
-    evidence = read_text("verl==0.4.1\n" + pastes.traceback(error, ("rllm/engine.py", 6, "import it")))
-    _, finding = readings.read(evidence.failures, settle(evidence))
-    assert finding.kind == kind
-    assert words in finding.message
+    assert match.best([finding("outer"), finding("inner")], failures).finding.symbol == "inner"
 
 
 @pytest.mark.parametrize(
@@ -120,11 +103,12 @@ def test_an_error_that_no_finding_explains_may_speak_for_itself(error, kind, wor
         ("rLLM on verl 0.5.0", "rllm"),
         ("verl 0.9.0, vllm 0.23.0, torch 2.11.0, driver 570", "vllm"),
         ("numpy==2.0.0", None),
+        ("openrlhf 0.8.0, sglang 0.4.9", None),
+        ("verl 0.5.0, vllm 0.10.0, InternVL3-8B", None),
     ],
 )
-def test_the_nearest_variant_keeps_the_engine_the_framework_and_the_driver(text, name):
-    evidence = read_text(text)
-    chosen = nearest.choose(evidence, settle(evidence), ())
+def test_the_nearest_variant_keeps_the_engine_the_trainer_the_model_and_the_driver(text, name, tmp_path):
+    chosen = nearest.choose(Case(read_text(text), Store(tmp_path), Workspace(SHIPPED)), None)
     assert (chosen and chosen.name) == name
 
 
@@ -139,4 +123,4 @@ def test_the_nearest_variant_keeps_the_engine_the_framework_and_the_driver(text,
 )
 def test_a_finding_in_code_that_this_run_does_not_use_is_optional(symbol, where, optional):
     finding = Finding("error", "missing-name", "verl", "b", symbol, "", "", where)
-    assert suspects.is_optional(finding, ["qwen3_vl"]) is optional
+    assert suspects.is_optional(finding, ["qwen3_vl"], Workspace(SHIPPED).families()) is optional

@@ -116,10 +116,8 @@ def test_a_file_past_the_limit_is_refused_unread(tmp_path):
         read_file(tmp_path / "huge.log")
 
 
-def test_a_screenshot_is_named_as_one():
-    with pytest.raises(InputError, match="a picture") as raised:
-        read_stream(io.BytesIO(b"\x89PNG\r\n\x1a\n" + bytes(64)))
-    assert "pip freeze" in raised.value.hint
+def test_a_screenshot_holds_nothing_to_diagnose():
+    assert read_stream(io.BytesIO(b"\x89PNG\r\n\x1a\n" + bytes(64))).empty
 
 
 def test_what_is_buried_in_repeated_chatter_is_still_found():

@@ -1,35 +1,28 @@
-"""From evidence to a diagnosis: the cause, how it is known, the smallest fix and the nearest variant."""
+"""From evidence to a diagnosis: the order in which explanations are tried, and what to say if none fits."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 
-from rlbake.base.errors import InputError, MachineError, RlbakeError
-from rlbake.check import Finding, known_faults
-from rlbake.doctor import examining, matching, nearest, readings, suspects
+from rlbake.base.errors import InputError, MachineError
+from rlbake.check import Finding
+from rlbake.check.known_faults import KnownFault
+from rlbake.doctor import errors, nearest
+from rlbake.doctor.case import Case, Cause
+from rlbake.doctor.causes import config_key, imports, install, missing_name, model_type, table, wheels
 from rlbake.doctor.edits import Edit
 from rlbake.doctor.evidence import Evidence, Failure
-from rlbake.doctor.examining import Examiner, Scope, Trial
-from rlbake.doctor.inventory import Inventory, settle
-from rlbake.doctor.names import CORE
+from rlbake.doctor.inventory import Inventory
 from rlbake.doctor.paste.text import WHAT_TO_PASTE
+from rlbake.doctor.trials import Examiner
 from rlbake.store import Store
+from rlbake.workspace import SHIPPED, Workspace
 
-SECONDS_TO_SUGGEST = 12
-_MOST_IN_FULL = 3
-# What a run meets first: a model that cannot load, then an import.
-_KINDS_IN_ORDER = ("driver", "model", "missing-module", "missing-name")
+_MOST_LOOKED_UP = 4
+_HANG = re.compile("hang|hung|stuck|freez|frozen|stall|deadlock|time(?:s|d)? ?out|\u5361", re.I)
 
-Basis = Literal["traceback", "symptom", "message", "versions"]
-
-
-@dataclass(frozen=True)
-class Cause:
-    basis: Basis
-    finding: Finding
-    failure: Failure | None = None
-    remarks: tuple[str, ...] = ()
-    """What it rests on that the input does not state, and what else to know."""
+_Step = Callable[[], Cause | None]
 
 
 @dataclass(frozen=True)
@@ -37,10 +30,14 @@ class Diagnosis:
     inventory: Inventory
     cause: Cause | None
     unexplained: Failure | None
+    to_send: tuple[str, ...]
+    """For an unexplained failure, what would help."""
+    similar: tuple[KnownFault, ...]
     others: tuple[Finding, ...]
     """Findings besides the cause, for the versions that the input states."""
     edits: tuple[Edit, ...]
     nearest: nearest.Nearest | None
+    trainer: str | None
     models: tuple[str, ...]
     checked: tuple[str, ...]
     notes: tuple[str, ...]
@@ -50,171 +47,117 @@ class Diagnosis:
         return self.cause is None and self.unexplained is None
 
 
-def diagnose(evidence: Evidence, edits: Sequence[Edit], store: Store) -> Diagnosis:
-    if evidence.empty:
-        raise InputError("There is no package version and no traceback in the input.", WHAT_TO_PASTE)
-    inventory, failures = settle(evidence), evidence.failures
-    examiner = Examiner(evidence, inventory, store)
-    pointed_at = suspects.pointed_at(failures, inventory.known)
-    edited = {f"{edit.package}/(your edit)": f"+++ b/{edit.path}" for edit in edits}
-    trials = list(examiner.table(edited))
-    cause = _explained(trials, failures)
-    try:
-        for trial in _analysed(examiner, pointed_at, cause, trials[0]):
-            trials.append(trial)
-            # Analysis adds both sides' lines to what the table already said, so it is preferred.
-            if explained := _explained([trial], failures):
-                cause = (
-                    explained if cause is None or explained.finding.known == cause.finding.known else cause
-                )
-                cause = _with_suggestion(cause, trial, examiner)
-                break
-    except MachineError:
-        examiner.notes.append(
-            "The package index could not be read, so only the known faults were looked for."
-        )
-
-    found = _stated(trials, edits, evidence.models)
-    if failures:
-        cause = cause or _by_symptom(inventory, failures) or _by_message(inventory, failures)
-    elif errors := [finding for finding in found if finding.severity == "error"]:
-        cause = Cause("versions", errors[0], remarks=_model_floors(errors[0], found))
-        for source in [trial for trial in trials if errors[0] in trial.findings][-1:]:
-            cause = _with_suggestion(cause, source, examiner)
-    involved = [cause.finding.consumer, cause.finding.provider] if cause else pointed_at
+def diagnose(
+    evidence: Evidence, edits: Sequence[Edit], store: Store, workspace: Workspace | None = None
+) -> Diagnosis:
+    case = Case(evidence, store, workspace or Workspace(SHIPPED))
+    for family in case.workspace.families().named_in(case.text.lower()):
+        evidence.model(family)
+    examiner = Examiner(case)
+    analysis = wheels.Analysis(examiner, edits)
+    cause = _first_cause(case, analysis)
+    hangs = [complaint for complaint in evidence.complaints if _HANG.search(complaint.message)]
+    if cause is None and evidence.empty and not hangs:
+        raise InputError("There is no package version and no error message in the input.", WHAT_TO_PASTE)
+    shown = [*errors.in_order(evidence.failures), *evidence.logged, *hangs, *evidence.complaints]
+    unexplained = shown[0] if shown and cause is None else None
+    others = (
+        f for f in analysis.findings() if not cause or wheels.identity(f) != wheels.identity(cause.finding)
+    )
     return Diagnosis(
-        inventory=inventory,
+        inventory=case.inventory,
         cause=cause,
-        unexplained=readings.root(failures) if failures and not cause else None,
-        others=tuple(f for f in found if cause is None or _identity(f) != _identity(cause.finding)),
+        unexplained=unexplained,
+        to_send=tuple(_to_send(case, unexplained)) if unexplained else (),
+        similar=tuple(table.similar(case, unexplained)) if unexplained else (),
+        others=tuple(others),
         edits=tuple(edits),
-        nearest=nearest.choose(evidence, inventory, [*involved, *pointed_at[:1]]),
+        # Where the cause is not known, neither is whether a variant would be free of it.
+        nearest=None if unexplained else nearest.choose(case, cause),
+        trainer=case.trainer.name if case.trainer else None,
         models=tuple(evidence.models),
         checked=tuple(examiner.checked.values()),
-        notes=tuple(dict.fromkeys([*evidence.notes, *examiner.notes])),
+        notes=tuple(dict.fromkeys([*evidence.notes, *case.notes])),
     )
 
 
-def _analysed(
-    examiner: Examiner, pointed_at: list[str], cause: Cause | None, table: Trial
-) -> Iterator[Trial]:
-    """The checks that are worth their time, the quick and promising ones first."""
-    inventory, evidence, options = examiner.inventory, examiner.evidence, examiner.options
-    present = {*inventory.known, *inventory.conflicts, *(name for name in pointed_at if name in CORE)}
-    present -= set(inventory.absent)
-    groups: list[Sequence[str]] = [
-        *suspects.pairs(present, pointed_at, evidence.engines, bool(evidence.failures))
-    ]
-    # The driver and the GPU are judged against torch alone, and glibc against the package that failed.
-    alone = ["torch"] if options.driver or (options.native and options.gpus) else []
-    alone += pointed_at[:1] if options.native and options.glibc else []
-    singles = [[name] for name in dict.fromkeys(alone) if name in present]
-    work: list[tuple[Sequence[str], Scope]]
-    if cause:
-        sides = {cause.finding.consumer, cause.finding.provider}
-        work = [
-            (pair, "failure") for pair in groups if set(pair) == sides and any(map(examiner.frames, pair))
-        ]
-    elif evidence.failures:
-        blamed = any(examining.HOST_AT_FAULT.search(failure.text) for failure in evidence.failures)
-        work = [(group, "failure") for group in (*singles * blamed, *groups)]
-        if not options.native and any(map(readings.may_be_a_mismatch, evidence.failures)):
-            work += [(pair, "all") for pair in groups[:_MOST_IN_FULL]]
-    elif any(finding.severity == "error" for finding in table.findings):
-        # These versions have to change in any case. The trainer's use of its engine shows how far.
-        work = [(pair, "entry points") for pair in groups if pair[0] == "verl" and pair[1] in nearest.ENGINES]
-    else:
-        work = [(group, "failure") for group in singles]
-        work += [(pair, "all" if pair[0] == "verl" else "entry points") for pair in groups]
-    for group, scope in work:
-        yield from examiner.analyse(group, scope)
-
-
-def _explained(trials: Iterable[Trial], failures: Sequence[Failure]) -> Cause | None:
-    for trial in trials:
-        if match := matching.best(trial.findings, failures):
-            finding = replace(match.finding, severity="error")
-            return Cause("traceback", finding, match.failure, tuple(trial.assumed(finding)))
+def _first_cause(case: Case, analysis: wheels.Analysis) -> Cause | None:
+    online = True
+    for step, needs_the_index in _steps(case, analysis):
+        try:
+            if (online or not needs_the_index) and (cause := step()):
+                return cause
+        except MachineError:
+            online = False
+            case.notes.append(
+                "The package index could not be read, so only the known faults were looked for."
+            )
     return None
 
 
-def _with_suggestion(cause: Cause, trial: Trial, examiner: Examiner) -> Cause:
-    """A known fault comes with its fix. For any other, look for the nearest releases that are free of it."""
-    from rlbake.check import suggest
+def _steps(case: Case, analysis: wheels.Analysis) -> Iterator[tuple[_Step, bool]]:
+    """Each way to a cause, and whether it needs the index. The first failure is tried before the rest."""
+    failures = errors.in_order(case.evidence.failures)
+    real = [failure for failure in failures if not errors.is_a_wrapper(failure)]
 
-    finding = cause.finding
-    if finding.known or finding.kind in ("native-abi", "driver"):
-        return cause
-    pins = examining.pins(trial.versions)
-    try:
-        found = suggest.suggest(pins, finding, examiner.store, examiner.options, seconds=SECONDS_TO_SUGGEST)
-    except RlbakeError:
-        found = []
-    if not found:
-        command = f"rlbake check {' '.join(f'--pin {pin}' for pin in pins)} --suggest"
-        advice = (
-            f"Move {finding.consumer} or {finding.provider} to a release that fits. This finds one: {command}"
-        )
-        return replace(cause, finding=replace(finding, advice=advice))
-    moves = [
-        f"{move.package} {move.version}"
-        + ", which installs only with an override" * (not move.resolves)
-        + f", which has {move.new_errors} other error(s)" * bool(move.new_errors)
-        for move in found
-    ]
-    advice = f"Move to {moves[0]}." + "".join(f" Or to {move}." for move in moves[1:3])
-    return replace(cause, finding=replace(finding, advice=advice))
+    def listed(found: table.Match | None) -> Iterator[tuple[_Step, bool]]:
+        if found and found.rests_on_a_checkout(case) and found.failure.frames:
+            yield analysis.explain, True
+        if found:
+            yield partial(table.explained, case, found), False
 
+    def looked_up(failure: Failure) -> Iterator[tuple[_Step, bool]]:
+        yield partial(model_type.explain, case, failure), True
+        yield partial(imports.out_of_range, case, failure), True
+        yield partial(imports.built_for_another_torch, case, failure, needs_a_command=True), True
+        if errors.may_be_a_mismatch(failure) and not imports.is_about_a_whole_package(case, failure):
+            yield analysis.explain, True
+        yield partial(imports.built_for_another_torch, case, failure, needs_a_command=False), True
+        yield partial(imports.missing_package, case, failure), True
+        yield partial(imports.broken_package, case, failure), True
+        yield partial(missing_name.explain, case, failure), True
+        yield partial(imports.asked_for, case, failure), False
 
-def _model_floors(cause: Finding, found: Sequence[Finding]) -> tuple[str, ...]:
-    """What else the model needs, of packages that the input does not show to be too old."""
-    shown = {finding.known for finding in found}
-    floors = (
-        f
-        for f in known_faults.faults()
-        if (f.kind, f.consumer) == ("model", cause.consumer) and f.id not in shown
-    )
-    return tuple(f"Where {floor.provider} is used: {floor.message}." for floor in floors)
-
-
-def _by_symptom(inventory: Inventory, failures: Sequence[Failure]) -> Cause | None:
-    possible = dict(examining.by_symptom(inventory))
-    matches = filter(None, (matching.best([finding], failures) for finding in possible))
-    # Two faults may share a symptom. The frames decide, or else which needs fewer unknowns.
-    match = min(matches, key=lambda m: (-m.closeness, len(possible[m.finding])), default=None)
-    if match is None:
-        return None
-    missing = possible[match.finding]
-    assumptions = (f"It needs {' and '.join(missing)}, which the input does not show.",) if missing else ()
-    return Cause("symptom", match.finding, match.failure, assumptions)
-
-
-def _by_message(inventory: Inventory, failures: Sequence[Failure]) -> Cause | None:
-    reading = readings.read(failures, inventory)
-    return Cause("message", reading[1], reading[0]) if reading else None
+    yield from listed(table.in_failures(case, failures[:1]))
+    # An installer's log holds the tracebacks of builds, and Hydra's errors look like missing attributes.
+    if install.has_failed(case):
+        yield from listed(table.in_text(case))
+        yield partial(install.explain, case), True
+    elif not failures:
+        yield from listed(table.in_text(case))
+    yield partial(config_key.explain, case), True
+    for failure in failures[:1]:
+        yield from looked_up(failure)
+    # Beside a real traceback, an error with no frames may be a warning that the run survived.
+    later = [f for f in failures[1:] if f.frames or not (real and real[0].frames) or f.line > real[0].line]
+    yield from listed(table.in_failures(case, later))
+    for failure in later[:_MOST_LOOKED_UP]:
+        yield from looked_up(failure)
+    if not real:
+        yield from listed(table.in_text(case))
+        for line in case.evidence.logged[:_MOST_LOOKED_UP]:
+            yield partial(model_type.explain, case, line), True
+    if failures:
+        yield analysis.explain, True
+    yield from listed(table.in_failures(case, real[:1] or failures, general=True))
+    if not real:
+        yield from listed(table.in_text(case, general=True))
+        yield from listed(table.in_words(case))
+    if not (
+        failures or case.evidence.logged or any(_HANG.search(c.message) for c in case.evidence.complaints)
+    ):
+        yield analysis.predict, True
 
 
-def _identity(finding: Finding) -> tuple[str, ...]:
-    return (finding.known,) if finding.known else (finding.consumer, finding.kind, finding.symbol)
-
-
-def _stated(trials: Sequence[Trial], edits: Sequence[Edit], models: Sequence[str]) -> list[Finding]:
-    """The findings that rest on no guess, the gravest first."""
-    found: dict[tuple[str, ...], Finding] = {}
-    for trial in trials:
-        for finding in (finding for finding in trial.findings if not trial.assumed(finding)):
-            places = {place.partition(":")[0] for place in (finding.where, finding.provider_where)}
-            if any(edit.path in places for edit in edits):
-                advice = "That file was edited by hand, which may cure this. `rlbake adopt` keeps the edit."
-                finding = replace(finding, severity="warning", advice=advice)
-            elif suspects.is_optional(finding, models):
-                finding = replace(finding, severity="warning", advice="It matters only if you use that code.")
-            found[_identity(finding)] = finding
-
-    def gravity(finding: Finding) -> tuple[object, ...]:
-        rank = (
-            _KINDS_IN_ORDER.index(finding.kind) if finding.kind in _KINDS_IN_ORDER else len(_KINDS_IN_ORDER)
-        )
-        return finding.severity, finding.kind == "metadata", rank
-
-    return sorted(found.values(), key=gravity)
+def _to_send(case: Case, failure: Failure) -> Iterator[str]:
+    if _HANG.search(failure.message):
+        yield "the output of `py-spy dump --pid PID` for a stuck worker, and a log made with NCCL_DEBUG=INFO"
+    elif failure.type and errors.is_a_wrapper(failure):
+        yield "the first error in the log, since this one only reports that another process failed"
+    elif not failure.frames:
+        yield "the whole traceback, from its first line"
+    if not case.evidence.complete and not {"torch", "transformers"} <= case.inventory.known.keys():
+        yield "the output of `pip freeze`, or --python PATH to examine the environment"
+    if "driver" not in case.inventory.host and re.search("cuda|nccl|gpu", failure.text, re.I):
+        yield "the output of `nvidia-smi`"
+    yield "the command that you ran"

@@ -12,6 +12,7 @@ MAX_PACKAGES = 5000
 MAX_PER_NAME = 8
 MAX_FAILURES = 64
 MAX_NOTES = 200
+MAX_TEXT = 600
 
 HostFact = Literal["python", "cuda", "toolkit", "driver", "gpu", "capability", "glibc"]
 
@@ -84,8 +85,12 @@ class Failure:
     detail: list[str] = field(default_factory=list)
 
     @property
+    def headline(self) -> str:
+        return f"{self.type}: {self.message}" if self.type else self.message
+
+    @property
     def text(self) -> str:
-        return " ".join([f"{self.type}: {self.message}" if self.type else self.message, *self.detail])
+        return " ".join([self.headline, *self.detail])
 
 
 @dataclass
@@ -93,6 +98,11 @@ class Evidence:
     mentions: dict[str, list[Mention]] = field(default_factory=dict)
     host: dict[HostFact, dict[str, Weight]] = field(default_factory=dict)
     failures: list[Failure] = field(default_factory=list)
+    # Lines that are no exception and yet show a failure: a program's, and a person's own words.
+    logged: list[Failure] = field(default_factory=list)
+    complaints: list[Failure] = field(default_factory=list)
+    # Distinct lines outside listings and tracebacks, each with its number. Never print them.
+    text: dict[str, int] = field(default_factory=dict)
     models: list[str] = field(default_factory=list)
     engines: list[str] = field(default_factory=list)
     shapes: list[str] = field(default_factory=list)
@@ -134,10 +144,19 @@ class Evidence:
             values[value] = max(weight, values.get(value, weight))
 
     def failed(self, failure: Failure) -> None:
-        """Keep the first half and the latest half: a long log has its cause near one end."""
-        if len(self.failures) >= MAX_FAILURES:
-            del self.failures[MAX_FAILURES // 2]
-        self.failures.append(failure)
+        _keep(self.failures, failure)
+
+    def heard(self, line: str, *, logged: bool, complaint: bool) -> None:
+        """Keep a line of other text. As with failures, the middle of a long input is what goes."""
+        if line in self.text:
+            return
+        if logged or complaint:
+            _keep(self.logged if logged else self.complaints, Failure("", line, self.line))
+        if len(self.text) >= 2 * MAX_TEXT:
+            lines, half = list(self.text.items()), MAX_TEXT // 2
+            signs = {failure.message: failure.line for failure in (*self.logged, *self.complaints)}
+            self.text = dict(lines[:half]) | signs | dict(lines[-half:])
+        self.text[line] = self.line
 
     def saw(self, shape: str) -> None:
         self.statements += 1
@@ -161,7 +180,14 @@ class Evidence:
     def empty(self) -> bool:
         """Whether there is nothing to diagnose. A package's name alone is nothing."""
         versions = any(mention.version for mentions in self.mentions.values() for mention in mentions)
-        return not (self.failures or versions or self.complete)
+        return not (self.failures or self.logged or versions or self.complete)
+
+
+def _keep(failures: list[Failure], failure: Failure) -> None:
+    """Keep the first half and the latest half: a long log has its cause near one end."""
+    if len(failures) >= MAX_FAILURES:
+        del failures[MAX_FAILURES // 2]
+    failures.append(failure)
 
 
 def _add(items: list[str], item: str) -> None:

@@ -8,6 +8,7 @@ from packaging.version import Version
 
 from rlbake.doctor.evidence import Evidence, HostFact, Mention, Weight
 from rlbake.doctor.names import CORE
+from rlbake.model.platform import PLATFORM
 
 DEFAULT_PYTHON = "3.12"
 
@@ -62,7 +63,7 @@ def settle(evidence: Evidence) -> Inventory:
 
 
 def applies(mention: Mention, python: str) -> bool:
-    """Whether a requirement's marker holds on Linux x86-64 with this Python, in any letter case."""
+    """Whether a requirement's marker holds on the image's Linux with this Python, in any letter case."""
     if not mention.marker:
         return True
     parts = [*python.split("."), "0", "0"]
@@ -72,7 +73,7 @@ def applies(mention: Mention, python: str) -> bool:
         "sys_platform": "linux",
         "platform_system": "linux",
         "platform_python_implementation": "cpython",
-        "platform_machine": "x86_64",
+        "platform_machine": PLATFORM.machine,
         "os_name": "posix",
     }
     try:

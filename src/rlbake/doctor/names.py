@@ -2,18 +2,26 @@
 
 import functools
 import re
+import tomllib
 from collections.abc import Collection
+from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
+from rlbake.workspace import shipped_trainers
+
+_DATA = tomllib.loads((Path(__file__).parent / "data/packages.toml").read_text(encoding="utf-8"))
+
+ENGINES = ("vllm", "sglang")
+TRAINERS = tuple(shipped_trainers().packages())
 # The packages whose versions decide whether a run starts, the most telling first.
-CORE = ("verl", "rllm", "vllm", "sglang", "transformers", "torch", "flash-attn", "trl", "ray")
+CORE = (*TRAINERS, *ENGINES, "transformers", "torch", "flash-attn", "ray")
 
 # Names that are taken for a package in free text. A listing or a `==` may name any package.
 FAMILIAR = frozenset(CORE).union(
     """accelerate aiohttp apex av bitsandbytes click compressed-tensors cupy datasets decord deepspeed
     diffusers einops fastapi flashinfer-python grpcio huggingface-hub hydra-core kernels liger-kernel mbridge
-    megatron-core msgspec numba numpy omegaconf openai opencv-python opencv-python-headless openrlhf
+    megatron-core msgspec numba numpy omegaconf openai opencv-python opencv-python-headless
     opentelemetry-proto outlines pandas peft pillow pip prometheus-fastapi-instrumentator protobuf pyarrow
     pydantic qwen-vl-utils safetensors scipy setuptools sgl-kernel sglang-kernel starlette tensordict timm
     tokenizers torch-memory-saver torchao torchaudio torchcodec torchdata torchvision transformer-engine
@@ -35,25 +43,18 @@ _SPOKEN = {
     "ray-default": "ray",
 }
 
-_IMPORTED_AS = {
-    "pil": "pillow",
-    "zmq": "pyzmq",
-    "multipart": "python-multipart",
-    "flashinfer": "flashinfer-python",
-    "yaml": "pyyaml",
-    "cv2": "opencv-python",
-    "hydra": "hydra-core",
-    "pkg-resources": "setuptools",
-    "flash-attn-2-cuda": "flash-attn",
-    "sklearn": "scikit-learn",
-    "megatron": "megatron-core",
+# By module, in lower case: the requirement that installs it.
+_REQUIREMENTS: dict[str, str] = {
+    **{name.replace("-", "_"): name for name in _DATA["same-name"].split()},
+    **{module.lower(): requirement for module, requirement in _DATA["modules"].items()},
+    **{t.top_module: t.package for t in shipped_trainers() if t.top_module and t.package and t.on_index},
 }
 
 # One module under two names on the index. A listing keeps the name that it printed.
 _OTHER_NAME = {
     "sgl-kernel": "sglang-kernel",
     "flashinfer-python": "flashinfer",
-    "opencv-python": "opencv-python-headless",
+    "opencv-python-headless": "opencv-python",
 }
 
 _ADDRESS = re.compile(r"[1-9]\d{0,2}(?:\.\d{1,3}){3}")
@@ -80,12 +81,28 @@ def spoken(name: str) -> str:
     return _SPOKEN.get(name, name)
 
 
+def requirement_for(module: str) -> str | None:
+    """What to install for a module, if that is known."""
+    parts = module.lower().split(".")
+    return _REQUIREMENTS.get(".".join(parts[:2])) or _REQUIREMENTS.get(parts[0])
+
+
+def _package_in(requirement: str) -> str:
+    return re.split(r"[\[<>=]", requirement)[0]
+
+
+def known_packages() -> frozenset[str]:
+    return FAMILIAR.union(map(_package_in, _REQUIREMENTS.values()))
+
+
 def imported(module: str) -> str:
-    """The package that usually provides a module."""
-    if module.lower().startswith("google.protobuf"):
-        return "protobuf"
-    name = canonical(module.partition(".")[0])
-    return _IMPORTED_AS.get(name, name)
+    """The package that provides a module, or else the module's own name. Never offer that for installing."""
+    return _package_in(requirement_for(module) or canonical(module.partition(".")[0]))
+
+
+def homes_of(name: str) -> list[str]:
+    """The packages that usually define a class or function of this name."""
+    return [package for package, pattern in _DATA["definitions"].items() if re.fullmatch(pattern, name)]
 
 
 def as_listed(name: str, listed: Collection[str]) -> str:

@@ -1,19 +1,29 @@
 """Chooses the variant that is closest to what somebody was trying to run."""
 
 import contextlib
-from collections.abc import Collection, Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from packaging.requirements import Requirement
 from packaging.version import Version
 
 from rlbake.base.errors import RlbakeError
-from rlbake.doctor.evidence import Evidence
-from rlbake.doctor.inventory import Inventory
-from rlbake.doctor.names import CORE
+from rlbake.check.known_faults import NOT_OF_VERSIONS
+from rlbake.doctor.case import Case, Cause
+from rlbake.doctor.names import CORE, ENGINES
 from rlbake.model.lock import Lock
+from rlbake.model.trainer import Trainer
 from rlbake.workspace import SHIPPED, Workspace
 
-ENGINES = ("vllm", "sglang")
+# Another stack does not mend a machine or a setting. It does bring its own packages.
+_NOT_MENDED = NOT_OF_VERSIONS - {"install", "missing-package"}
+# Models that have no family file. No shipped variant is known to serve them.
+_OTHER_MODEL = re.compile(
+    r"llama|gemma|internvl|\bglm|deepseek|mi[sx]tral|\bphi-?\d|llava|kimi|minicpm|gpt-oss|omni\b"
+    r"|molmo|nemotron",
+    re.I,
+)
 
 
 @dataclass(frozen=True)
@@ -27,36 +37,42 @@ class Nearest:
     """Set only if the driver in the input is older."""
 
 
-def choose(evidence: Evidence, inventory: Inventory, involved: Collection[str]) -> Nearest | None:
-    """`involved` are the packages at fault. Their engine is the one in use, whatever else is installed."""
+def choose(case: Case, cause: Cause | None) -> Nearest | None:
+    """None unless a variant has the user's trainer, engine and model, and is free of the cause."""
+    evidence, inventory = case.evidence, case.inventory
+    if (cause and cause.finding.kind in _NOT_MENDED) or _OTHER_MODEL.search(case.text):
+        return None
+    if not (case.trainer or evidence.models):
+        return None
+    # The engine at fault is the one in use, whatever else is installed.
+    involved = [cause.finding.consumer, cause.finding.provider] if cause else case.running
     used = [e for e in ENGINES if e in evidence.engines] or [e for e in ENGINES if e in involved]
     used = used or [engine for engine in ENGINES if inventory.has(engine)]
     driver = int(inventory.host.get("driver", "0").partition(".")[0])
+
+    def would_work(lock: Lock) -> bool:
+        versions, trainer = lock.versions(), _trainer_of(case, lock)
+        if case.trainer and (trainer is None or trainer.name != case.trainer.name):
+            return False
+        if (used and not versions.keys() & used) or not set(evidence.models) <= set(lock.models):
+            return False
+        return cause is None or _is_free_of(case, cause, lock)
 
     def too_new(lock: Lock) -> bool:
         return 0 < driver < (lock.driver_floor() or 0)
 
     def unlikeness(lock: Lock) -> tuple[object, ...]:
-        versions = lock.versions()
+        versions, trainer = lock.versions(), _trainer_of(case, lock)
         apart = sum(
             _apart(inventory.known[name], versions[name])
             for name in CORE
             if name in inventory.known and name in versions
         )
-        return (
-            too_new(lock),
-            bool(used) and not any(engine in versions for engine in used),
-            # A variant named for a framework that is not on the index is for that framework's users.
-            (lock.variant == "rllm") != (inventory.has("rllm") or "rllm" in involved),
-            not set(evidence.models) <= set(lock.models),
-            apart,
-            lock.cuda,
-            "vllm" not in versions,
-            lock.variant,
-        )
+        built_on = len(trainer.lineage) if trainer else 0
+        return too_new(lock), built_on, apart, lock.cuda, ENGINES[0] not in versions, lock.variant
 
-    lock = min(_stacks(), key=unlikeness, default=None)
-    if lock is None or not (evidence.models or any(inventory.has(name) or name in involved for name in CORE)):
+    lock = min(filter(would_work, _stacks()), key=unlikeness, default=None)
+    if lock is None:
         return None
     versions = lock.main_versions()
     moves = {
@@ -67,6 +83,25 @@ def choose(evidence: Evidence, inventory: Inventory, involved: Collection[str]) 
     return Nearest(
         lock.variant, lock.description, versions, moves, lock.driver_floor() if too_new(lock) else None
     )
+
+
+def _trainer_of(case: Case, lock: Lock) -> Trainer | None:
+    """A trainer that is not on the index is mounted into its variant, which bears its name."""
+    namesake = (trainer for trainer in case.trainers if trainer.name == lock.variant)
+    return next(namesake, None) or case.trainers.of_lock(lock)
+
+
+def _is_free_of(case: Case, cause: Cause, lock: Lock) -> bool:
+    versions = lock.versions() | {addon.name: addon.version for addon in lock.addons}
+    finding = cause.finding
+    if finding.kind in ("missing-module", "missing-package") and finding.provider not in versions:
+        return False
+    fault = next((fault for fault in case.faults if fault.id == finding.known), None)
+    patched = fault is not None and fault.patch in [f"{patch.package}/{patch.name}" for patch in lock.patches]
+    if fault and not (patched or fault.unmet) and fault.applies(versions, lock.models, lock.python):
+        return False
+    needs = map(Requirement, cause.needs)
+    return all(need.name in versions and need.specifier.contains(versions[need.name]) for need in needs)
 
 
 def _stacks() -> Iterator[Lock]:

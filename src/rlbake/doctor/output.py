@@ -8,10 +8,11 @@ from typing import Any
 import click
 
 from rlbake.check import Finding
-from rlbake.doctor import readings
-from rlbake.doctor.diagnosis import Cause, Diagnosis
+from rlbake.doctor import errors
+from rlbake.doctor.case import Cause
+from rlbake.doctor.diagnosis import Diagnosis
 from rlbake.doctor.inventory import Inventory
-from rlbake.doctor.names import CORE
+from rlbake.doctor.names import CORE, TRAINERS
 
 FORMAT = 1
 _WIDTH = 110
@@ -24,6 +25,7 @@ _HEADLINES = {
     "message": "Likely cause",
     "versions": "Will fail",
 }
+_TRIED = {"resolver": "resolves", "check": "brings no new error to the trainer's entry points"}
 _HOST = {
     "python": "Python",
     "cuda": "torch's CUDA",
@@ -43,10 +45,15 @@ def as_json(diagnosis: Diagnosis) -> dict[str, Any]:
         and {
             "basis": cause.basis,
             "message": cause.finding.message,
-            "fix": cause.finding.advice,
+            "fix": " ".join([cause.finding.advice, *(f"Run: {command}" for command in cause.commands[:1])]),
+            "commands": cause.commands,
+            "tried": cause.tried,
             "remarks": cause.remarks,
             "line": cause.failure and cause.failure.line,
         },
+        "next": diagnosis.to_send,
+        "similar": [{"known": f.id, "message": f.message, "source": f.source} for f in diagnosis.similar],
+        "trainer": diagnosis.trainer,
         "nearest": diagnosis.nearest and dataclasses.asdict(diagnosis.nearest),
         "findings": [dataclasses.asdict(finding) for finding in findings],
         "packages": inventory.known,
@@ -102,15 +109,15 @@ def _verdict(diagnosis: Diagnosis) -> Iterator[str]:
         yield from _cause(diagnosis.cause)
     elif diagnosis.unexplained:
         yield from _row(
-            "Cause not known", f"nothing here explains {readings.described(diagnosis.unexplained)}.", True
+            "Cause not known", f"nothing here explains {errors.described(diagnosis.unexplained)}.", True
         )
-        unknown = (*diagnosis.inventory.not_mentioned, *diagnosis.inventory.unversioned)
-        if [name for name in unknown if name in CORE]:
-            yield from _row(
-                "Next", "add the output of `pip freeze`, or examine the environment with --python PATH.", True
-            )
+        yield from _row("Next", f"run doctor again with {'; '.join(diagnosis.to_send)}.", True)
+        if diagnosis.similar:
+            yield "Known reports that look similar, and may be unrelated:"
+        for fault in diagnosis.similar:
+            yield from _wrapped("  - ", f"{_sentence(fault.message)} {fault.source}", 4)
     else:
-        scope = "in the wheels that were read, or " * bool(diagnosis.checked)
+        scope = "in the wheels that were read, or " if diagnosis.checked else ""
         text = f"none {scope}among the known faults. If something fails, add its traceback."
         yield from _row("No error found", text, True)
     if (nearest := diagnosis.nearest) and not diagnosis.healthy:
@@ -127,12 +134,21 @@ def _cause(cause: Cause) -> Iterator[str]:
     for place, code in ((finding.where, finding.code), (finding.provider_where, finding.provider_code)):
         yield from filter(None, (place and f"  {place}", place and code and f"      {code}"))
     if cause.failure:
-        yield from _wrapped("  ", f"That is {readings.described(cause.failure)}.", 2)
+        yield from _wrapped("  ", f"That is {errors.described(cause.failure)}.", 2)
     elif finding.raises:
         yield from _wrapped("  ", f"When that code runs: {finding.raises}", 2)
     for remark in cause.remarks:
         yield from _wrapped("  ", remark, 2)
     yield from _row("Fix", finding.advice, True)
+    # Commands are never wrapped, so that they can be pasted.
+    for index, command in enumerate(cause.commands):
+        yield from ["  or"] if index else []
+        yield f"    {command}"
+    if cause.tried:
+        first = "The first command" if len(cause.commands) > 1 else "That command"
+        yield f"  {first} {' and '.join(_TRIED[step] for step in cause.tried)}."
+    if "://" in finding.source:
+        yield f"Reported in: {finding.source}"
 
 
 def _others(diagnosis: Diagnosis) -> Iterator[str]:
@@ -175,7 +191,7 @@ def _some(names: Iterable[str], first: Iterable[str]) -> tuple[list[str], str]:
     shown = [name for name in dict.fromkeys(first) if name in listed]
     if len(listed) <= _MOST_PACKAGES:
         return [*shown, *(name for name in listed if name not in shown)], ""
-    return shown, f"{' and ' * bool(shown)}{len(listed) - len(shown)} more"
+    return shown, f"{' and ' if shown else ''}{len(listed) - len(shown)} more"
 
 
 def _inventory(inventory: Inventory, diagnosis: Diagnosis) -> Iterator[str]:
@@ -193,8 +209,8 @@ def _inventory(inventory: Inventory, diagnosis: Diagnosis) -> Iterator[str]:
             for name, claims in inventory.conflicts.items()
         ),
         "No version given": ", ".join(unversioned) + more_unversioned,
-        "Absent": ", ".join(inventory.absent),
-        "Not mentioned": ", ".join(inventory.not_mentioned),
+        "Absent": ", ".join(name for name in inventory.absent if name not in TRAINERS),
+        "Not mentioned": ", ".join(name for name in inventory.not_mentioned if name not in TRAINERS),
         "Host": ", ".join(f"{_HOST.get(key, key)} {' or '.join(values)}" for key, values in facts.items()),
         "Models": ", ".join(diagnosis.models),
         "Wheels read": "; ".join(diagnosis.checked),

@@ -5,9 +5,11 @@ import re
 from collections.abc import Collection, Sequence
 
 from rlbake.check import Finding
+from rlbake.doctor.errors import packages_in
 from rlbake.doctor.evidence import Failure
-from rlbake.doctor.names import FAMILIAR, as_listed, canonical
-from rlbake.doctor.readings import packages_in
+from rlbake.doctor.names import ENGINES, FAMILIAR, as_listed, canonical
+from rlbake.model.family import Families
+from rlbake.model.trainer import Trainers
 
 MAX_PAIRS = 16
 _FEW = 4
@@ -20,34 +22,26 @@ _OF_A_MODEL = re.compile(
     r"models[./](?:transformers/)?(?!auto|monkey_patch|dense_common|registry|utils)(\w+)"
 )
 
-# Who uses whose internals, where a declared range says too little. The most often broken come first.
-_USES = (
-    ("verl", "vllm"),
-    ("verl", "sglang"),
-    ("verl", "transformers"),
-    ("verl", "trl"),
-    ("rllm", "verl"),
-    ("trl", "vllm"),
-    ("trl", "transformers"),
-    ("vllm", "transformers"),
-    ("sglang", "transformers"),
-    ("verl", "flash-attn"),
-    ("verl", "setuptools"),
-    ("verl", "tensordict"),
-    ("peft", "transformers"),
-)
+# Who uses whose internals, where a declared range says too little. A trainer's file names its own partners.
+_USES = (("vllm", "transformers"), ("sglang", "transformers"), ("peft", "transformers"))
 # These seldom break, or are large. They are read only when a failure points at them.
 _USES_ON_SUSPICION = (
-    ("verl", "ray"),
-    ("verl", "peft"),
     ("transformers", "kernels"),
     ("transformers", "huggingface-hub"),
     ("peft", "torchao"),
     ("xformers", "flash-attn"),
     ("numba", "numpy"),
-    *((user, "torch") for user in ("tensordict", "torchvision", "verl", "transformers", "vllm", "sglang")),
+    *((user, "torch") for user in ("tensordict", "torchvision", "transformers", "vllm", "sglang")),
     *((user, "torch") for user in ("flash-attn", "xformers", "sgl-kernel", "sglang-kernel", "torchaudio")),
 )
+
+
+def _uses(trainers: Trainers) -> list[tuple[str, str]]:
+    return [*((t.package, name) for t in trainers if t.package for name in t.partners), *_USES]
+
+
+def _rare_uses(trainers: Trainers) -> list[tuple[str, str]]:
+    return [*((t.package, n) for t in trainers if t.package for n in t.rare_partners), *_USES_ON_SUSPICION]
 
 
 def pointed_at(failures: Sequence[Failure], present: Collection[str]) -> list[str]:
@@ -58,16 +52,20 @@ def pointed_at(failures: Sequence[Failure], present: Collection[str]) -> list[st
 
 
 def pairs(
-    present: Collection[str], suspects: Sequence[str], engines: Collection[str], failed: bool
+    present: Collection[str],
+    suspects: Sequence[str],
+    engines: Collection[str],
+    failed: bool,
+    trainers: Trainers,
 ) -> list[tuple[str, str]]:
     """`engines` are those known to be in use. Another that is merely installed goes last."""
     suspects = [name for name in dict.fromkeys([*suspects, *(engines if failed else ())]) if name in present]
-    candidates = [*_USES, *(pair for pair in _USES_ON_SUSPICION if set(pair) & set(suspects))]
+    candidates = [*_uses(trainers), *(pair for pair in _rare_uses(trainers) if set(pair) & set(suspects))]
     # Somebody who names only a few packages beside a failure has chosen them for a reason.
     chosen = sorted(present) if failed and len(present) <= _FEW else suspects[:_FEW]
     candidates += itertools.combinations(chosen, 2)
     unique = {frozenset(pair): pair for pair in reversed(candidates) if set(pair) <= set(present)}
-    idle = {"vllm", "sglang"} - set(engines) if engines else set()
+    idle = set(ENGINES) - set(engines) if engines else set()
 
     def order(pair: tuple[str, str]) -> tuple[object, ...]:
         ranks = sorted(suspects.index(name) if name in suspects else len(suspects) for name in pair)
@@ -76,12 +74,12 @@ def pairs(
     return sorted(unique.values(), key=order)[:MAX_PAIRS]
 
 
-def user_of(pair: Sequence[str]) -> str | None:
+def user_of(pair: Sequence[str], trainers: Trainers) -> str | None:
     """Which of the two uses the other, if that is known."""
-    return pair[0] if tuple(pair) in (*_USES, *_USES_ON_SUSPICION) else None
+    return pair[0] if tuple(pair) in (*_uses(trainers), *_rare_uses(trainers)) else None
 
 
-def is_optional(finding: Finding, models: Collection[str]) -> bool:
+def is_optional(finding: Finding, models: Collection[str], families: Families) -> bool:
     """Whether only another backend, or a model that the input does not name, meets this finding.
 
     Pins have no entry points to judge by, so `check` calls all that it finds in them an error.
@@ -91,5 +89,5 @@ def is_optional(finding: Finding, models: Collection[str]) -> bool:
     if all(_OTHER_BACKEND.search(place) for place in (finding.where, *finding.also)):
         return True
     model = _OF_A_MODEL.search(finding.symbol) or _OF_A_MODEL.search(finding.where)
-    # Qwen2.5-VL shares Qwen2-VL's code.
-    return bool(model and model[1] not in {*models, *(name.replace("2_5", "2") for name in models)})
+    used = {*models, *(other for name in models for other in families.get(name).shares_code_with)}
+    return bool(model and model[1] not in used)

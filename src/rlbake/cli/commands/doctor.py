@@ -37,7 +37,7 @@ def cli(invocation: Invocation, file: Path | None, python: Path | None) -> int:
         live.add_to(evidence, environment)
         live.add_gpu(evidence)
         edited = edits.find(environment, invocation.store)
-    found = diagnosis.diagnose(evidence, edited, invocation.store)
+    found = diagnosis.diagnose(evidence, edited, invocation.store, invocation.workspace)
     invocation.result(output.as_json(found), output.as_text(found))
     return 0 if found.healthy else 1
 

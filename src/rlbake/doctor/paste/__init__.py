@@ -10,7 +10,7 @@ from typing import IO
 
 from rlbake.base.errors import InputError
 from rlbake.doctor.evidence import Evidence, Weight
-from rlbake.doctor.paste import noise, prose, text
+from rlbake.doctor.paste import noise, prose, signs, text
 from rlbake.doctor.paste.conda import CondaExport
 from rlbake.doctor.paste.listings import InstallLogs, Tables
 from rlbake.doctor.paste.reports import Reports, unfold
@@ -117,7 +117,10 @@ class _Reader:
         return any(meant)
 
     def _statement(self, line: str) -> bool:
-        if self._structured(line):
+        structured = self._structured(line)
+        if not self._as_requirements and (not structured or signs.is_of_an_install(line)):
+            signs.read(self._evidence, line)
+        if structured:
             return True
         # A commented-out pin is not installed, but a Markdown heading may well state a version.
         if line.startswith("#") and (self._as_requirements or "==" in line):

@@ -4,7 +4,17 @@ import re
 from collections.abc import Iterator
 
 from rlbake.doctor.evidence import Evidence, HostFact, Mention, Weight
-from rlbake.doctor.names import CORE, FAMILIAR, VERSION, canonical, clean_version, is_address, spoken
+from rlbake.doctor.names import (
+    ENGINES,
+    FAMILIAR,
+    TRAINERS,
+    VERSION,
+    canonical,
+    clean_version,
+    is_address,
+    spoken,
+)
+from rlbake.workspace import SHIPPED, Workspace
 
 SHAPE = "prose"
 
@@ -32,6 +42,18 @@ _BOUND_AFTER = re.compile(
     r"\+(?![a-z])|\s(?:or|and) (?:later|newer|above|higher|up|less|lower|older|earlier)"
     r"|, we changed| is available|(?: with cuda \d+)? \(you have"
 )
+# A version that somebody reports as the fix, or as the one that worked, is not the one that fails.
+_CURE_BEFORE = re.compile(
+    r"(?:(?:fix|solv|resolv)\w* (?:\w+ ){0,2}(?:by|with|after|in)|work(?:s|ed"
+    r"|ing)\b(?: \w+){0,2} (?:with|on|in|under)"
+    r"|workaround|solution|the fix|\btry\b|recommend|suggest|you (?:should|can|need)|\bplease\b)[^.;,]{0,45}$"
+)
+_CURE_AFTER = re.compile(
+    r"[`'\")]*(?: (?:and|then|which|it|this|that|everything|seems to|also|still|has))* "
+    r"(?:work(?:s|ed)?\b|fix(?:es|ed)?\b|(?:re)?solve[sd]?\b|helps?\b|helped|is (?:fine|ok)"
+    r"|was (?:fine|ok)|runs? fine)"
+)
+_DENIED = re.compile(r"\b(?:not|never|no longer|stopped|none|neither)\b|n't\b")
 # From here on a library is speaking, of releases past and future and of what to install.
 _ADVICE = re.compile(r"[a-z]warning:|\bplease (?:install|run|use|try|up\w+)\b.{0,60}\bpip3? install")
 _ADVICE_LENGTH = 600
@@ -41,19 +63,14 @@ _NOT_THERE = re.compile(
     rf"(?:\bno|\bwithout|\buninstalled) ({_FAMILIAR})(?= installed|[,;.)](?!\w)|$)"
     rf"|(?<![\w/.-])({_FAMILIAR}) (?:is not|isn't|not) installed"
 )
-_NAMED = re.compile(rf"(?<![\w/.-])({'|'.join(CORE[:4])})(?![\w/-]|\.\w)")
+_NAMED = re.compile(rf"(?<![\w/.-])({'|'.join((*TRAINERS, *ENGINES))})(?![\w/-]|\.\w)")
 # Most lines of a training log name no package. This tells in one pass.
 _WORTH_READING = re.compile(
     "|".join(sorted({"==", *(re.split("-", name)[0] for name in _SPELLINGS if name != "pytorch")}))
 )
 
-_MODELS = {
-    "qwen3_vl_moe": r"qwen3[-_ ]?vl[-_ ]?(?:moe|\d+b-a\d+b)",
-    "qwen3_vl": r"qwen3[-_ ]?vl(?![-_ ]?(?:moe|\d+b-a\d+b))",
-    "qwen2_5_vl": r"qwen2[._]5[-_ ]?vl",
-    "qwen2_vl": r"qwen2[-_ ]?vl",
-}
-_MODEL_PATTERNS = {family: re.compile(pattern) for family, pattern in _MODELS.items()}
+_FAMILIES = Workspace(SHIPPED).families()
+_ANY_MODEL = re.compile("|".join(f"(?:{family.named})" for family in _FAMILIES.all if family.named))
 _ENGINE = re.compile(r"rollout\.name=['\"]?(vllm|sglang)|ray::(vllm|sglang)")
 _GPU = re.compile(
     r"(?<![\w./-])(?:\d{1,2}x)?([abh][128]00|gb[23]00|gh200|b300|h20|a10g?|a[34]0|l40s?|l20|v100"
@@ -71,15 +88,15 @@ _HOST: tuple[tuple[str, HostFact, Weight, re.Pattern[str]], ...] = (
 _VLLM_BANNER = re.compile(rf"(?:llm engine \(v|vllm api server version )({VERSION})")
 _UNSUPPORTED_GPU = re.compile(r"with cuda capability sm_(\d{1,2})(\d)")
 _IMAGE_TAG = re.compile(r"[\w.-]+/[\w.-]+:([\w.-]{1,128})")
-_IN_TAG = re.compile(r"(?<![a-z])(verl|vllm|sglang|transformers|torch)v?(\d+\.\d+(?:\.\d+)?(?:\.post\d+)?)")
+_TAGGED = "|".join((*TRAINERS, *ENGINES, "transformers", "torch"))
+_IN_TAG = re.compile(rf"(?<![a-z])({_TAGGED})v?(\d+\.\d+(?:\.\d+)?(?:\.post\d+)?)")
 
 
 def read_context(evidence: Evidence, line: str) -> None:
     """What any line may tell in passing. `line` is in lower case."""
-    if "qwen" in line:
-        for family, pattern in _MODEL_PATTERNS.items():
-            if pattern.search(line):
-                evidence.model(family)
+    if _ANY_MODEL.search(line):
+        for family in _FAMILIES.named_in(line):
+            evidence.model(family)
     if ("rollout.name" in line or "ray::" in line) and (engine := _ENGINE.search(line)):
         evidence.engine(engine[1] or engine[2])
     for word, fact, weight, pattern in _HOST:
@@ -116,6 +133,8 @@ def read_versions(evidence: Evidence, line: str, weight: Weight = Weight.STATED)
             or _BOUND_AFTER.match(line, match.end())
         ):
             continue
+        if _is_offered_as_the_cure(match):
+            continue
         for version in map(clean_version, _alternatives(match)):
             if version and not is_address(name, version, in_a_listing=False):
                 evidence.mention(Mention(name, SHAPE, version, weight=weight, line=evidence.line))
@@ -136,6 +155,13 @@ def read_versions(evidence: Evidence, line: str, weight: Weight = Weight.STATED)
             for name, version in _IN_TAG.findall(tag):
                 evidence.mention(Mention(name, "image tag", version, weight=Weight.HINT, line=evidence.line))
     return bool(found)
+
+
+def _is_offered_as_the_cure(said: re.Match[str]) -> bool:
+    before = re.split(r"[.;,] |\bbut\b", said.string[max(0, said.start() - 90) : said.start()])[-1]
+    if _DENIED.search(before):
+        return False
+    return bool(_CURE_BEFORE.search(before) or _CURE_AFTER.match(said.string, said.end()))
 
 
 def _alternatives(said: re.Match[str]) -> Iterator[str]:

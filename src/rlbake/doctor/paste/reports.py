@@ -1,10 +1,10 @@
-"""The `label: value` reports: verl's diagnose.py, collect_env, SGLang's check_env, `transformers env`."""
+"""The `label: value` reports: diagnose.py, collect_env, SGLang's check_env and `transformers env`."""
 
 import itertools
 import re
 
 from rlbake.doctor.evidence import Evidence, HostFact, Mention, Source, Weight
-from rlbake.doctor.names import FAMILIAR, NAME, VERSION, canonical, clean_version, imported, spoken
+from rlbake.doctor.names import FAMILIAR, NAME, TRAINERS, VERSION, canonical, clean_version, imported, spoken
 
 SHAPE = "environment report"
 
@@ -17,7 +17,7 @@ _RELEASE = re.compile(r"(?:release )?(\d{1,3}\.\d{1,3}(?:\.\d{1,4})?)")
 _HOST_LABELS: dict[str, HostFact] = {
     "python": "python",
     "python version": "python",
-    # verl's "CUDA Runtime" is the CUDA that torch was built for. collect_env's is the local toolkit.
+    # diagnose.py's "CUDA Runtime" is the CUDA that torch was built for. collect_env's is the local toolkit.
     "cuda runtime": "cuda",
     "cuda used to build pytorch": "cuda",
     "cuda runtime version": "toolkit",
@@ -55,8 +55,8 @@ class Reports:
         if line.startswith("---") and (section := _SECTION.fullmatch(line)):
             self._section = section[1].lower()
             return True
-        if line.lower().startswith("no verl installed"):
-            self._package("verl", None)
+        if (absent := re.match(r"no (\S+) installed", line.lower())) and absent[1] in TRAINERS:
+            self._package(absent[1], None)
             return True
         field = _FIELD.fullmatch(line) if ":" in line else None
         if not field:
@@ -66,7 +66,7 @@ class Reports:
 
     def _field(self, label: str, value: str) -> bool:
         version = match[1] if (match := _VALUE.match(value)) else None
-        if label == "version" and self._section in ("python", "pip", "verl"):
+        if label == "version" and self._section in ("python", "pip", *TRAINERS):
             label = self._section
         if fact := _HOST_LABELS.get(label):
             release = _RELEASE.search(value)
@@ -79,8 +79,9 @@ class Reports:
             self._evidence.fact("capability", version)
             self._in_check_env = True
             return True
-        if label == "directory" and self._section == "verl" and "-packages" not in value:
-            self._evidence.mention(Mention("verl", SHAPE, source=Source("path", value.removesuffix("/verl"))))
+        if label == "directory" and self._section in TRAINERS and "-packages" not in value:
+            checkout = Source("path", value.removesuffix(f"/{self._section}"))
+            self._evidence.mention(Mention(self._section, SHAPE, source=checkout))
             return True
         if label in ("nvidia topology", "amd topology", "ulimit soft"):
             self._in_check_env = False
@@ -96,7 +97,7 @@ class Reports:
         if (version or absence) and (name in FAMILIAR or listed or probed) and re.fullmatch(NAME, name):
             if version and "." not in version:
                 return False
-            # Anything after the version may be prose about other packages: "vllm: 0.8.5, verl: 0.6.0".
+            # Anything after the version may be prose about other packages: "vllm: 0.8.5, torch: 2.6.0".
             self._package(name, version, Weight.LISTED if alone or absence else Weight.STATED)
             return alone or bool(absence)
         return False

@@ -35,7 +35,8 @@ _ADDRESS = re.compile(
 _LOCAL_PROJECT = re.compile(r"\.(?:\[\S*\])?|\.{0,2}/\S+")
 _INCLUDE = re.compile(r"(?:-([rc])\s*|--(r)equirement[\s=]+|--(c)onstraint[\s=]+)(\S.*)", re.I)
 _OPTION = re.compile(
-    r"(?<!\S)(-[if](?=\s)|--(?:(?:extra-)?index-url|find-links|trusted-host|no-index|pre|(?:no|only|prefer)-binary"
+    r"(?<!\S)(-[if](?=\s)|--(?:(?:extra-)?index-url|find-links|trusted-host|no-index|pre|(?:no"
+    r"|only|prefer)-binary"
     r"|require-hashes|no-build-isolation|no-deps|use-feature))\b.*",
     re.I,
 )

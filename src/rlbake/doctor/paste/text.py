@@ -1,9 +1,10 @@
-"""Bytes to lines: whatever the encoding and line ending, a bounded piece at a time."""
+"""Bytes to lines: whatever the line ending, a bounded piece at a time."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from typing import IO
+
+import webencodings
 
 from rlbake.base.errors import InputError
 
@@ -16,27 +17,7 @@ WHAT_TO_PASTE = (
     "and the whole traceback, as text.\nOr examine an environment itself: rlbake doctor --python PATH"
 )
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_NOT_TEXT = (
-    ((b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"RIFF"), "a picture"),
-    ((b"\x1f\x8b", b"PK\x03\x04", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"), "an archive"),
-    ((b"%PDF",), "a PDF"),
-    ((b"\x7fELF",), "a program"),
-)
 _LINE_END = re.compile(r"\r*\n|[\r\x85\u2028\u2029]")
-
-
-def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error("rlbake-cp1252", _as_windows_text)
 
 
 def too_large(label: str) -> InputError:
@@ -48,14 +29,11 @@ def too_large(label: str) -> InputError:
 
 def lines(stream: IO[bytes], label: str) -> Iterator[tuple[int, str]]:
     """Numbered lines. One longer than MAX_LINE comes in pieces that share its number."""
-    chunk = stream.read(_CHUNK)
-    decoder = _decoder(chunk, label)
-    number, total, rest = 1, 0, ""
-    while chunk:
-        total += len(chunk)
-        if total > MAX_BYTES:
-            raise too_large(label)
-        text = rest + decoder.decode(chunk)
+    # A byte order mark, which PowerShell writes with its UTF-16, overrides the UTF-8.
+    pieces_of_text, _ = webencodings.iter_decode(_chunks(stream, label), "utf-8")
+    number, rest = 1, ""
+    for decoded in pieces_of_text:
+        text = rest + str(decoded)
         # The other half of a CRLF may be in the next chunk.
         held = "\r" if text.endswith("\r") else ""
         *whole, rest = _split(text.removesuffix(held))
@@ -68,9 +46,17 @@ def lines(stream: IO[bytes], label: str) -> Iterator[tuple[int, str]]:
         *pieces, rest = _pieces(rest)
         yield from ((number, piece) for piece in pieces)
         rest += held
-        chunk = stream.read(_CHUNK)
-    if rest := (rest + decoder.decode(b"", final=True)).rstrip("\r"):
+    if rest := rest.rstrip("\r"):
         yield number, rest
+
+
+def _chunks(stream: IO[bytes], label: str) -> Iterator[bytes]:
+    total = 0
+    while chunk := stream.read(_CHUNK):
+        total += len(chunk)
+        if total > MAX_BYTES:
+            raise too_large(label)
+        yield chunk
 
 
 def _split(text: str) -> list[str]:
@@ -86,17 +72,3 @@ def _pieces(line: str) -> Iterator[str]:
         yield line[start:end]
         start = end
     yield line[start:]
-
-
-def _decoder(head: bytes, label: str) -> codecs.IncrementalDecoder:
-    for magics, what in _NOT_TEXT:
-        if head.startswith(magics):
-            raise InputError(f"{label} is {what}, not text", WHAT_TO_PASTE)
-    for bom, encoding in _BOMS:
-        if head.startswith(bom):
-            return codecs.getincrementaldecoder(encoding)("replace")
-    sample = head[:4096]
-    even, odd = sample[0::2].count(0), sample[1::2].count(0)
-    if max(even, odd) > len(sample) // 3 and min(even, odd) < len(sample) // 20 + 1:
-        return codecs.getincrementaldecoder("utf-16-be" if even > odd else "utf-16-le")("replace")
-    return codecs.getincrementaldecoder("utf-8-sig")("rlbake-cp1252")

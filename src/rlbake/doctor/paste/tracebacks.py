@@ -5,8 +5,9 @@ import re
 from collections import deque
 from dataclasses import replace
 
+from rlbake.doctor.errors import CRASH
 from rlbake.doctor.evidence import Evidence, Failure, Frame
-from rlbake.doctor.readings import CRASH
+from rlbake.workspace import shipped_trainers
 
 MAX_FRAMES = 40
 MAX_MESSAGE = 2000
@@ -21,7 +22,8 @@ _FRAMES = (
 )
 _POINTED_AT = re.compile(r"-*>\s*\d{1,7}\s+(.*)")
 _RAISED = re.compile(
-    r"(?<![\w.])(?:[a-z_]\w{0,40}\.){0,8}(\w{0,60}(?:error|exception|importwarning))(?:\((\w{1,60})\))?:(?!:)",
+    r"(?<![\w.])(?:[a-z_]\w{0,40}\.){0,8}(\w{0,60}(?:error|exception"
+    r"|importwarning))(?:\((\w{1,60})\))?:(?!:)",
     re.I,
 )
 # These are exceptions only under a frame: one with no message, and one that is not called an error.
@@ -43,9 +45,10 @@ _BARE = re.compile(
 
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/")
 _RAY_COPY = re.compile(r".*/_ray_pkg_\w+/")
-_PROJECTS = r"verl|rllm|vllm|sglang|trl|transformers|peft|tensordict|openrlhf|flash_attn"
+_TRAINERS = sorted({trainer.top_module for trainer in shipped_trainers() if trainer.top_module})
+_PROJECTS = "|".join([*_TRAINERS, "vllm|sglang|transformers|peft|tensordict|flash_attn"])
 _CHECKOUTS = (
-    re.compile(rf"(?:^|/)({_PROJECTS})(?:-[\w.]+)?/(?:python/|src/)?(?P<path>\1/.*)"),
+    re.compile(rf"(?:^|/|-)({_PROJECTS})(?:-[\w.]+)?/(?:python/|src/)?(?P<path>\1/.*)"),
     re.compile(rf"(?:^|/)(?P<path>(?:{_PROJECTS})/.*)"),
 )
 

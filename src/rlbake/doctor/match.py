@@ -44,8 +44,13 @@ def _rank(match: Match) -> tuple[object, ...]:
 def shows(failure: Failure, symptom: str, raises: str, symbol: str) -> bool:
     """Whether the failure has this symptom, in any letter case, wrapped, cut short or with no type."""
     text = " ".join(failure.text.split())
-    kind, _, message = raises.partition(": ")
-    if symptom and any(re.search(symptom, form, re.I) for form in (text, f"{kind}: {text}")):
+    typed = re.fullmatch(r"([\w.]+): (.*)", raises, re.S)
+    kind, message = typed.groups() if typed else ("", raises)
+    if symptom and re.search(symptom, text, re.I):
+        return True
+    # People quote a message without its type, and a symptom may span both.
+    spanning = symptom and re.search(symptom, f"{kind}: {text}", re.I)
+    if spanning and spanning.end() > len(kind) + 1:
         return True
     if len(message) >= 20 and _squeezed(message) in _squeezed(text):
         return True

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -14,13 +14,11 @@ from rlbake.base import progress
 from rlbake.base.errors import InputError
 from rlbake.check import Finding, Options, known_faults, tables
 from rlbake.check.native.host import capability
-from rlbake.doctor import identifying, readings, suspects
-from rlbake.doctor.evidence import Evidence, Frame
-from rlbake.doctor.inventory import DEFAULT_PYTHON, Inventory
-from rlbake.doctor.names import CORE, imported
-from rlbake.model.plan import minor
+from rlbake.doctor import errors, stand_ins, suspects
+from rlbake.doctor.case import Case
+from rlbake.doctor.evidence import Frame
+from rlbake.doctor.names import CORE
 from rlbake.packages.reader import pins as pinning
-from rlbake.store import Store
 
 _MAX_GUESSES = 4
 _NATIVE = re.compile(r"undefined symbol|cannot open shared object|version `?glibc|no kernel image", re.I)
@@ -52,37 +50,39 @@ class Trial:
 
     def assumed(self, finding: Finding) -> list[str]:
         """What the finding rests on that the input does not state."""
-        entry = next((fault for fault in known_faults.faults() if fault.id == finding.known), None)
-        names = {finding.consumer, finding.provider, *(entry.when if entry else ())}
+        names = {finding.consumer, finding.provider}
         return [text for name, text in self.assumptions.items() if name in names]
 
 
 @dataclass
 class Examiner:
-    evidence: Evidence
-    inventory: Inventory
-    store: Store
+    case: Case
     checked: dict[str, str] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
     _guesses: dict[str, list[Guess]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        case = self.case
+        self.evidence, self.inventory, self.store, self.notes = (
+            case.evidence,
+            case.inventory,
+            case.store,
+            case.notes,
+        )
         said = " ".join(failure.text for failure in self.evidence.failures)
         host = self.inventory.host
         gpus = [*self.evidence.host.get("capability", ())] or list(self._named_gpus())
-        self._words = [
-            word for failure in self.evidence.failures[:8] for word in readings.symbols_in(failure)
-        ]
+        self._words = [word for failure in self.evidence.failures[:8] for word in errors.symbols_in(failure)]
         self._host_assumptions = {}
         if not gpus and "no kernel image" in said.lower():
             gpus = [_NEWEST_GPU]
             self._host_assumptions["gpu"] = "The input names no GPU, so the newest kind was tried."
         drivers = [*self.evidence.host.get("driver", ())]
         drivers = drivers or [f"{major}.{minor}" for major, minor in _DRIVERS_CUDA.findall(said)]
-        self._python = minor(host.get("python", DEFAULT_PYTHON))
+        self._python = case.python
         self.options = Options(
             native=bool(_NATIVE.search(said)),
-            python=self._python if "python" in host else None,
+            python=case.stated_python,
+            workspace=case.workspace.root,
             gpus=tuple(gpus),
             driver=min(drivers, key=Version, default=None),
             glibc=host.get("glibc"),
@@ -96,23 +96,26 @@ class Examiner:
 
     def frames(self, package: str) -> list[Frame]:
         every = (frame for failure in self.evidence.failures for frame in failure.frames)
-        return list(dict.fromkeys(f for f in every if f.path and imported(f.top_level) == package))[-6:]
+        return list(
+            dict.fromkeys(f for f in every if f.path and self.case.package_of(f.top_level) == package)
+        )[-6:]
 
     def table(self, edited: Mapping[str, str]) -> Iterator[Trial]:
         """The known faults, for the stated versions and each side of a conflict. It needs no network."""
+
+        def listed(versions: Mapping[str, str]) -> list[Finding]:
+            ours = {name: version for name, version in versions.items() if not self.case.is_fork(name)}
+            models, python, root = self.options.models, self.options.python, self.case.workspace.root
+            return known_faults.findings(ours, models, None, edited, python, workspace=root)
+
         stated = dict(self.inventory.known)
-        yield Trial(
-            stated,
-            {},
-            tuple(known_faults.findings(stated, self.options.models, None, edited, self.options.python)),
-        )
+        yield Trial(stated, {}, tuple(listed(stated)))
         for name in self.inventory.conflicts:
+            concerned = {fault.id for fault in self.case.faults if name in fault.when}
             for guess in self._conflicting(name):
                 versions = stated | {name: guess.version}
-                found = known_faults.findings(
-                    versions, self.options.models, None, edited, self.options.python
-                )
-                yield Trial(versions, {name: guess.assumption}, tuple(f for f in found if _concerns(f, name)))
+                found = tuple(finding for finding in listed(versions) if finding.known in concerned)
+                yield Trial(versions, {name: guess.assumption}, found)
 
     def analyse(self, names: Sequence[str], scope: Scope) -> Iterator[Trial]:
         """Check these packages together. To explain a failure, releases stand in for versions in doubt."""
@@ -125,7 +128,8 @@ class Examiner:
                 continue
             label = " with ".join(f"{name} {version}" for name, version in versions.items())
             progress.say(f"Checking {label}{_SCOPES[scope]}")
-            options = replace(self.options, focus=focus)
+            entry = (names[0],) if scope == "entry points" else ()
+            options = replace(self.options, focus=focus, entry=entry, witnesses=not guessing)
             report = check.check_pins(pins(versions), self.store, options, strict=False)
             gaps = [gap for gap in report.not_analysed if gap.path == "*"]
             self.notes += [f"{gap.package} was not analysed: {gap.reason}" for gap in gaps]
@@ -140,7 +144,7 @@ class Examiner:
         if finding.symptom or not self._words or finding.consumer not in versions:
             return finding
         name, path = finding.consumer, finding.where.partition(":")[0]
-        source = identifying.source_of(name, versions[name], path, self._python, self.store)
+        source = stand_ins.source_of(name, versions[name], path, self._python, self.store)
         call = re.escape(finding.symbol.rpartition(".")[2])
         given = [word for word in map(re.escape, self._words) if re.search(rf"{call}\(.{word}['\"]", source)]
         return replace(finding, symptom="|".join(given))
@@ -148,22 +152,20 @@ class Examiner:
     def _focus(self, versions: Mapping[str, str], scope: Scope) -> tuple[str, ...]:
         """The files to read. All of a pair takes many seconds, and a few files a fraction of that."""
         if scope == "all":
-            user = suspects.user_of(list(versions))
-            return (f"{user.replace('-', '_')}/*",) if user else ()
+            user = suspects.user_of(list(versions), self.case.trainers)
+            top = next((t.top_module for t in self.case.trainers if t.package == user), user)
+            return (f"{top.replace('-', '_')}/*",) if top else ()
         if scope == "entry points":
-            entries, user = tables.entry_points(), next(iter(versions))
-            beside = [module for other, module in entries.together.get(user, ()) if other in versions]
-            return tuple(
-                f"{module.replace('.', '/')}.py" for module in beside or entries.modules.get(user, ())
-            )
+            modules = tables.table("entry-points")["packages"][next(iter(versions))]["modules"]
+            return tuple(f"{module.replace('.', '/')}.py" for module in modules)
         if self.options.native or len(versions) == 1:
             return (_NO_FILE,)
         paths = [frame.path for name in versions for frame in self.frames(name)]
         for name, version in versions.items() if self._words else ():
-            if suspects.user_of(list(versions)) in (name, None):
-                paths += identifying.files_naming(name, version, self._words, self._python, self.store)
+            if suspects.user_of(list(versions), self.case.trainers) in (name, None):
+                paths += stand_ins.files_naming(name, version, self._words, self._python, self.store)
         # Some known faults turn on a declared range, which takes the wheels' metadata and no code.
-        if any(fault.unmet and set(fault.when) == set(versions) for fault in known_faults.faults()):
+        if any(fault.unmet and set(fault.when) == set(versions) for fault in self.case.faults):
             paths.append(_NO_FILE)
         return tuple(sorted(set(paths)))
 
@@ -182,19 +184,19 @@ class Examiner:
 
     def _identified(self, name: str) -> list[Guess]:
         stated, frames, python = self.inventory.known.get(name), self.frames(name), self._python
-        if not (released := pinning.releases(name, python)):
+        if self.case.is_fork(name) or not (released := pinning.releases(name, python)):
             self.notes.append(
                 f"{name} is not on the index. `rlbake check VARIANT --source DIR` reads a checkout."
             )
             return []
         if stated and {Version(stated), Version(Version(stated).public)} & released.keys():
             quoted = [frame for frame in frames if frame.text]
-            if not quoted or identifying.distance(name, stated, quoted, python, self.store) is not None:
+            if not quoted or stand_ins.distance(name, stated, quoted, python, self.store) is not None:
                 return [Guess(stated)]
             doubt = f"The traceback's lines are not those of {name} {stated}."
             self.notes.append(f"{doubt} A checkout, an edit or another environment was running.")
             others = [
-                s for s in identifying.stand_ins(name, stated, frames, python, self.store) if s.has_the_lines
+                s for s in stand_ins.stand_ins(name, stated, frames, python, self.store) if s.has_the_lines
             ]
             return [
                 Guess(stated),
@@ -209,33 +211,12 @@ class Examiner:
             [f"The index has no {name} {stated}, so that version was not checked."] if stated else []
         )
         return [
-            Guess(
-                s.version, f"{doubt} {s.version}{', which has the pasted lines,' * s.has_the_lines} stood in."
-            )
-            for s in identifying.stand_ins(name, stated, frames, python, self.store)
+            Guess(s.version, f"{doubt} {s.version}, which has the pasted lines, stood in.")
+            if s.has_the_lines
+            else Guess(s.version, f"{doubt} {s.version} stood in.")
+            for s in stand_ins.stand_ins(name, stated, frames, python, self.store)
         ]
 
 
 def pins(versions: Mapping[str, str]) -> list[str]:
     return [f"{name}=={version}" for name, version in versions.items()]
-
-
-def _concerns(finding: Finding, name: str) -> bool:
-    return any(name in fault.when for fault in known_faults.faults() if fault.id == finding.known)
-
-
-def by_symptom(inventory: Inventory) -> Iterable[tuple[Finding, list[str]]]:
-    """Known faults that the stated versions do not rule out, each with the ranges that would confirm it."""
-    for fault in known_faults.faults():
-        stated = {name: inventory.known[name] for name in fault.when if name in inventory.known}
-        doubtful = [name for name, version in stated.items() if Version(version).is_devrelease]
-        ruled_out = any(name in inventory.absent for name in fault.when) or any(
-            not fault.when[name].contains(version, prereleases=True)
-            for name, version in stated.items()
-            if name not in doubtful
-        )
-        if not ruled_out and not fault.advice_only:
-            missing = [
-                f"{n}{allowed}" for n, allowed in fault.when.items() if n in doubtful or n not in stated
-            ]
-            yield replace(fault.finding(), severity="error"), missing

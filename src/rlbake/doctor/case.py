@@ -1,0 +1,145 @@
+"""One report under diagnosis, with all that is needed to judge it, and the answer that it may get."""
+
+import functools
+import re
+from dataclasses import dataclass, field
+from typing import Literal
+
+from packaging.version import Version
+
+from rlbake.check import Finding, known_faults
+from rlbake.check.known_faults import KnownFault
+from rlbake.doctor.evidence import Evidence, Failure
+from rlbake.doctor.inventory import DEFAULT_PYTHON, Inventory, settle
+from rlbake.doctor.names import FAMILIAR, as_listed, imported
+from rlbake.doctor.releases import History
+from rlbake.model.plan import minor
+from rlbake.model.trainer import Trainer, Trainers
+from rlbake.store import Store
+from rlbake.workspace import Workspace
+
+Basis = Literal["traceback", "symptom", "message", "versions"]
+
+
+@dataclass(frozen=True)
+class Cause:
+    basis: Basis
+    finding: Finding
+    failure: Failure | None = None
+    remarks: tuple[str, ...] = ()
+    """What it rests on that the input does not state, and what else to know."""
+    commands: tuple[str, ...] = ()
+    """Each is a whole fix that can be pasted into a shell. The smallest change comes first."""
+    tried: tuple[str, ...] = ()
+    """What the first command has passed with the input's other packages: 'resolver', 'check'."""
+    needs: tuple[str, ...] = ()
+    """Requirements that any stack must meet to be free of this cause."""
+
+
+def error(
+    kind: str, message: str, advice: str, consumer: str = "", provider: str = "", symbol: str = ""
+) -> Finding:
+    return Finding("error", kind, consumer, provider, symbol, message, advice)
+
+
+@dataclass
+class Case:
+    evidence: Evidence
+    store: Store
+    workspace: Workspace
+    notes: list[str] = field(default_factory=list)
+    _histories: dict[str, History] = field(default_factory=dict)
+
+    @functools.cached_property
+    def inventory(self) -> Inventory:
+        return settle(self.evidence)
+
+    @functools.cached_property
+    def faults(self) -> tuple[KnownFault, ...]:
+        return known_faults.faults(self.workspace.root)
+
+    @functools.cached_property
+    def trainers(self) -> Trainers:
+        return self.workspace.trainers()
+
+    @property
+    def stated_python(self) -> str | None:
+        return minor(self.inventory.host["python"]) if "python" in self.inventory.host else None
+
+    @property
+    def python(self) -> str:
+        return self.stated_python or DEFAULT_PYTHON
+
+    @functools.cached_property
+    def lines(self) -> list[tuple[int, str]]:
+        """The input's errors and other text, in order and without its listings. Never print it."""
+        errors = {failure.line: failure.headline for failure in self.evidence.failures}
+        return sorted([*errors.items(), *((n, text) for text, n in self.evidence.text.items())])
+
+    @functools.cached_property
+    def text(self) -> str:
+        return "\n".join(text for _, text in self.lines)
+
+    def failure_at(self, offset: int) -> Failure:
+        """The line at this offset of `text`, as the failure that it shows."""
+        number, text = self.lines[self.text.count("\n", 0, offset)]
+        raised = (failure for failure in self.evidence.failures if failure.line == number)
+        return next(raised, Failure("", text, number))
+
+    @functools.cached_property
+    def context(self) -> str:
+        """All that the input mentions, for a pattern that may match anywhere."""
+        frames = (f"{f.path} {f.function} {f.text}" for e in self.evidence.failures for f in e.frames)
+        packages = (name for name in sorted(FAMILIAR) if self.inventory.has(name))
+        gpus = self.evidence.host.get("gpu", ())
+        return "\n".join([self.text, *frames, *packages, *gpus, *self.evidence.models])
+
+    def package_of(self, module: str) -> str:
+        own = (t.package for t in self.trainers if t.package and t.top_module == module.partition(".")[0])
+        return next(own, None) or as_listed(imported(module), self.inventory.known)
+
+    @functools.cached_property
+    def running(self) -> list[str]:
+        """The packages that the tracebacks pass through."""
+        frames = (frame for failure in self.evidence.failures for frame in failure.frames if frame.path)
+        return list(dict.fromkeys(self.package_of(frame.top_level) for frame in frames))
+
+    @functools.cached_property
+    def trainer(self) -> Trainer | None:
+        """The user's own trainer. One that is running counts before one that is only installed."""
+        text = self.context.lower()
+
+        def has_module(module: str) -> bool:
+            return bool(re.search(rf"\b{module.replace('.', '[./]')}\b", text))
+
+        # A fork that keeps its parent's package name shows only by its own name.
+        for trainer in self.trainers:
+            if trainer.package and trainer.name != trainer.package and trainer.name in text.replace("-", ""):
+                return trainer
+        started = [t.package for t in self.trainers if t.package and t.marker and has_module(t.marker)]
+        listed = [name for name in self.trainers.packages() if self.inventory.has(name)]
+        active = self.trainers.recognise([*self.running, *started], has_module)
+        installed = self.trainers.recognise(listed, has_module)
+        if active and installed and active.package in installed.packages:
+            return installed
+        return active or installed
+
+    def is_fork(self, package: str) -> bool:
+        """Whether the index's package of this name is not the user's."""
+        forks = [part for part in self.trainer.lineage if not part.on_index] if self.trainer else []
+        return any(part.package == package for part in forks)
+
+    def release_of(self, package: str) -> Version | None:
+        """The stated version, unless it is a development version, which identifies no release."""
+        stated = self.inventory.known.get(package)
+        if stated is None or Version(stated).is_devrelease:
+            return None
+        return Version(Version(stated).public)
+
+    def named(self, package: str) -> str:
+        return f"{package} {self.inventory.known.get(package, '')}".strip()
+
+    def history(self, package: str) -> History:
+        if package not in self._histories:
+            self._histories[package] = History(package, self.python, self.store)
+        return self._histories[package]

@@ -1,0 +1,129 @@
+"""A Hydra key that came or went, from the trainer's own YAML files across its releases."""
+
+import difflib
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+from packaging.version import Version
+
+from rlbake.doctor import fixes
+from rlbake.doctor.case import Case, Cause, error
+from rlbake.doctor.evidence import Failure
+from rlbake.doctor.releases import History, Release, Span
+
+_KEY = re.compile(r"key '(\w{1,80})' (?:is )?not in (?:struct|')|missing key (\w{1,80})\b", re.I)
+_OVERRIDE = re.compile(r"could not override '([\w.]{1,200})'", re.I)
+_FULL_KEY = re.compile(r"full_key: ([\w.]{1,200})")
+_APPEND = re.compile(r"could not append to config\. an item is already at '([\w.]{1,200})'", re.I)
+_MOST_RELEASES = 30
+_ALIKE = 0.6
+
+
+def _flat(node: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(node, dict):
+        for key, value in node.items():
+            yield f"{prefix}{key}", value
+            yield from _flat(value, f"{prefix}{key}.")
+
+
+def _keys(release: Release | None, leaf: str) -> dict[str, Any]:
+    """The keys with this last part in the release's top-level configs, with their defaults."""
+    paths = [path for path in release.files.sizes if path.endswith((".yaml", ".yml"))] if release else []
+    # Files in deeper directories are Hydra's groups, whose keys have no fixed place.
+    depth = min((path.count("/") for path in paths if "config" in path), default=0)
+    found: dict[str, Any] = {}
+    for path in sorted((path for path in paths if path.count("/") == depth), key=len, reverse=True):
+        text = release.text(path) if release else ""
+        try:
+            config = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)) if leaf in text else None
+        except yaml.YAMLError:
+            continue
+        found |= {key: value for key, value in _flat(config) if key.endswith(f".{leaf}") or key == leaf}
+    return found
+
+
+def explain(case: Case) -> Cause | None:
+    if appended := _APPEND.search(case.text):
+        message = f"The command adds {appended[1]} with +, but this release's config already has that key"
+        finding = error("config", message, f"Remove the + and write {appended[1]}=VALUE.", symbol=appended[1])
+        return Cause("message", finding, case.failure_at(appended.start()))
+    override, missing = _OVERRIDE.search(case.text), _KEY.search(case.text)
+    if (shown := override or missing) is None:
+        return None
+    named = override or _FULL_KEY.search(case.text, shown.start())
+    key = named[1] if named else next(filter(None, shown.groups()))
+    failure = case.failure_at(shown.start())
+    # With no trainer named, only a whole key can show whose config this is.
+    trainers = case.trainer.lineage if case.trainer else case.trainers.all if "." in key else ()
+    for package in dict.fromkeys(t.package for t in trainers if t.package and t.on_index):
+        if cause := _in_releases(case, case.history(package), key, failure, bool(override)):
+            return cause
+    if override:
+        message = (
+            "The command sets a key that the trainer's config lacks, and no release that was read has it"
+        )
+        advice = "Check its spelling. If it belongs to a fork, install that fork. To add it, put + before it."
+        return Cause("message", error("config", message, advice), failure)
+    return None
+
+
+def _in_releases(case: Case, history: History, key: str, failure: Failure, overridden: bool) -> Cause | None:
+    package, leaf, stated = history.name, key.rpartition(".")[2], case.release_of(history.name)
+    if not _has_yaml(history.nearest(stated)):
+        return None
+    versions = history.versions[-_MOST_RELEASES:]
+    everywhere = {version: _keys(history.open(version), leaf) for version in versions}
+    here = _keys(history.open(stated), leaf) if stated else {}
+
+    def distance(version: Version) -> int:
+        place = sum(other < stated for other in versions) if stated else len(versions)
+        return abs(versions.index(version) - place)
+
+    places = [
+        (version, path)
+        for version in sorted(versions, key=distance)
+        for path in everywhere[version]
+        if path == key or key == leaf
+    ]
+    if not places:
+        return None
+    path = places[0][1]
+    having = tuple(version for version in versions if path in everywhere[version])
+    span = Span(having, having[0] == versions[0], having[-1] == versions[-1])
+    # The code that reads a key was released with it, so a traceback means that the YAML file is not its own.
+    read_by_code = not overridden and any(f.top_level not in ("hydra", "omegaconf") for f in failure.frames)
+    if span.from_the_start and span.to_the_newest and not read_by_code:
+        return None
+    message = f"The config key {path} is in {package} {span}, and the config that was loaded lacks it"
+    default = everywhere[places[0][0]][path]
+    if read_by_code:
+        value = default if isinstance(default, str) else json.dumps(default)
+        advice = (
+            f"The code and its YAML file are of different releases. Add '+{path}={value}' to the command."
+        )
+        return Cause("message", error("config", message, advice, package, package, path), failure)
+    if path in here:
+        message = (
+            f"The config key {path} is in {package} {span}, and the installed {package} no longer has it"
+        )
+        remark = f"The release {stated} has it. So this is a later commit or a fork under the same number."
+        finding = error(
+            "config", message, f"Remove {path} from the command, or go back.", package, package, path
+        )
+        command = fixes.pip_install(["--force-reinstall", "--no-deps", f"{package}=={stated}"])
+        return Cause("message", finding, failure, (remark,), (command,))
+    present = here if stated else {} if span.to_the_newest else everywhere[versions[-1]]
+    moved = [other for other in present if other not in everywhere[places[0][0]]]
+    advice = f"Remove {path} from the command, or install the {package} that the script was written for."
+    if renamed := difflib.get_close_matches(path, moved, 1, _ALIKE):
+        advice = f"It has probably moved to {renamed[0]}. {advice}"
+    move, remarks = fixes.into(case, package, span)
+    cause = Cause("message", error("config", message, advice, package, package, path), failure, remarks)
+    return fixes.offered(case, cause, [move], resolve=bool(stated) and not remarks, read=False)
+
+
+def _has_yaml(release: Release | None) -> bool:
+    return bool(release and any("config" in path and path.endswith(".yaml") for path in release.files.sizes))

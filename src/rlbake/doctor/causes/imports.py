@@ -1,0 +1,224 @@
+"""An import that fails as a whole: a package that is missing, hidden, mixed up or built for another torch."""
+
+import re
+from dataclasses import replace
+
+from packaging.requirements import Requirement
+
+from rlbake.doctor import errors, fixes, names
+from rlbake.doctor.case import Case, Cause, error
+from rlbake.doctor.evidence import Failure
+from rlbake.doctor.releases import Span
+
+_NO_METADATA = re.compile(r"no package metadata was found for '?([a-z][\w.-]{0,60}\w)", re.I)
+_RANGE = r"([a-z][\w.-]{0,60}[<>=!][<>=!,.\w]{1,60})"
+_REQUIRED = re.compile(rf"{_RANGE} is required for a normal|the '{_RANGE}' distribution was not found", re.I)
+# Libraries often name their own optional dependency, in a line that is meant to be pasted.
+_ASKED_FOR = re.compile(
+    r"pip3? install (?:-U |--upgrade )?[`'\"]?([a-z][\w.\-\[\],]{1,80}(?:[<>=~]=?[\w.]*\w)?)", re.I
+)
+
+
+def _consumer(case: Case, failure: Failure) -> str:
+    frame = failure.frames[-1] if failure.frames else None
+    return case.package_of(frame.top_level) if frame and frame.path else ""
+
+
+def is_about_a_whole_package(case: Case, failure: Failure) -> bool:
+    """Then no reading of the installed versions' code can add to what the error says."""
+    found = errors.NO_MODULE.search(failure.headline)
+    return bool(found and "." not in found[1] and case.package_of(found[1]) not in case.inventory.known)
+
+
+def missing_package(case: Case, failure: Failure) -> Cause | None:
+    if found := errors.NO_MODULE.search(failure.headline):
+        module = found[1]
+        # 'megatron.core' is a package of its own. 'vllm.worker' is a part of one.
+        if "." in module and names.requirement_for(module) == names.requirement_for(module.partition(".")[0]):
+            return None
+    elif found := _NO_METADATA.search(failure.headline):
+        module = found[1].replace("-", "_")
+    else:
+        return None
+    consumer, provider = _consumer(case, failure), case.package_of(module)
+    user = case.named(consumer) if consumer else "Your code"
+    if provider in case.inventory.known:
+        message = (
+            f"The Python that failed cannot import {module}, though the input lists {case.named(provider)}"
+        )
+        advice = "Check that the listing and the run, with Ray's workers, use the same environment."
+        finding = error("missing-module", message, advice, consumer, provider, module)
+        return Cause("message", finding, failure, commands=(f"python -m pip show {provider}",))
+    if case.is_fork(provider) or any(
+        t.package == provider and not t.on_index for t in case.trainers if t.name == provider
+    ):
+        message = f"{user} imports {module}, which is not installed"
+        advice = "This trainer is not on the index. Run this in its checkout."
+        finding = error("missing-module", message, advice, consumer, provider, module)
+        return Cause("message", finding, failure, commands=("pip install -e .",))
+    requirement, remarks = names.requirement_for(module), []
+    if declared := _declared(case, consumer, module, requirement):
+        extra = re.search(r'extra == "([\w.-]+)"', str(declared.marker))
+        remarks = [f"{consumer} declares it{f' in its extra [{extra[1]}]' if extra else ''}."]
+        plain = Requirement(requirement or declared.name)
+        plain.extras |= declared.extras
+        plain.specifier = declared.specifier
+        requirement = str(plain)
+    if requirement is None:
+        if not consumer:
+            return None
+        message = f"{user} imports {module}, which is not installed"
+        advice = (
+            "rlbake does not know which package provides it, and a package of the same name may be "
+            f"something else. Look in the installation guide of {consumer}."
+        )
+        return Cause("message", error("missing-module", message, advice, consumer, "", module), failure)
+    provider = Requirement(requirement).name
+    advice = f"Install {requirement}."
+    if provider in case.trainers.packages():
+        advice += " If your project has its own copy of it, run `pip install -e .` in that copy instead."
+    message = f"{user} imports {module}, which is not installed"
+    cause = Cause("message", error("missing-module", message, advice, consumer, provider, module), failure)
+    resolve = bool(fixes.main_packages(case)) and _has_a_wheel(case, provider)
+    return fixes.offered(
+        case, replace(cause, remarks=tuple(remarks)), [[requirement]], resolve=resolve, read=False
+    )
+
+
+def _has_a_wheel(case: Case, package: str) -> bool:
+    """To resolve a source release, uv would run its build."""
+    history = case.history(package)
+    return bool(history.versions) and history.files[history.versions[-1]].filename.endswith(".whl")
+
+
+def _declared(case: Case, consumer: str, module: str, requirement: str | None) -> Requirement | None:
+    """The consumer's own requirement that provides the module. Its wheel must show that it does."""
+    stated = case.release_of(consumer)
+    known = consumer in names.FAMILIAR or stated is not None
+    release = case.history(consumer).nearest(stated) if known and not case.is_fork(consumer) else None
+    for declared in release.files.requirements if release else ():
+        name = names.canonical(declared.name)
+        if requirement:
+            # Another release's range may not fit the user's release.
+            if stated and name == names.canonical(Requirement(requirement).name):
+                return declared
+        elif names.canonical(module) in name or name in names.canonical(module):
+            candidate = case.history(name).nearest(None)
+            if candidate and module in candidate.files.top_levels:
+                return declared if stated else Requirement(name)
+    return None
+
+
+def out_of_range(case: Case, failure: Failure) -> Cause | None:
+    """An error that itself gives the range that a package must be in."""
+    found = _REQUIRED.search(failure.text)
+    try:
+        wanted = Requirement(found[1] or found[2]) if found else None
+    except ValueError:
+        return None
+    if wanted is None or names.canonical(wanted.name) not in names.known_packages():
+        return None
+    name, history = names.canonical(wanted.name), case.history(names.canonical(wanted.name))
+    fitting = tuple(wanted.specifier.filter(history.versions))
+    if not fitting:
+        return None
+    span = Span(fitting, fitting[0] == history.versions[0], fitting[-1] == history.versions[-1])
+    message = f"A library checks for {name}{wanted.specifier}, and the installed {name} is outside that range"
+    move, remarks = fixes.into(case, name, span)
+    finding = error("metadata", message, f"Move {name} into that range.", provider=name, symbol=name)
+    cause = Cause("message", finding, failure, remarks, needs=(str(wanted),))
+    return fixes.offered(case, cause, [move], resolve=not remarks, read=False)
+
+
+def asked_for(case: Case, failure: Failure) -> Cause | None:
+    """An error that itself says what to install. Only a package that rlbake knows is repeated."""
+    found = (
+        _ASKED_FOR.search(failure.text)
+        if "import" in failure.type.lower() or "module" in failure.type.lower()
+        else None
+    )
+    try:
+        requirement = Requirement(found[1].rstrip(".,")) if found else None
+    except ValueError:
+        return None
+    if requirement is None or names.canonical(requirement.name) not in names.known_packages():
+        return None
+    consumer = _consumer(case, failure)
+    message = f"{case.named(consumer) or 'A library'} needs {requirement}, which is missing or too old"
+    finding = error("missing-module", message, f"Install {requirement}.", consumer, requirement.name)
+    upgrade = ["--upgrade"] if found and re.search(r"-U |--upgrade", found[0]) else []
+    return Cause("message", finding, failure, commands=(fixes.pip_install([*upgrade, str(requirement)]),))
+
+
+def broken_package(case: Case, failure: Failure) -> Cause | None:
+    found = errors.NO_NAME.search(failure.headline)
+    if found is None:
+        return None
+    module, consumer = found[2], _consumer(case, failure)
+    provider, symbol = case.package_of(module), f"{module}.{found[1]}"
+    if not (provider in names.FAMILIAR or case.inventory.has(provider)):
+        return None
+    if "(unknown location)" in failure.text.lower() and "." not in module:
+        message = f"A directory called {module}, with no __init__.py, hides the installed package"
+        advice = "Start Python from another directory, or rename that one. This shows where it is."
+        command = f"python -c 'import {module}; print({module}.__path__)'"
+        return Cause(
+            "message", error("shadowed", message, advice, consumer, provider, symbol), failure, (), (command,)
+        )
+    installed = failure.frames and not failure.frames[-1].checkout
+    if consumer == provider and installed and "partially initialized" not in failure.text:
+        message = (
+            f"{case.named(provider)} lacks {symbol}, which it uses itself: its files are of mixed versions"
+        )
+        advice = f"Install {provider} again, and restart any Python that was running during the upgrade."
+        pin = f"{provider}=={stated}" if (stated := case.release_of(provider)) else provider
+        command = fixes.pip_install(["--force-reinstall", "--no-deps", pin])
+        finding = error("missing-name", message, advice, consumer, provider, symbol)
+        return Cause("message", finding, failure, commands=(command,))
+    return None
+
+
+def built_for_another_torch(case: Case, failure: Failure, *, needs_a_command: bool) -> Cause | None:
+    """Where the metadata gives a command, that is enough. Reading the binaries takes far longer."""
+    if not errors.NO_SYMBOL.search(failure.text):
+        return None
+    cause = _other_torch(case, failure)
+    return cause if cause.commands or not needs_a_command else None
+
+
+def _other_torch(case: Case, failure: Failure) -> Cause:
+    library = errors.LIBRARY_OF.search(failure.text)
+    owner = case.package_of(library[1]) if library else _consumer(case, failure)
+    owner = owner if owner in names.FAMILIAR or case.inventory.has(owner) else ""
+    torch = case.named("torch") if "torch" in case.inventory.known else "this one"
+    message = f"{case.named(owner) or 'A compiled extension'} was built for another torch than {torch}"
+    advice = "Install the build of it that was made for this torch, or compile it again."
+    cause = Cause("message", error("native-abi", message, advice, owner, "torch"), failure)
+    stated = case.release_of(owner)
+    release = case.history(owner).nearest(stated) if owner and owner != "torch" else None
+    if release is None:
+        return cause
+    if not release.files.complete:
+        options = ["--force-reinstall", "--no-deps", "--no-cache-dir", "--no-build-isolation"]
+        return replace(
+            cause, commands=(fixes.pip_install([*options, f"{owner}=={stated}" if stated else owner]),)
+        )
+    wanted = [
+        r for r in release.files.requirements if r.name == "torch" and str(r.specifier).startswith("==")
+    ]
+    if not wanted:
+        return cause
+    if stated is None:
+        advice = f"{owner} names the torch that it was built for, so pip can put that one back."
+        return replace(
+            cause, finding=replace(cause.finding, advice=advice), commands=(f"pip install {owner}",)
+        )
+    if (torch_now := case.release_of("torch")) and wanted[0].specifier.contains(torch_now):
+        advice = "The versions agree, so one of them is a build from elsewhere. Install both from the index."
+        command = fixes.pip_install(["--force-reinstall", f"{owner}=={stated}"])
+        return replace(cause, finding=replace(cause.finding, advice=advice), commands=(command,))
+    advice = f"{case.named(owner)} was built for torch{wanted[0].specifier}."
+    moves = [[f"{owner}=={stated}", f"torch{wanted[0].specifier}"]]
+    moves += [[owner, f"torch=={torch_now}"]] if torch_now and owner not in names.ENGINES else []
+    cause = replace(cause, finding=replace(cause.finding, advice=advice))
+    return fixes.offered(case, cause, moves, resolve=True, read=False)

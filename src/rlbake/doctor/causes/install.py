@@ -1,0 +1,364 @@
+"""A failure of pip or uv, explained from what the index says of the package's files."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.tags import Tag
+from packaging.utils import parse_sdist_filename, parse_wheel_filename
+from packaging.version import Version
+
+from rlbake.doctor import fixes, names
+from rlbake.doctor.case import Case, Cause, error
+from rlbake.doctor.evidence import Failure
+from rlbake.doctor.releases import allows_python
+from rlbake.model.platform import PLATFORM
+from rlbake.net.index import Index, IndexFile
+
+_REQUIREMENT = r"([a-z0-9][\w.-]{0,80}(?:\[[\w,-]+\])?(?:[<>=!~]=?=?[\w.*+]*[\w*](?:,(?=[<>=!~]))?)*)"
+_NOT_FOUND = re.compile(
+    "|".join(
+        pattern.replace("REQUIREMENT", _REQUIREMENT)
+        for pattern in (
+            r"satisfies the requirement REQUIREMENT",
+            r"no matching distribution found for REQUIREMENT",
+            r"package '([\w.-]+)' requires a different python",
+            r"there (?:is|are) no versions? of REQUIREMENT",
+            r"REQUIREMENT was not found in the package registry",
+            r"REQUIREMENT\s+(?:has no wheels with a matching|has no usable wheels|was yanked"
+            r"|depends on python)",
+            r"distribution `REQUIREMENT @ [^`]*` can't be installed",
+        )
+    ),
+    re.I,
+)
+_BUILD = re.compile(
+    rf"failed (?:building wheel for|to (?:download and )?build(?! installable)"
+    r"|to build installable wheels.*\()"
+    rf" ?[`']?{_REQUIREMENT}|could not build wheels for ([\w.-]+)"
+    r"|building wheel for ([\w.-]+) .*(?:error|did not run)",
+    re.I,
+)
+_BUILD_OF_THE_LAST = re.compile(r"metadata-generation-failed|subprocess-exited-with-error", re.I)
+_SDIST = re.compile(r"(?:downloading|using cached) (?:\S*/)?([\w.-]+?)-(\d[\w.]*)\.(?:tar\.gz|zip)", re.I)
+_WRONG_WHEEL = re.compile(r"([\w.+-]{5,200}\.whl) is not a supported wheel on this platform", re.I)
+_CONFLICT = re.compile(r"([\w.-]+) (\d[\w.+]*) (?:depends on|requires) " + _REQUIREMENT, re.I)
+_UV_CONFLICT = re.compile(r"([\w.-]+)(?:\[\S+\])?==(\d[\w.+]*) depends on " + _REQUIREMENT, re.I)
+_REQUESTED = re.compile(
+    r"(?:the user requested(?: \(constraint\))?|you require|your project depends on) " + _REQUIREMENT, re.I
+)
+_IMPOSSIBLE = re.compile(
+    r"resolutionimpossible|conflicting dependencies|no solution found when resolving", re.I
+)
+_PYTHON = re.compile(
+    r"different python: (3\.\d+)|current python version \((3\.\d+)|\(`cp(3\d+)`\)|-cp(3\d+)-cp\4-", re.I
+)
+_GLIBC = re.compile(r"(?:current platform|you're on|matching platform tag).{0,30}manylinux_2_(\d+)_", re.I)
+_OTHER_SYSTEM = re.compile(r"macosx|win_amd64|aarch64|arm64|\bwindows\b|\bmacos\b|[a-z]:\\", re.I)
+_NO_NETWORK = re.compile(r"retrying \(retry|newconnectionerror|could not fetch url|proxyerror|sslerror", re.I)
+_OFFERED = re.compile(r"\(from versions: (?:[^)]*, )?(\d[\w.+]*)\)")
+_LINUX = f"Linux {PLATFORM.name}"
+_PYTHONS = [f"3.{minor}" for minor in range(8, 16)]
+_LEGACY_GLIBC = {"manylinux1": 5, "manylinux2010": 12, "manylinux2014": 17}
+
+
+@dataclass(frozen=True)
+class _Host:
+    python: str | None
+    glibc: int | None
+    """The minor version."""
+
+
+@dataclass(frozen=True)
+class _Files:
+    """One release's files."""
+
+    files: tuple[IndexFile, ...]
+
+    @property
+    def has_source(self) -> bool:
+        return any(not file.filename.endswith(".whl") for file in self.files)
+
+    @property
+    def tags(self) -> list[Tag]:
+        wheels = (file.filename for file in self.files if file.filename.endswith(".whl"))
+        tags = (tag for wheel in wheels for tag in parse_wheel_filename(wheel)[3])
+        return [tag for tag in tags if re.fullmatch(rf"any|(many)?linux.*{PLATFORM.machine}", tag.platform)]
+
+    def pythons(self, *, wheels_only: bool = False) -> list[str]:
+        allowed = [python for python in _PYTHONS if any(allows_python(file, python) for file in self.files)]
+        if self.has_source and not wheels_only:
+            return allowed
+        return [python for python in allowed if any(_built_for(tag, python) for tag in self.tags)]
+
+    def glibc(self, python: str | None) -> int:
+        """The oldest that one of its wheels runs on."""
+        return min((_glibc(tag) for tag in self.tags if not python or _built_for(tag, python)), default=0)
+
+    def has_wheel_for(self, host: _Host) -> bool:
+        pythons = self.pythons(wheels_only=True)
+        fits = host.python in pythons if host.python else bool(pythons)
+        return fits and (host.glibc is None or self.glibc(host.python) <= host.glibc)
+
+
+def _built_for(tag: Tag, python: str) -> bool:
+    built_for = int(tag.interpreter[3:]) if tag.interpreter[3:].isdigit() else 0
+    minor = int(python.split(".")[1])
+    cpython = tag.interpreter.startswith(("py3", "cp3"))
+    return cpython and (built_for <= minor if tag.abi in ("abi3", "none") else tag.abi == f"cp3{minor}")
+
+
+def _glibc(tag: Tag) -> int:
+    found = re.match(r"manylinux_2_(\d+)", tag.platform)
+    return int(found[1]) if found else _LEGACY_GLIBC.get(tag.platform.partition("_")[0], 0)
+
+
+def _releases(name: str) -> dict[Version, _Files]:
+    grouped = defaultdict(list)
+    for file in Index.default().files(name):
+        parse = parse_wheel_filename if file.filename.endswith(".whl") else parse_sdist_filename
+        try:
+            grouped[parse(file.filename)[1]].append(file)
+        except ValueError:
+            continue
+    return {version: _Files(tuple(grouped[version])) for version in sorted(grouped)}
+
+
+def _host(case: Case) -> _Host:
+    python, said = case.stated_python, _PYTHON.search(case.text)
+    if said and (python is None or not said[4]):
+        python = re.sub(r"^3\.?", "3.", next(filter(None, said.groups())))
+    platform = _GLIBC.search(case.text)
+    glibc = platform[1] if platform else case.inventory.host.get("glibc", "").partition(".")[2]
+    return _Host(python, int(glibc) if glibc.isdigit() else None)
+
+
+def _requirement(found: re.Match[str]) -> Requirement | None:
+    try:
+        return Requirement(next(filter(None, found.groups())).rstrip("."))
+    except InvalidRequirement:
+        return None
+
+
+def _cause(failure: Failure, name: str, message: str, advice: str, *commands: str) -> Cause:
+    return Cause("message", error("install", message, advice, name, name, name), failure, commands=commands)
+
+
+def has_failed(case: Case) -> bool:
+    return any(
+        p.search(case.text) for p in (_WRONG_WHEEL, _NOT_FOUND, _IMPOSSIBLE, _BUILD, _BUILD_OF_THE_LAST)
+    )
+
+
+def explain(case: Case) -> Cause | None:
+    text = case.text
+    if found := _WRONG_WHEEL.search(text):
+        return _wrong_wheel(case, found[1], case.failure_at(found.start()))
+    if (found := _NOT_FOUND.search(text)) and (wanted := _requirement(found)):
+        return _not_found(case, wanted, case.failure_at(found.start()))
+    if found := _IMPOSSIBLE.search(text):
+        return _conflict(case, case.failure_at(found.start()))
+    found = _BUILD.search(text) or _BUILD_OF_THE_LAST.search(text)
+    if found is None:
+        return None
+    fetched = {names.canonical(name): version for name, version in _SDIST.findall(text[: found.start()])}
+    wanted = _requirement(found) if found.groups() else Requirement([*fetched][-1]) if fetched else None
+    if wanted and not wanted.specifier and (version := fetched.get(names.canonical(wanted.name))):
+        wanted = Requirement(f"{wanted.name}=={version}")
+    return _failed_build(case, wanted, case.failure_at(found.start())) if wanted else None
+
+
+def _nearest(versions: Iterable[Version], to: Version | None) -> Version | None:
+    """The next one up, which has the same features, or else the next one down."""
+    final = [version for version in versions if not version.is_prerelease]
+    later = [version for version in final if to and version >= to]
+    return min(later) if later else max(final, default=None)
+
+
+def _asked_version(wanted: Requirement) -> Version | None:
+    bounds = (names.clean_version(clause.version.removesuffix(".*")) for clause in wanted.specifier)
+    return max((Version(bound) for bound in bounds if bound), default=None)
+
+
+def _not_found(case: Case, wanted: Requirement, failure: Failure) -> Cause | None:
+    name, host = names.canonical(wanted.name), _host(case)
+    label = f"{name}{wanted.specifier}"
+    if _NO_NETWORK.search(case.text):
+        advice = "Check the network, the proxy and the index that pip is set to use."
+        return _cause(failure, "", "pip could not reach its index", advice, "pip config list")
+    releases = _releases(name)
+    if not releases:
+        if (meant := names.requirement_for(name.replace("-", "_"))) and Requirement(meant).name != name:
+            message = f"{name} is the name of a module. Its package is {meant}"
+            return _cause(failure, name, message, f"Install {meant}.", fixes.pip_install([meant]))
+        advice = "Check its spelling. If it is right, install it from its makers' repository or index."
+        return _cause(failure, "", "The index has no package of the name that was asked for", advice)
+    usable = [v for v, files in releases.items() if not all(file.yanked for file in files.files)]
+    installable = [v for v in usable if releases[v].has_wheel_for(host)] or usable
+    asked = _asked_version(wanted)
+    instead = _nearest(installable, asked and Version(asked.public))
+    other = [fixes.pip_install([f"{name}=={instead}"])] if instead else []
+    matching = list(wanted.specifier.filter(releases))
+    if not matching:
+        return _no_such_release(wanted, asked, releases, failure) or _cause(
+            failure,
+            name,
+            f"The index has no {label}: that release was deleted, or never published",
+            f"Use {name} {instead}, the nearest release, or install that version from its repository.",
+            *other,
+        )
+    if not set(matching) & set(usable):
+        message = f"Every release of {label} was withdrawn (yanked) by its makers"
+        return _cause(failure, name, message, f"Use {name} {instead}.", *other)
+    if not any(releases[v].has_source or releases[v].tags for v in matching):
+        return _cause(failure, name, f"{label} has no file for {_LINUX}", "Leave it out on Linux.")
+    pythons = [python for python in _PYTHONS if any(python in releases[v].pythons() for v in matching)]
+    wrong_python = host.python is not None and host.python not in pythons
+    if not wrong_python and not any(releases[v].has_source for v in matching):
+        needed = min(releases[v].glibc(host.python) for v in matching)
+        if system := _OTHER_SYSTEM.search(failure.text) or _OTHER_SYSTEM.search(case.text):
+            filenames = " ".join(file.filename for v in matching for file in releases[v].files)
+            part = {"w": "win", "m": "macosx", "a": "aarch64"}.get(system[0][0].lower(), "win")
+            if part not in filenames and host.glibc is None:
+                message = f"{label} has wheels for {_LINUX}, and none for the system that the input shows"
+                return _cause(failure, name, message, f"Install it on {_LINUX}, or under WSL on Windows.")
+        if needed > (host.glibc or (27 if host.python else 99)):
+            have = f"this system has 2.{host.glibc}" if host.glibc else "`ldd --version` shows this system's"
+            message = f"The wheels of {label} need glibc 2.{needed} or later, and {have}"
+            older = _nearest(
+                (v for v in usable if releases[v].has_wheel_for(replace(host, glibc=host.glibc or 17))), asked
+            )
+            commands = [fixes.pip_install([f"{name}=={older}"])] if older else []
+            return _cause(
+                failure, name, message, "Use a container or a newer system, or another release.", *commands
+            )
+    limited = (
+        bool(pythons) and host.python is None and (pythons[0] != _PYTHONS[0] or pythons[-1] != _PYTHONS[-1])
+    )
+    if pythons and (wrong_python or limited):
+        cause = _wrong_python(label, name, pythons, host, failure)
+        if wrong_python and instead and releases[instead].has_wheel_for(host):
+            return replace(cause, commands=(*cause.commands, *other))
+        return cause
+    offered = _OFFERED.search(case.text)
+    if host.python and (offered or "from versions: none" in case.text):
+        message = (
+            f"{label} is on the index for Python {host.python}, so pip is reading a mirror that lacks it"
+        )
+        return _cause(failure, name, message, "Use another index, and a recent pip.", "pip config list")
+    return None
+
+
+def _no_such_release(
+    wanted: Requirement, asked: Version | None, releases: dict[Version, _Files], failure: Failure
+) -> Cause | None:
+    """A local version, such as 2.6.0+cu124, is never on the public index."""
+    if asked is None or not asked.local or Version(asked.public) not in releases:
+        return None
+    name = names.canonical(wanted.name)
+    message = f"{name} {asked} is a special build, which only its makers' own index has"
+    advice = f"Use the index's {asked.public}, or add the makers' index with --extra-index-url."
+    return _cause(failure, name, message, advice, fixes.pip_install([f"{name}=={asked.public}"]))
+
+
+def _wrong_python(label: str, name: str, pythons: list[str], host: _Host, failure: Failure) -> Cause:
+    if pythons[-1] == _PYTHONS[-1]:
+        needed = f"{pythons[0]} or later"
+    else:
+        needed = pythons[0] if len(pythons) == 1 else f"{pythons[0]} to {pythons[-1]}"
+    have = f"this is Python {host.python}" if host.python else "pip hides it from any other Python"
+    best = (
+        "3.12" if "3.12" in pythons else pythons[-1] if "3.11" in pythons or "3.10" in pythons else pythons[0]
+    )
+    commands = (f"uv venv --seed --python {best}", f"conda create -n rl python={best}")
+    message = f"{label} needs Python {needed}, and {have}"
+    cause = _cause(failure, name, message, f"Make the environment with Python {best}.", *commands)
+    if host.python:
+        return cause
+    return replace(cause, remarks=("The input does not show the Python. If it fits, check pip's index.",))
+
+
+def _wrong_wheel(case: Case, filename: str, failure: Failure) -> Cause | None:
+    try:
+        package, _, _, tags = parse_wheel_filename(filename)
+    except ValueError:
+        return None
+    pythons = [python for python in _PYTHONS if any(_built_for(tag, python) for tag in tags)]
+    if not pythons:
+        return None
+    python = pythons[0] if len(pythons) == 1 else f"{pythons[0]} or later"
+    platform = min(tag.platform for tag in tags)
+    glibc = min(map(_glibc, tags))
+    name = str(package) if package in names.known_packages() else ""
+    message = f"This {name or 'package'} wheel is for Python {python} on {platform}"
+    message += f" with glibc 2.{glibc} or later" if glibc else ""
+    advice = "Download the wheel whose name has one of the tags that this command lists."
+    return _cause(
+        failure, name, f"{message}, and this Python or system is another", advice, "pip debug --verbose"
+    )
+
+
+def _failed_build(case: Case, wanted: Requirement, failure: Failure) -> Cause | None:
+    name, host = names.canonical(wanted.name), _host(case)
+    releases = _releases(name)
+    version = max(wanted.specifier.filter(releases), default=None)
+    if version is None:
+        return None
+    if re.search(r"no module named '?torch\b", case.text, re.I):
+        message = f"{name} comes as source, and its build imports torch, which pip's isolated build lacks"
+        command = fixes.pip_install(["--no-build-isolation", f"{name}{wanted.specifier}"])
+        return _cause(failure, name, message, "Install torch first, and build without isolation.", command)
+    files, label = releases[version], f"{name} {version}" if wanted.specifier else name
+    pythons = files.pythons(wheels_only=True)
+    if host.python and pythons and host.python not in pythons:
+        why = f"has wheels for Python {pythons[0]} to {pythons[-1]} and none for {host.python}"
+    elif pythons and files.glibc(host.python) > (host.glibc or 17):
+        why = f"has wheels only for glibc 2.{files.glibc(host.python)} or later"
+        host = replace(host, glibc=host.glibc or 17)
+    elif not pythons:
+        why = f"has no wheel for {_LINUX}"
+    else:
+        return None
+    with_wheels = [
+        v for v, other in releases.items() if other.has_wheel_for(host) and not other.files[0].yanked
+    ]
+    instead = _nearest(with_wheels, version)
+    if instead is None:
+        case.notes.append(
+            f"{name} has no wheel here, so it was compiled. The cause is in the build's output."
+        )
+        return None
+    message = f"{label} {why}, so it was built from source, and the build failed"
+    command = fixes.pip_install(["--only-binary", name, f"{name}=={instead}"])
+    return _cause(failure, name, message, f"Use {name} {instead}, which has a wheel.", command)
+
+
+def _conflict(case: Case, failure: Failure) -> Cause | None:
+    """Two requirements of one package that no release meets. The resolver finds what can be had."""
+    text = " ".join(case.text.split())
+    demands = [
+        (f"{n} {v} needs", f"{n}=={v}", r) for p in (_CONFLICT, _UV_CONFLICT) for n, v, r in p.findall(text)
+    ]
+    demands += [("you ask for", "", requirement) for requirement in _REQUESTED.findall(text)]
+    by_package = defaultdict(list)
+    for who, pin, written in demands:
+        try:
+            requirement = Requirement(written)
+            if requirement.specifier and (not pin or Requirement(pin)):
+                by_package[names.canonical(requirement.name)].append((who, pin, requirement.specifier))
+        except InvalidRequirement:
+            continue
+    for name, wishes in by_package.items():
+        (who, pin, one), (other, other_pin, two) = wishes[0], wishes[-1]
+        if who == other or not pin or list((one & two).filter(_releases(name))):
+            continue
+        message = f"{who} {name}{one}, and {other} {name}{two}"
+        advice = (
+            "Keep one of them, and let the resolver choose the other. `rlbake adopt` can record an override."
+        )
+        free = other_pin.partition("==")[0] or name
+        moves = [[pin, free], [pin.partition("==")[0], other_pin or f"{name}{two}"]]
+        return fixes.offered(case, _cause(failure, name, message, advice), moves, resolve=True, read=False)
+    return None

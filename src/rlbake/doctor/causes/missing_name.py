@@ -1,0 +1,194 @@
+"""A module, name, keyword or attribute that a package lacks, and the range of releases that have it.
+
+This needs nothing of the caller, so it also serves when that is the user's own script or a fork.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from packaging.version import Version
+
+from rlbake.doctor import errors, fixes, names, symbols
+from rlbake.doctor.case import Case, Cause, error
+from rlbake.doctor.evidence import Failure, Frame
+from rlbake.doctor.releases import Question, Release, Span
+
+_KEYWORD = re.compile(r"(?:(\w{1,80})\.)?(\w{1,80})\(\) got an unexpected keyword argument '(\w{1,100})'")
+_ATTRIBUTE = re.compile(
+    r"(?:'(\w{1,80})' object|type object '(\w{1,80})'|: (\w{1,80})) has no attribute '?(\w{1,100})"
+)
+_CALLED = re.compile(r"\b([A-Z]\w{2,80})\(")
+# A traceback passes through these on its way to anything, and they are too large to search on suspicion.
+_PASSED_THROUGH = ("torch", "ray", "hydra-core", "omegaconf")
+_MOST_HOMES = 3
+
+
+@dataclass(frozen=True)
+class _Use:
+    kind: str
+    provider: str
+    symbol: str
+    words: str
+    question: Question
+    name: str = ""
+    """For a name in a module, that name. It may have moved to another module."""
+
+
+def explain(case: Case, failure: Failure) -> Cause | None:
+    if re.search(r"partially initialized|circular import", failure.text, re.I):
+        return None
+    for use in _of_a_module(case, failure) or _of_a_definition(case, failure):
+        if case.is_fork(use.provider):
+            continue
+        history, stated = case.history(use.provider), case.release_of(use.provider)
+        subject = [use.kind, use.symbol, use.words]
+        if stated in history.files and stated is not None and history.holds(stated, subject, use.question):
+            case.notes.append(
+                f"{case.named(use.provider)} has {use.words}. So Python found another copy, such as a "
+                "checkout or a Ray worker's environment, or the installed files are damaged."
+            )
+            return None
+        span = history.span(subject, use.question, stated)
+        if span is not None and not (span.from_the_start and span.to_the_newest):
+            return _with_range(case, failure, use, span)
+        if span is None and history.versions and use.kind in ("missing-name", "missing-module"):
+            case.notes.append(
+                f"None of the releases of {use.provider} that were read has what is imported. "
+                "The code may be written for a fork, or for a commit between releases."
+            )
+    return None
+
+
+def _of_a_module(case: Case, failure: Failure) -> list[_Use]:
+    if found := errors.NO_NAME.search(failure.headline):
+        kind, module, name = "missing-name", found[2], found[1]
+    elif found := errors.NO_ATTRIBUTE.search(failure.headline):
+        kind, module, name = "attribute", found[1], found[2]
+    elif (found := errors.NO_MODULE.search(failure.headline)) and "." in found[1]:
+        kind, module, name = "missing-module", found[1], ""
+    else:
+        return []
+    provider = case.package_of(module)
+    if not (names.requirement_for(module) or case.inventory.has(provider)):
+        return []
+    if not name:
+        return [
+            _Use(kind, provider, module, f"the module {module}", partial(symbols.has_module, module=module))
+        ]
+    question = partial(symbols.has_name, module=module, name=name)
+    return [_Use(kind, provider, f"{module}.{name}", f"{module}.{name}", question, name)]
+
+
+def _of_a_definition(case: Case, failure: Failure) -> Iterator[_Use]:
+    keyword, attribute = _KEYWORD.search(failure.headline), _ATTRIBUTE.search(failure.headline)
+    if keyword:
+        owner, function, member = keyword.groups("")
+        # Before Python 3.10 the message does not name the class.
+        if not owner and function == "__init__":
+            called = _CALLED.search(failure.frames[-1].text) if failure.frames else None
+            if called is None:
+                return
+            owner = called[1]
+    elif attribute:
+        owner, function, member = next(filter(None, attribute.groups()[:3])), "", attribute[4]
+        if owner[0].islower() or owner == "NoneType":
+            return
+    else:
+        return
+    homes = [(package, owner) for package in _homes(case, failure, owner or function)]
+    for package, owner in homes:
+        definitions = symbols.Definitions()
+        release = case.history(package).nearest(case.release_of(package))
+        if release is None or definitions.find(release, owner or function) is None:
+            continue
+        question: Question
+        if keyword:
+            called_as = owner if function == "__init__" else f"{owner}.{function}".lstrip(".")
+            question = partial(definitions.takes, owner=owner, function=function, keyword=member)
+            yield _Use("keyword", package, f"{called_as}.{member}", f"{called_as}({member}=...)", question)
+        else:
+            # An object can lack an attribute that its release does assign, if its set-up failed halfway.
+            assigned_now = definitions.has_attribute(release, owner, member, on_the_class=False)
+            question = partial(definitions.has_attribute, owner=owner, name=member, on_the_class=assigned_now)
+            words = f"{'the method or field' if assigned_now else 'the attribute'} {owner}.{member}"
+            yield _Use("attribute", package, f"{owner}.{member}", words, question)
+        inherited = ((case.package_of(module), base) for base, module in definitions.foreign_bases.items())
+        homes += [
+            home
+            for home in inherited
+            if home[0] in names.FAMILIAR and home[0] not in _PASSED_THROUGH and home not in homes
+        ]
+
+
+def _homes(case: Case, failure: Failure, name: str) -> list[str]:
+    """The packages that may define a class or function, the most likely first."""
+    running = [case.package_of(frame.top_level) for frame in reversed(failure.frames) if frame.path]
+    suspected = [p for p in (*running, *fixes.main_packages(case)) if p not in _PASSED_THROUGH]
+    usual = names.homes_of(name)
+    # vLLM and transformers use the same names for a model's classes. The one that is running is meant.
+    ordered = [*(package for package in suspected[:1] if package in names.ENGINES), *usual, *suspected]
+    known = (p for p in dict.fromkeys(ordered) if p in usual or p in names.FAMILIAR or case.inventory.has(p))
+    return list(known)[:_MOST_HOMES]
+
+
+def _with_range(case: Case, failure: Failure, use: _Use, span: Span) -> Cause:
+    provider, stated = use.provider, case.release_of(use.provider)
+    caller = _caller(case, failure, provider)
+    consumer = case.package_of(caller.top_level) if caller else ""
+    installed = case.named(provider) if stated else f"the installed {provider}"
+    user = case.named(consumer) if consumer else "The failing code"
+    message = f"{user} uses {use.words}, which {installed} does not have"
+    move, remarks = fixes.into(case, provider, span)
+    moves, advice = [move], f"It is in {provider} {span}. Move {provider} into that range."
+    too_new = not span.to_the_newest and (stated is None or stated > span.versions[-1])
+    if (
+        too_new
+        and caller
+        and not caller.checkout
+        and (newer := _without_the_use(case, consumer, caller, use))
+    ):
+        moves.insert(0, fixes.into(case, consumer, newer)[0])
+        advice = f"Move to {consumer} {newer.versions[0]} or later. Or go back: it is in {provider} {span}."
+    elif too_new and not caller:
+        advice += " If a package and not your own code makes this use, a newer release of it may do instead."
+    if too_new and use.name and (home := _new_home(case, use, stated)):
+        advice += f" Or change the import: `from {home} import {use.name}`."
+    finding = error(use.kind, message, advice, consumer, provider, use.symbol)
+    cause = Cause("message", finding, failure, remarks, needs=(provider + span.specifier,))
+    return fixes.offered(case, cause, moves, resolve=not remarks, read=True)
+
+
+def _caller(case: Case, failure: Failure, provider: str) -> Frame | None:
+    """The innermost frame outside the provider, if it is in a package that can be named."""
+    for frame in reversed(failure.frames):
+        package = case.package_of(frame.top_level) if frame.path else ""
+        if package != provider and frame.function not in ("__getattr__", "__getattribute__"):
+            return (
+                frame
+                if package and (names.requirement_for(frame.top_level) or case.inventory.has(package))
+                else None
+            )
+    return None
+
+
+def _without_the_use(case: Case, consumer: str, caller: Frame, use: _Use) -> Span | None:
+    """The consumer's later releases, from the first whose file no longer has the failing line."""
+    history, stated = case.history(consumer), case.release_of(consumer)
+    word = use.symbol.rpartition(".")[2]
+    line = caller.text if word in caller.text else word
+
+    def has_the_line(release: Release) -> bool:
+        return line in release.text(caller.path)
+
+    using = history.span(["line", caller.path, line], has_the_line, stated)
+    if using is None or using.to_the_newest or (stated and stated not in using.versions):
+        return None
+    return Span(tuple(version for version in history.versions if version > using.versions[-1]), False, True)
+
+
+def _new_home(case: Case, use: _Use, stated: Version | None) -> str | None:
+    release = case.history(use.provider).nearest(stated)
+    modules = symbols.modules_defining(release, use.name) if release and use.provider != "torch" else []
+    return modules[0] if len(modules) == 1 else None

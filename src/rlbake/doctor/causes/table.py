@@ -1,0 +1,172 @@
+"""A failure that is in the table of known faults. This needs no network."""
+
+import collections
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from rlbake.check.known_faults import KnownFault
+from rlbake.doctor import fixes, match
+from rlbake.doctor.case import Case, Cause
+from rlbake.doctor.evidence import Failure
+from rlbake.doctor.names import CORE
+
+# Packages that trainers and engines put bounds on.
+_SHARED = {*CORE, "numpy", "huggingface-hub", "tokenizers", "triton"} - {"flash-attn"}
+_MOST_SIMILAR = 3
+# The share of an entry's error, by the weight of its words, that the failure must have to be shown beside it.
+_SIMILAR_ENOUGH = 0.45
+
+
+@dataclass(frozen=True)
+class Match:
+    fault: KnownFault
+    failure: Failure
+    unconfirmed: tuple[str, ...]
+    """The entry's ranges that the input neither confirms nor rules out."""
+    in_words: bool = False
+
+    def rests_on_a_checkout(self, case: Case) -> bool:
+        """A development version may be on either side of the range, and its code can tell which."""
+        return any(name in case.inventory.known and not case.release_of(name) for name in self.fault.when)
+
+
+def in_failures(case: Case, failures: Sequence[Failure], *, general: bool = False) -> Match | None:
+    """The entry for the first of these failures that has one."""
+    for failure in failures:
+        shown = [
+            fault
+            for fault in case.faults
+            if fault.general == general and match.shows(failure, fault.symptom, fault.raises, fault.symbol)
+        ]
+        # "too many values to unpack" names nothing, so the frames must not speak against the entry.
+        if "to unpack" in failure.text:
+            shown = [fault for fault in shown if match.best([fault.finding()], [failure])]
+        if found := _best(case, [(fault, failure) for fault in shown]):
+            return found
+    return None
+
+
+def in_text(case: Case, *, general: bool = False) -> Match | None:
+    """The entry for a line that is no exception, such as a compiler's or NCCL's."""
+    faults = (fault for fault in case.faults if fault.general == general and fault.symptom)
+    hits = ((fault, re.search(fault.symptom, case.text, re.I)) for fault in faults)
+    return _best(case, [(fault, case.failure_at(hit.start())) for fault, hit in hits if hit])
+
+
+def in_words(case: Case) -> Match | None:
+    """Words say less than an error does, so here the input must confirm every range."""
+    hits = ((f, re.search(f.described, case.text, re.I)) for f in case.faults if f.described)
+    pairs = [(f, case.failure_at(hit.start())) for f, hit in hits if hit and _unconfirmed(case, f) == ()]
+    found = _best(case, pairs)
+    return found and replace(found, in_words=True)
+
+
+def _best(case: Case, pairs: Sequence[tuple[KnownFault, Failure]]) -> Match | None:
+    matches = [
+        Match(fault, failure, unconfirmed)
+        for fault, failure in pairs
+        if _is_for_this_trainer(case, fault)
+        and re.search(fault.context, case.context, re.I)
+        and not (fault.unless and re.search(fault.unless, case.context, re.I))
+        and (unconfirmed := _unconfirmed(case, fault)) is not None
+    ]
+
+    def rank(found: Match) -> tuple[object, ...]:
+        fault = found.fault
+        confirmed = len(fault.when) - len(found.unconfirmed)
+        return fault.general, -confirmed, not fault.context, fault.consumer not in case.running
+
+    return min(matches, key=rank, default=None)
+
+
+def _is_for_this_trainer(case: Case, fault: KnownFault) -> bool:
+    owners = {name for trainer in case.trainers for name in (trainer.name, trainer.package)}
+    if case.trainer is None or fault.consumer not in owners:
+        return True
+    if case.is_fork(fault.consumer) and fault.consumer in fault.when:
+        return False
+    own = (*case.trainer.packages, *case.trainer.partners, *(part.name for part in case.trainer.lineage))
+    return fault.consumer in (*own, *case.running)
+
+
+def _unconfirmed(case: Case, fault: KnownFault) -> tuple[str, ...] | None:
+    """None if the input rules the entry out."""
+    if case.stated_python and not SpecifierSet(fault.python).contains(case.stated_python):
+        return None
+    missing = []
+    for name, allowed in fault.when.items():
+        stated = case.release_of(name)
+        either = [Version(claim.version) for claim in case.inventory.conflicts.get(name, ()) if claim.version]
+        possible = [stated] if stated else either
+        if name in case.inventory.absent or (
+            possible and not list(allowed.filter(possible, prereleases=True))
+        ):
+            return None
+        if not stated:
+            missing.append(f"{name}{allowed}")
+    return tuple(missing)
+
+
+def explained(case: Case, found: Match) -> Cause:
+    fault, remarks = found.fault, []
+    if found.unconfirmed:
+        remarks.append(f"It needs {' and '.join(found.unconfirmed)}, which the input does not show.")
+    if found.in_words:
+        remarks.append("This rests on the description alone. An error or a stack dump would confirm it.")
+    certain = fault.follows_from_versions and not (found.unconfirmed or found.in_words)
+    finding = replace(fault.finding(), severity="error")
+    return with_fix(
+        case, Cause("traceback" if certain else "symptom", finding, found.failure, tuple(remarks))
+    )
+
+
+def with_fix(case: Case, cause: Cause) -> Cause:
+    """Add the commands of the cause's entry, and its settings for the user's own trainer."""
+    fault = next(fault for fault in case.faults if fault.id == cause.finding.known)
+    lineage = reversed(case.trainer.lineage) if case.trainer else ()
+    settings = next((fault.fix_for[part.name] for part in lineage if part.name in fault.fix_for), "")
+    exports = " ".join(f"{name}={value}" for name, value in fault.cured_by_env.items())
+    cause = replace(
+        cause,
+        finding=replace(cause.finding, advice=f"{cause.finding.advice} {settings}".strip()),
+        commands=(*fault.run, *([f"export {exports}"] if exports else [])),
+    )
+    moves = [text.split() for text in fault.install]
+    if fault.kind == "model":
+        # A model loads only when every package knows it, so they move in one command.
+        known, models = case.inventory.known, [fault.model]
+        floors = [f for f in case.faults if f.kind == "model" and f is not fault and f.applies(known, models)]
+        moves = [move + [word for f in floors for word in "".join(f.install[:1]).split()] for move in moves]
+    moves = [move for move in moves if not any(map(case.is_fork, fixes.names_in(move)))]
+    # Each entry's fix is known to resolve. Only a main package that it did not consider can be in its way.
+    main = fixes.main_packages(case).keys()
+    moved = {name for move in moves for name in fixes.names_in(move)}
+    resolve = bool(moved & _SHARED and main - moved - fault.when.keys())
+    return fixes.offered(case, cause, moves, resolve=resolve, read=False)
+
+
+def similar(case: Case, failure: Failure) -> list[KnownFault]:
+    """The entries whose error is most like this one, by the rare words that they share."""
+
+    def words(text: str) -> set[str]:
+        return set(re.findall(r"[a-z_][a-z0-9_]{2,}", text.lower()))
+
+    entries = [(f, words(f.raises)) for f in case.faults if f.raises and "://" in f.source]
+    counts = collections.Counter(word for _, own in entries for word in own)
+    seen = words(failure.headline)
+
+    def weight(some: set[str]) -> float:
+        return sum(math.log(1 + len(entries) / counts[word]) for word in some)
+
+    scored = [
+        (weight(own & seen) / weight(own), fault)
+        for fault, own in entries
+        if len(own & seen) > 1 and _is_for_this_trainer(case, fault)
+    ]
+    scored.sort(key=lambda pair: -pair[0])
+    return [fault for score, fault in scored[:_MOST_SIMILAR] if score >= _SIMILAR_ENOUGH]

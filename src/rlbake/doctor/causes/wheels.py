@@ -1,0 +1,175 @@
+"""A failure that `check` finds in the wheels of the input's versions, or predicts from them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from rlbake.base.errors import RlbakeError
+from rlbake.check import Finding
+from rlbake.doctor import errors, fixes, match, suspects, trials
+from rlbake.doctor.case import Cause
+from rlbake.doctor.causes import missing_name, table
+from rlbake.doctor.edits import Edit
+from rlbake.doctor.evidence import Failure, Frame
+from rlbake.doctor.names import CORE, ENGINES
+from rlbake.doctor.trials import Examiner, Scope, Trial
+
+SECONDS_TO_SUGGEST = 8
+_MOST_IN_FULL = 2
+# What a run meets first: a model that cannot load, then an import.
+_KINDS_IN_ORDER = ("driver", "model", "missing-module", "missing-name")
+
+
+class Analysis:
+    """Keeps every trial, so that what does not explain the failure can still be listed."""
+
+    def __init__(self, examiner: Examiner, edits: Sequence[Edit]) -> None:
+        self._examiner, self._edits, self._case = examiner, edits, examiner.case
+        self._trials = list(examiner.table({f"{e.package}/(your edit)": f"+++ b/{e.path}" for e in edits}))
+        self._searched = False
+
+    def explain(self) -> Cause | None:
+        """The first finding that raises one of the failures. The wheels are read once."""
+        if self._searched:
+            return None
+        self._searched = True
+        for trial in self._run(self._to_explain()):
+            if found := match.best(trial.findings, self._case.evidence.failures):
+                finding = replace(found.finding, severity="error")
+                return self._with_fix(
+                    Cause("traceback", finding, found.failure, tuple(trial.assumed(finding))), trial
+                )
+        return None
+
+    def predict(self) -> Cause | None:
+        """With no failure to explain: an error that a run of these versions will meet."""
+        if not any(finding.severity == "error" for finding in self.findings()):
+            list(self._run(self._to_predict()))
+        found = self.findings()
+        first = next((finding for finding in found if finding.severity == "error"), None)
+        if first is None:
+            return None
+        shown = {finding.known for finding in found}
+        floors = (f for f in self._case.faults if (f.kind, f.consumer) == ("model", first.consumer))
+        remarks = tuple(f"Where {f.provider} is used: {f.message}." for f in floors if f.id not in shown)
+        trial = next(trial for trial in reversed(self._trials) if first in trial.findings)
+        return self._with_fix(Cause("versions", first, remarks=remarks), trial)
+
+    def _run(self, work: Sequence[tuple[Sequence[str], Scope]]) -> Iterator[Trial]:
+        for group, scope in work:
+            for trial in self._examiner.analyse(group, scope):
+                self._trials.append(trial)
+                yield trial
+
+    def _groups(self) -> tuple[list[tuple[str, str]], list[list[str]]]:
+        """The pairs worth checking, the promising ones first, and the packages to judge against the host."""
+        case, options = self._case, self._examiner.options
+        inventory, evidence = case.inventory, case.evidence
+        pointed_at = suspects.pointed_at(evidence.failures, inventory.known)
+        present = {*inventory.known, *inventory.conflicts, *(name for name in pointed_at if name in CORE)}
+        present -= set(inventory.absent)
+        pairs = suspects.pairs(present, pointed_at, evidence.engines, bool(evidence.failures), case.trainers)
+        # The driver and the GPU are judged against torch alone, and glibc against the package that failed.
+        alone = ["torch"] if options.driver or (options.native and options.gpus) else []
+        alone += pointed_at[:1] if options.native and options.glibc else []
+        return pairs, [[name] for name in dict.fromkeys(alone) if name in present]
+
+    def _to_explain(self) -> list[tuple[Sequence[str], Scope]]:
+        failures, (pairs, singles) = self._case.evidence.failures, self._groups()
+        blamed = any(trials.HOST_AT_FAULT.search(failure.text) for failure in failures)
+        mismatches = [failure for failure in failures if errors.may_be_a_mismatch(failure)]
+        work: list[tuple[Sequence[str], Scope]] = [(single, "failure") for single in singles if blamed]
+        work += [(pair, "failure") for pair in pairs]
+        # Frames and names say which files to read. Without either, only the whole of a pair can tell.
+        blind = [f for f in mismatches if not any(frame.path for frame in f.frames)]
+        if blind and not self._examiner.options.native:
+            stated = [pair for pair in pairs if set(pair) <= self._case.inventory.known.keys()]
+            work += [(pair, "all") for pair in stated[:_MOST_IN_FULL]]
+        return work
+
+    def _to_predict(self) -> list[tuple[Sequence[str], Scope]]:
+        pairs, singles = self._groups()
+        own = self._case.trainer.packages if self._case.trainer else ()
+        work: list[tuple[Sequence[str], Scope]] = [(single, "failure") for single in singles]
+        work += [(pair, "all") for pair in pairs if pair[0] in own]
+        return work + [(pair, "entry points") for pair in pairs if pair[0] in ENGINES]
+
+    def _with_fix(self, cause: Cause, trial: Trial) -> Cause:
+        """A known fault comes with its fix. For any other, look for the nearest releases without it."""
+        from rlbake.check import suggest
+
+        case, finding = self._case, cause.finding
+        if finding.known:
+            return table.with_fix(case, cause)
+        if finding.kind in ("native-abi", "driver"):
+            return cause
+        if ranged := self._in_a_range(cause):
+            return ranged
+        pins, options = trials.pins(trial.versions), self._examiner.options
+        try:
+            found = suggest.suggest(pins, finding, case.store, options, seconds=SECONDS_TO_SUGGEST)
+        except RlbakeError:
+            found = []
+        if not found:
+            command = f"rlbake check {' '.join(f'--pin {pin}' for pin in pins)} --suggest"
+            advice = f"Move {finding.consumer} or {finding.provider} to a release that fits. This finds one."
+            return replace(cause, finding=replace(finding, advice=advice), commands=(command,))
+        worded = []
+        for move in found[:3]:
+            override = "" if move.resolves else ", which installs only with an override"
+            others = f", which has {move.new_errors} other error(s)" if move.new_errors else ""
+            worded.append(f"{move.package} {move.version}{override}{others}")
+        advice = f"Move to {worded[0]}." + "".join(f" Or to {move}." for move in worded[1:])
+        clean = [move for move in found if move.resolves and not move.new_errors]
+        moves = [[f"{move.package}=={move.version}"] for move in clean or found[:1]]
+        cause = replace(cause, finding=replace(finding, advice=advice))
+        return fixes.offered(case, cause, moves, resolve=True, read=True)
+
+    def _in_a_range(self, cause: Cause) -> Cause | None:
+        """For a missing name or keyword, a look at each release is quicker than a check of each."""
+        finding = cause.finding
+        path, _, line = finding.where.partition(":")
+        if not line.isdigit() or cause.remarks:
+            return None
+        kind, _, message = finding.raises.partition(": ")
+        failure = Failure(kind, message, 0, (Frame(path, int(line), text=finding.code),))
+        ranged = missing_name.explain(self._case, failure)
+        if ranged is None or ranged.finding.provider != finding.provider or not ranged.commands:
+            return None
+        finding = replace(finding, advice=ranged.finding.advice)
+        return replace(ranged, basis=cause.basis, finding=finding, failure=cause.failure)
+
+    def findings(self) -> list[Finding]:
+        """Those that rest on no guess, the gravest first."""
+        case, families = self._case, self._case.workspace.families()
+        found: dict[tuple[str, ...], Finding] = {}
+        for trial in self._trials:
+            for finding in (finding for finding in trial.findings if not trial.assumed(finding)):
+                places = {place.partition(":")[0] for place in (finding.where, finding.provider_where)}
+                unreached = not (case.evidence.failures or _will_be_met(finding))
+                if any(edit.path in places for edit in self._edits):
+                    advice = (
+                        "That file was edited by hand, which may fix this. `rlbake adopt` keeps the edit."
+                    )
+                    finding = replace(finding, severity="warning", advice=advice)
+                elif unreached or suspects.is_optional(finding, case.evidence.models, families):
+                    finding = replace(
+                        finding, severity="warning", advice="It matters only if you use that code."
+                    )
+                found[identity(finding)] = finding
+        return sorted(found.values(), key=_gravity)
+
+
+def _will_be_met(finding: Finding) -> bool:
+    """A finding in code counts only on a path from an entry point, and if another release is free of it."""
+    if finding.known or ".py" not in finding.where:
+        return True
+    return bool(finding.entry and (finding.witness or finding.kind in ("missing-module", "missing-name")))
+
+
+def identity(finding: Finding) -> tuple[str, ...]:
+    return (finding.known,) if finding.known else (finding.consumer, finding.kind, finding.symbol)
+
+
+def _gravity(finding: Finding) -> tuple[object, ...]:
+    rank = _KINDS_IN_ORDER.index(finding.kind) if finding.kind in _KINDS_IN_ORDER else len(_KINDS_IN_ORDER)
+    return finding.severity, finding.kind == "metadata", rank

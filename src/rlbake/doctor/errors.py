@@ -1,0 +1,80 @@
+"""What an error's text tells: which failure came first, and which packages and names it points at.
+
+Only names of code are taken from a message. Its free text can hold a host, a user or a token.
+"""
+
+import re
+from collections.abc import Sequence
+
+from rlbake.doctor.evidence import Failure
+from rlbake.doctor.names import imported
+
+# A process that dies in native code leaves no exception, only a line from the shell or the launcher.
+CRASH = r"segmentation fault|illegal instruction|\(core dumped\)|\bsigsegv\b|^killed$"
+
+NO_MODULE = re.compile(r"no module named '?([a-z_][\w.]{0,200})", re.I)
+NO_NAME = re.compile(r"cannot import name '(\w{1,100})' from '([a-z_][\w.]{0,200})'", re.I)
+NO_ATTRIBUTE = re.compile(r"module '([a-z_][\w.]{0,200})' has no attribute '(\w{1,100})'", re.I)
+NO_SYMBOL = re.compile(r"undefined symbol:\s*_ZN?K?\d(?:c10|at|torch)", re.I)
+LIBRARY_OF = re.compile(r"(?:-packages/|^\w+: )([a-z_]\w{0,60})[\w./-]{0,200}\.so\b", re.I)
+_SYMBOL = re.compile(
+    r"(?:import name|attribute|keyword argument) '?(\w{3,100})|module named '([\w.]{3,200})'"
+    r"|(\w{3,100})\(\) (?:takes|missing)",
+    re.I,
+)
+_WRAPPER = re.compile(
+    r"engine ?core|initialization failed|failed to (?:import|start|be inspected)|ray::|actor died"
+    r"|see root cause"
+    r"|child ?failed|worker died|actor is dead|non-zero exit status|ninja build failed"
+    r"|error building extension"
+    r"|engine process|^$|^\W*$",
+    re.I,
+)
+_OF_A_MISMATCH = ("importerror", "modulenotfounderror", "attributeerror", "typeerror")
+_TYPE = re.compile(r"[a-z]{1,50}(?:error|exception)|exception", re.I)
+
+
+def is_a_wrapper(failure: Failure) -> bool:
+    """Whether it only reports that something else failed."""
+    return bool(_WRAPPER.search(failure.message))
+
+
+def in_order(failures: Sequence[Failure]) -> list[Failure]:
+    """The likeliest root first. A line without a traceback may be a warning that the run survived."""
+    return sorted(failures, key=lambda failure: (is_a_wrapper(failure), not failure.frames, failure.line))
+
+
+def described(failure: Failure) -> str:
+    """The failure by its type and place, and not by its message."""
+    kind = failure.type if _TYPE.fullmatch(failure.type) else "failure"
+    frame = next((frame for frame in reversed(failure.frames) if frame.path), None)
+    place = ""
+    if frame and frame.checkout:
+        # People keep their own scripts in a checkout, and name them after themselves.
+        place = f", raised in a checkout of {imported(frame.top_level)}"
+    elif frame:
+        place = f", raised in {imported(frame.top_level)} ({frame.path.rpartition('/')[2]}:{frame.line})"
+    return f"the {kind} on line {failure.line} of the input{place}"
+
+
+def packages_in(failure: Failure) -> list[str]:
+    """The packages that a failure points at, the most likely first."""
+    text = failure.text
+    modules = [
+        match[1] for pattern in (NO_MODULE, NO_ATTRIBUTE, LIBRARY_OF) for match in pattern.finditer(text)
+    ]
+    modules += [match[2] for match in NO_NAME.finditer(text)]
+    modules += ["torch"] if NO_SYMBOL.search(text) else []
+    frames = [frame.top_level for frame in reversed(failure.frames) if frame.path]
+    return list(dict.fromkeys(map(imported, [*frames[:1], *modules, *frames[1:]])))
+
+
+def may_be_a_mismatch(failure: Failure) -> bool:
+    """Whether packages that do not fit fail in this way. A timeout or a full GPU is not worth a search."""
+    unpacking = "to unpack" in failure.message
+    return unpacking or failure.type.lower() in _OF_A_MISMATCH or bool(symbols_in(failure))
+
+
+def symbols_in(failure: Failure) -> list[str]:
+    """The names that the message says are missing or miscalled, to look for in source code."""
+    return [next(filter(None, groups)) for groups in _SYMBOL.findall(failure.message)]

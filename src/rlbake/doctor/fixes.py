@@ -1,0 +1,188 @@
+"""Turns moves of packages into `pip install` lines, and tries them with the input's other packages."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from rlbake import check
+from rlbake.base import progress
+from rlbake.base.errors import MachineError, RlbakeError
+from rlbake.check import Finding, Options
+from rlbake.doctor.case import Case, Cause
+from rlbake.doctor.names import ENGINES, canonical
+from rlbake.doctor.releases import Span
+
+_MOST_MOVES = 3
+# A new torch or inference engine means gigabytes, and new builds of every compiled extension.
+_WEIGHTS = {"torch": 8, **dict.fromkeys(ENGINES, 4)}
+
+Move = Sequence[str]
+"""Requirements that are installed together."""
+
+
+@dataclass(frozen=True)
+class _Tried:
+    requirements: tuple[str, ...]
+    versions: Mapping[str, str]
+    """The packages that change, as far as their new versions are known."""
+    tried: tuple[str, ...] = ()
+    objections: tuple[str, ...] = ()
+
+
+def pip_install(move: Move) -> str:
+    return shlex.join(["pip", "install", *move])
+
+
+def main_packages(case: Case) -> dict[str, str]:
+    """The input's releases that a fix should leave alone if it can."""
+    trainers = [name for name in case.trainers.packages() if not case.is_fork(name)]
+    engines = [name for name in ENGINES if name in (*case.evidence.engines, *case.running)] or ENGINES
+    names = (*trainers, *engines, "transformers", "torch")
+    return {name: str(version) for name in names if (version := case.release_of(name))}
+
+
+def into(case: Case, package: str, span: Span) -> tuple[Move, tuple[str, ...]]:
+    """The smallest move into a range of releases, and what else it needs."""
+    history = case.history(package)
+    nearest = history.nearest_first(span, case.release_of(package))
+    runnable = [version for version in nearest if history.runs_on(version, case.python)]
+    if not runnable:
+        needed = history.files[nearest[0]].requires_python
+        return [f"{package}=={nearest[0]}"], (f"{package} {nearest[0]} needs Python {needed}.",)
+    clean = (version for version in runnable[:12] if not _known_objections(case, {package: str(version)}))
+    return [f"{package}=={next(clean, runnable[0])}"], ()
+
+
+def offered(case: Case, cause: Cause, moves: Sequence[Move], *, resolve: bool, read: bool) -> Cause:
+    """The cause, with a command for each move that can be installed.
+
+    `resolve` puts each move to the resolver. `read` checks the trainer's entry points after the best one.
+    """
+    candidates = [_resolved(case, move) if resolve else _as_given(move) for move in moves[:_MOST_MOVES]]
+    possible = [
+        replace(move, objections=_known_objections(case, move.versions, cause.finding.known))
+        for move in candidates
+        if move
+    ]
+    if not possible:
+        if not moves:
+            return cause
+        remark = (
+            f"`{pip_install(moves[0])}` does not resolve with your other packages on Python {case.python}."
+        )
+        return replace(cause, remarks=(*cause.remarks, remark))
+    if resolve:
+        possible.sort(key=lambda move: _size(case, move))
+    possible.sort(key=lambda move: bool(move.objections))
+    if read:
+        possible[0] = _checked(case, possible[0])
+        possible.sort(key=lambda move: bool(move.objections))
+    best = possible[0]
+    remarks = [f"The fix is not enough by itself: {objection}" for objection in best.objections[:2]]
+    others = [move for move in possible[1:] if not move.objections]
+    commands = [pip_install(move.requirements) for move in (best, *others)]
+    return replace(
+        cause,
+        commands=tuple(dict.fromkeys([*commands, *cause.commands])),
+        remarks=(*cause.remarks, *remarks),
+        tried=best.tried,
+    )
+
+
+def names_in(move: Move) -> list[str]:
+    return [canonical(Requirement(text).name) for text in move]
+
+
+def _as_given(move: Move) -> _Tried:
+    requirements = map(Requirement, move)
+    exact = {r.name: s.version for r in requirements for s in r.specifier if s.operator == "=="}
+    return _Tried(tuple(move), exact)
+
+
+def _resolved(case: Case, move: Move) -> _Tried | None:
+    """None if it cannot be installed. Other main packages move too, but only if they must."""
+    from rlbake.resolve.python import solve
+    from rlbake.resolve.uv import Unsatisfiable
+
+    moved = names_in(move)
+    kept = {name: version for name, version in main_packages(case).items() if name not in moved}
+    exact = [f"{name}=={version}" for name, version in kept.items()]
+    progress.say(f"Resolving {' '.join(move)}")
+    for others in (exact, list(kept)) if kept else ([],):
+        try:
+            solution = solve([*move, *others], python_version=case.python, prefer=kept)
+        except Unsatisfiable:
+            continue
+        except MachineError:
+            case.notes.append("The package index could not be read, so the fix was not tried.")
+            return _as_given(move)
+        except RlbakeError:
+            return _as_given(move)
+        versions = {name: solution[name].version for name in (*moved, *kept) if name in solution}
+        versions = {n: v for n, v in versions.items() if n not in kept or Version(v) != Version(kept[n])}
+        extras = {name: sorted(Requirement(text).extras) for name, text in zip(moved, move, strict=True)}
+        pins = (
+            f"{n}[{','.join(extras[n])}]=={v}" if extras.get(n) else f"{n}=={v}" for n, v in versions.items()
+        )
+        return _Tried(tuple(pins), versions, ("resolver",))
+    # With the Python only assumed, a failure to resolve proves nothing about a move that stands alone.
+    return None if kept or case.stated_python else _as_given(move)
+
+
+def _size(case: Case, move: _Tried) -> int:
+    def size(name: str) -> int:
+        old, new = case.release_of(name), move.versions.get(name)
+        another_major = bool(old and new and old.major != Version(new).major)
+        return _WEIGHTS.get(name, 1) + (2 if another_major else 0)
+
+    return sum(map(size, names_in(move.requirements)))
+
+
+def _known_objections(case: Case, changes: Mapping[str, str], fixed: str = "") -> tuple[str, ...]:
+    """The known errors that the move brings, or fails to remove."""
+    before, models = case.inventory.known, case.evidence.models
+    after = {**before, **changes}
+    return tuple(
+        f"{fault.message.rstrip('.')}. {fault.fix}"
+        for fault in case.faults
+        if fault.severity == "error"
+        and not fault.unmet
+        and fault.when.keys() & changes.keys()
+        and fault.applies(after, models, case.stated_python)
+        and (fault.id == fixed or not fault.applies(before, models, case.stated_python))
+    )
+
+
+def _checked(case: Case, move: _Tried) -> _Tried:
+    """Read the trainer's entry points against what moves."""
+    trainer, before = case.trainer, main_packages(case)
+    after = {**before, **move.versions}
+    if trainer is None or trainer.package not in after or trainer.package not in before:
+        return move
+    partners = [name for name in trainer.partners if name in after]
+    if trainer.package not in move.versions:
+        partners = [name for name in partners if name in move.versions]
+    if not partners:
+        return move
+    names = [trainer.package, *partners[:2]]
+    focus = tuple(f"{module.replace('.', '/')}.py" for module in trainer.entry_modules(names))
+    options = Options(native=False, known_faults=False, python=case.stated_python, focus=focus)
+
+    def errors(versions: Mapping[str, str]) -> list[Finding] | None:
+        pins = [f"{name}=={versions[name]}" for name in names if name in versions]
+        report = check.check_pins(pins, case.store, options, strict=False)
+        unread = any(gap.path == "*" for gap in report.not_analysed)
+        return None if unread else [finding for finding in report.errors if finding.kind != "metadata"]
+
+    progress.say(f"Checking {case.named(trainer.package)} after the fix")
+    found = errors(after)
+    if found is None:
+        return move
+    old = {finding.symbol for finding in errors(before) or ()} if found else set()
+    new = tuple(f"{finding.message.rstrip('.')}." for finding in found if finding.symbol not in old)
+    return replace(
+        move, objections=(*move.objections, *new), tried=move.tried if new else (*move.tried, "check")
+    )

@@ -1,0 +1,48 @@
+"""Signs of a failure in a line that is no exception: a program's error message, or a person's words."""
+
+import re
+
+from rlbake.doctor.evidence import Evidence
+
+_MAX_LINE = 1000
+# A word in quotes, or beside = or _, is a setting: truncation='error', NCCL_ASYNC_ERROR_HANDLING=1.
+_LOGGED = re.compile(
+    r"(?<![\w'\"=/.-])(?:error|fatal|critical|exception)(?: ?:| \[| executing job| while |\]| code)"
+    r"|^(?:error|fatal|failed|failure|cannot|could not (?!collect)|unable to|aborted"
+    r"|terminate called|assertion)\b"
+    r"|\bfailed(?::| to | with )|\bnccl (?:warn|error)|\bsig(?:abrt|kill|bus|ill)\b|\bbus error"
+    r"|not in struct|hydra_full_error|command not found|permission denied|not permitted|no such file"
+    r"|no solution found|oom.?kill|worker died|timed out|exit(?:ed with)? ?(?:code"
+    r"|status)\W{1,3}[1-9]|^\u00d7 ",
+    re.I,
+)
+# The escapes are Chinese for: reports an error, error, fails, stuck, crashes, cannot.
+_COMPLAINT = re.compile(
+    r"(?<![\w'\"=/.-])(?:errors?|exceptions?|fail(?:s|ed|ing|ure)?|crash(?:e[sd]|ing)?|die[sd]|broken?|breaks"
+    r"|hang(?:s|ed|ing)?|hung|stuck|freezes|frozen|stall(?:s|ed)?|deadlocks?|segfaults?|oom|killed|times out"
+    r"|nan|garbage|gibberish|(?:not|n't|never|no longer|stopped) (?:work|start|run|finish|load"
+    r"|support|compatible)\w*"
+    r"|incompatible|mismatch|unsupported)(?![\w'\"=/-])|n't (?:work|start|run|finish|load)"
+    "|\u62a5\u9519|\u9519\u8bef|\u5931\u8d25|\u5361\u4f4f|\u5361\u6b7b|\u5d29\u6e83|\u65e0\u6cd5",
+    re.I,
+)
+_HARMLESS = re.compile(
+    r"^\W*(?:\w*warning|info|note|notice|vulnerability)\b|[a-z]warning:"
+    r"|\b(?:no|0|zero|without(?: any)?) (?:errors?|failures?|failed|broken)\b",
+    re.I,
+)
+# pip calls this an error and installs all the same.
+_CONFLICTS_AFTER_INSTALL = "dependency resolver does not currently"
+_OF_AN_INSTALL = re.compile(r"\.tar\.gz|\.whl|^collecting |^building wheel|^error\b|depends on", re.I)
+
+
+def is_of_an_install(line: str) -> bool:
+    """Whether a line of an installer's log may help to explain its failure."""
+    return bool(_OF_AN_INSTALL.search(line))
+
+
+def read(evidence: Evidence, line: str) -> None:
+    line = line[:_MAX_LINE]
+    matters = not _HARMLESS.search(line)
+    logged = matters and bool(_LOGGED.search(line)) and _CONFLICTS_AFTER_INSTALL not in line
+    evidence.heard(line, logged=logged, complaint=matters and not logged and bool(_COMPLAINT.search(line)))

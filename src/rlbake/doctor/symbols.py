@@ -1,0 +1,174 @@
+"""Whether one release has a module, a name, a parameter or an attribute.
+
+This reads a few files and runs none. It is far coarser than `check`, which needs the caller's code too.
+"""
+
+import ast
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from rlbake.doctor.releases import Release
+
+_STAR = re.compile(r"^\s*from\s+(\.*)([\w.]*)\s+import\s+\*", re.M)
+_LAZY = re.compile(r"LazyModule|^def __getattr__", re.M)
+_MANY_STARS = 40
+_MOST_DEPTH = 5
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+def _parsed(text: str) -> list[ast.stmt]:
+    try:
+        return ast.parse(text).body
+    except (SyntaxError, ValueError, RecursionError):
+        return []
+
+
+def _file_of(release: Release, module: str) -> str | None:
+    stem = module.replace(".", "/")
+    return next((path for path in (f"{stem}/__init__.py", f"{stem}.py") if path in release.files.sizes), None)
+
+
+def has_module(release: Release, module: str) -> bool:
+    stem = module.replace(".", "/")
+    return any(path.startswith((f"{stem}/", f"{stem}.")) for path in release.files.sizes)
+
+
+def has_name(release: Release, module: str, name: str, depth: int = 0) -> bool:
+    """Whether `from module import name` can work."""
+    if has_module(release, f"{module}.{name}"):
+        return True
+    path = _file_of(release, module)
+    if path is None or depth > _MOST_DEPTH:
+        return False
+    text = release.text(path)
+    if re.search(rf"\b{name}\b", text):
+        if _LAZY.search(text) and f'"{name}"' in text:
+            return True
+        if name in _bound(_parsed(text)):
+            return True
+    return any(has_name(release, other, name, depth + 1) for other in _starred(path, text, name))
+
+
+def _bound(body: list[ast.stmt]) -> Iterator[str]:
+    for node in body:
+        if isinstance(node, _Function | ast.ClassDef):
+            yield node.name
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            yield from (alias.asname or alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.Assign | ast.AnnAssign):
+            stored = (n for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store))
+            yield from (target.id for target in stored)
+        else:
+            for part in (node, *getattr(node, "handlers", ())):
+                yield from _bound([*getattr(part, "body", ()), *getattr(part, "orelse", ())])
+
+
+def _starred(path: str, text: str, name: str) -> list[str]:
+    """The modules that this file imports everything from."""
+    parents = path.split("/")[:-1]
+    modules = [
+        ".".join([*parents[: len(parents) + 1 - len(dots)], module]).strip(".") if dots else module
+        for dots, module in _STAR.findall(text)
+    ]
+    if len(modules) <= _MANY_STARS:
+        return modules
+
+    # transformers has one for each of hundreds of models. A model's names begin like its module's.
+    def shared(module: str) -> int:
+        one, other = (word.lower().replace("_", "") for word in (module.rpartition(".")[2], name))
+        return max(length for length in range(len(one) + 1) if other.startswith(one[:length]))
+
+    most = max(3, *map(shared, modules))
+    return [module for module in modules if shared(module) == most or module.endswith(".auto")]
+
+
+def modules_defining(release: Release, name: str) -> list[str]:
+    """The modules in which a class or function of this name is written."""
+    paths = _files_defining(release, name)
+    return [path.removesuffix(".py").removesuffix("/__init__").replace("/", ".") for path in paths]
+
+
+def _definition(name: str) -> re.Pattern[str]:
+    return re.compile(rf"^(?:class|def|async def) {name}\b", re.M)
+
+
+def _files_defining(release: Release, name: str) -> list[str]:
+    whole, pattern = release.whole, _definition(name)
+    paths = [
+        path for path in whole.mentioning(f" {name}") if pattern.search(whole.source(path).decode("latin-1"))
+    ]
+    whole.forget_sources()
+    return sorted(paths, key=lambda path: (path.count("/"), path))
+
+
+@dataclass
+class Definitions:
+    """Finds one package's classes and functions by name, trying first where other releases had them."""
+
+    foreign_bases: dict[str, str] = field(default_factory=dict)
+    """Base classes that came from another package, each with its module."""
+    _places: dict[str, list[str]] = field(default_factory=dict)
+
+    def find(self, release: Release, name: str) -> tuple[ast.ClassDef | _Function, str] | None:
+        """The definition, and the text of its file."""
+        pattern, places = _definition(name), self._places.setdefault(name, [])
+        path = next((path for path in places if pattern.search(release.text(path))), None)
+        if path is None:
+            path = next(iter(_files_defining(release, name)), None)
+            if path is None:
+                return None
+            places.append(path)
+        text = release.text(path)
+        nodes = [n for n in _parsed(text) if isinstance(n, ast.ClassDef | _Function) and n.name == name]
+        return (nodes[-1], text) if nodes else None
+
+    def _lineage(self, release: Release, name: str, depth: int = 0) -> Iterator[ast.ClassDef]:
+        found = self.find(release, name) if depth <= _MOST_DEPTH else None
+        if found is None or not isinstance(found[0], ast.ClassDef):
+            return
+        yield found[0]
+        for base in (base.id for base in found[0].bases if isinstance(base, ast.Name) and base.id != name):
+            origin = re.search(rf"^from ([\w.]+) import (?:\([^)]*|.*)\b{base}\b", found[1], re.M)
+            if origin and origin[1].partition(".")[0] not in ("", *release.files.top_levels):
+                self.foreign_bases[base] = origin[1]
+            elif origin or _definition(base).search(found[1]):
+                yield from self._lineage(release, base, depth + 1)
+
+    def takes(self, release: Release, owner: str, function: str, keyword: str) -> bool:
+        """Whether `owner.function`, or the plain function if there is no owner, knows this keyword."""
+        if not owner:
+            found = self.find(release, function)
+            return bool(found and isinstance(found[0], _Function) and _knows(found[0], keyword))
+        for node in self._lineage(release, owner):
+            methods = [m for m in node.body if isinstance(m, _Function) and m.name == function]
+            if any(_knows(method, keyword) for method in methods):
+                return True
+            if methods and not methods[-1].args.kwarg:
+                return False
+            fields = (n.target for n in node.body if isinstance(n, ast.AnnAssign))
+            if function == "__init__" and any(isinstance(n, ast.Name) and n.id == keyword for n in fields):
+                return True
+        return False
+
+    def has_attribute(self, release: Release, owner: str, name: str, on_the_class: bool) -> bool:
+        """Unless `on_the_class`, an attribute that a method assigns to `self` counts too."""
+        for node in self._lineage(release, owner):
+            if name in _bound(node.body):
+                return True
+            stored = (
+                n for n in ast.walk(node) if isinstance(n, ast.Attribute) and isinstance(n.ctx, ast.Store)
+            )
+            if not on_the_class and any(ast.unparse(target) == f"self.{name}" for target in stored):
+                return True
+        return False
+
+
+def _knows(function: _Function, keyword: str) -> bool:
+    if any(parameter.arg == keyword for parameter in (*function.args.args, *function.args.kwonlyargs)):
+        return True
+    # An old name lives on in a decorator that renames it, or is taken out of **kwargs.
+    searched = [function] if function.args.kwarg else function.decorator_list
+    return any(
+        isinstance(n, ast.Constant) and n.value == keyword for part in searched for n in ast.walk(part)
+    )

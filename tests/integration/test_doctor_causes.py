@@ -1,0 +1,277 @@
+"""Each kind of cause that is looked up in an index, with small wheels laid out like the real ones."""
+
+# Pasted lines are as long as they come.
+# ruff: noqa: E501
+
+import pytest
+from support import pastes
+from support.index import serving
+from support.reports import REPORTS, assert_answered
+
+from rlbake.doctor import output
+from rlbake.doctor.diagnosis import diagnose
+from rlbake.doctor.paste import read_text
+from rlbake.net.index import Index
+from rlbake.store import Store
+
+
+@pytest.fixture
+def index(tmp_path, monkeypatch):
+    with serving(tmp_path / "index") as index:
+        index.use(monkeypatch, tmp_path)
+        Index.default.cache_clear()
+        yield index
+    Index.default.cache_clear()
+
+
+@pytest.fixture
+def doctor(index, tmp_path):
+    return lambda text: diagnose(read_text(text), (), Store(tmp_path / "cache"))
+
+
+def releases(index, name, path, texts, **wheel):
+    """One release a month, each with this one file."""
+    for month, (version, text) in enumerate(texts.items(), 1):
+        files = {f"{path.partition('/')[0]}/__init__.py": "", path: text}
+        index.wheel(name, version, files=files, day=f"2024-{month:02}-01", **wheel)
+
+
+def answers(doctor, name):
+    assert_answered(REPORTS[name], doctor(REPORTS[name]["paste"]))
+
+
+def test_a_keyword_that_a_trainer_passes_too_early(index, doctor):
+    trainer = "class Trainer:\n    def __init__(self, {}=None):\n        pass\n".format
+    texts = {"4.45.2": trainer("tokenizer"), "4.46.3": trainer("processing_class")}
+    releases(index, "transformers", "transformers/__init__.py", texts)
+    code = "from transformers import Trainer\nclass GRPOTrainer(Trainer):\n    def __init__(self):\n"
+    code += "        super().__init__(\n            processing_class=None)\n"
+    releases(index, "trl", "trl/trainer/grpo_trainer.py", {"0.14.0": code})
+    answers(doctor, "trl-processing-class")
+
+
+def test_a_model_type_and_the_first_release_that_knows_it(index, doctor):
+    old, new = '[("qwen3", "A")]', '[("qwen3", "A"), ("qwen3_5_moe", "B")]'
+    texts = {"4.57.6": old, "5.1.0": old, "5.2.0": new, "5.3.0": new}
+    releases(index, "transformers", "transformers/models/auto/configuration_auto.py", texts)
+    answers(doctor, "transformers-qwen35-unknown-model")
+    private = doctor(
+        "ValueError: model type `secret_net` but Transformers does not recognize this architecture."
+    )
+    assert "No release" in private.cause.finding.message
+    assert not private.cause.commands
+    assert "secret_net" not in output.as_text(private)
+
+
+@pytest.mark.parametrize(
+    ("engine", "path", "text", "error"),
+    [
+        ("vllm", "vllm/model_executor/models/registry.py", '{"NewLM": ("new", "NewLM")}', "['NewLM'] are not supported"),
+        ("sglang", "sglang/srt/models/new.py", "class NewLM(object): ...", "NewLM has no SGLang implementation"),
+    ],
+)  # fmt: skip
+def test_an_architecture_that_an_engine_lacks(index, doctor, engine, path, text, error):
+    releases(index, engine, path, {"3.0": "", "3.1": "", "3.2": text, "3.3": text})
+    found = doctor(f"{engine}==3.0\nValueError: Model architectures {error}")
+    assert found.cause.commands == (f"pip install {engine}==3.2",)
+    assert found.nearest is None
+
+
+CONFIG = "verl/trainer/config/ppo_trainer.yaml"
+
+
+def test_a_config_key_that_went(index, doctor):
+    config = "actor:\n  fsdp_config:\n    {}: false\n".format
+    releases(
+        index,
+        "verl",
+        CONFIG,
+        {"0.1": config("grad_offload"), "0.2": config("grad_offload"), "0.3": config("x")},
+    )
+    answers(doctor, "verl-hydra-grad-offload")
+
+
+def test_a_config_key_that_moved_or_is_read_by_newer_code(index, doctor):
+    old, new = "ray_init:\n  num_cpus: null\n", "ray_kwargs:\n  ray_init:\n    num_cpus: 4\n"
+    releases(index, "verl", CONFIG, {"3.0": old, "3.1": old, "3.2": new})
+    moved = doctor("verl==3.2\nCould not override 'ray_init.num_cpus'.").cause
+    assert "moved to ray_kwargs.ray_init.num_cpus" in moved.finding.advice
+    assert moved.commands == ("pip install verl==3.1",)
+    error = (
+        "ConfigAttributeError: Key 'num_cpus' is not in struct\n    full_key: ray_kwargs.ray_init.num_cpus"
+    )
+    read = doctor(pastes.traceback(error, ("verl/trainer/main_ppo.py", 1, ""))).cause
+    assert "'+ray_kwargs.ray_init.num_cpus=4'" in read.finding.advice
+
+
+def test_a_python_that_is_too_old(index, doctor):
+    index.wheel("math-verify", "0.7.0", requires_python=">=3.10")
+    answers(doctor, "verl-math-verify-python")
+    assert "needs Python" not in output.as_text(
+        doctor("python 3.11\n" + REPORTS["verl-math-verify-python"]["paste"])
+    )
+
+
+def test_a_checkout_of_a_trainer_against_a_newer_engine(index, doctor):
+    call = "self.tokenizer_manager, self.template_manager, self.scheduler_info = _launch_subprocesses(\n)"
+    code = f"from sglang.srt.entrypoints.engine import _launch_subprocesses\ndef launch_server(self):\n    {call}\n"
+    path = "verl/workers/rollout/sglang_rollout/async_sglang_server.py"
+    releases(index, "verl", path, {"0.6.0": code, "0.6.1": ""})
+    launch = "def _launch_subprocesses():\n    return 1, 2, 3, 4\n"
+    releases(index, "sglang", "sglang/srt/entrypoints/engine.py", {"0.5.5": launch})
+    index.wheel("torch", "2.8.0")
+    answers(doctor, "diagnose-script-and-unpacking")
+
+
+def test_a_model_that_is_newer_than_the_whole_stack(index, doctor):
+    for name, version in {
+        "transformers": "4.57.1",
+        "vllm": "0.8.5",
+        "verl": "0.6.0",
+        "torch": "2.6.0",
+    }.items():
+        index.wheel(name, version)
+    index.wheel("vllm", "0.11.0")
+    answers(doctor, "prose-and-a-model-that-is-too-new")
+    assert "vllm==0.11.0" in doctor(REPORTS["prose-and-a-model-that-is-too-new"]["paste"]).cause.commands[0]
+
+
+NOT_FOUND = "ERROR: No matching distribution found for "
+BUILD = "  Downloading av-3.0.tar.gz (3 MB)\n  error: subprocess-exited-with-error"
+
+
+@pytest.mark.parametrize(
+    ("log", "words", "command"),
+    [
+        (f"glibc 2.17, python 3.12\n{NOT_FOUND}av==2.0", "need glibc 2.28", "pip install av==1.0"),
+        (f"python 3.13\n{NOT_FOUND}av==2.0", "needs Python 3.12, and this is Python 3.13", "--python 3.12"),
+        (f"{NOT_FOUND}av==1.5", "has no av==1.5", "pip install av==2.0"),
+        ("No solution found: Because there is no version of av==1.5 and you", "has no av==1.5", "av==2.0"),
+        (f"{NOT_FOUND}av==2.0+cu124", "makers' own index", "pip install av==2.0"),
+        (f"{NOT_FOUND}av==0.9", "yanked", "pip install av==1.0"),
+        (f"{NOT_FOUND}cv2", "name of a module", "pip install opencv-python-headless"),
+        (f"Retrying (Retry(total=4)) after a broken connection\n{NOT_FOUND}av", "could not reach", "pip config"),
+        (BUILD, "built from source", "--only-binary av av==2.0"),
+        (f"{BUILD}\nModuleNotFoundError: No module named 'torch'", "imports torch", "--no-build-isolation"),
+        ("ERROR: av-2.0-cp310-cp310-linux_x86_64.whl is not a supported wheel on this platform.", "Python 3.10", "pip debug"),
+    ],
+)  # fmt: skip
+def test_a_failed_install_is_explained_from_the_index(index, doctor, log, words, command):
+    index.wheel("av", "0.9", yanked=True)
+    index.wheel("av", "1.0", tag="cp312-cp312-manylinux2014_x86_64")
+    index.wheel("av", "2.0", tag="cp312-cp312-manylinux_2_28_x86_64")
+    index.sdist("av", "3.0")
+    cause = doctor(log).cause
+    assert words in cause.finding.message
+    assert command in cause.commands[0]
+
+
+def test_conflicting_requirements_get_a_set_that_resolves(index, doctor):
+    for engine, torch in (("3.0", "2.4"), ("3.1", "2.6")):
+        index.wheel("torch", torch)
+        index.wheel("vllm", engine, requires=[f"torch=={torch}"])
+    log = "The user requested torch==2.4\nvllm 3.1 depends on torch==2.6\nERROR: ResolutionImpossible"
+    assert set(doctor(log).cause.commands) == {
+        "pip install vllm==3.1 torch==2.6",
+        "pip install vllm==3.0 torch==2.4",
+    }
+
+
+@pytest.mark.parametrize(
+    ("code", "error"),
+    [
+        ("def Old(): ...", "ImportError: cannot import name 'Old' from 'peft.api'"),
+        ("Old = 1", "AttributeError: module 'peft.api' has no attribute 'Old'"),
+        ("class LoraConfig:\n    old: int", "TypeError: LoraConfig.__init__() got an unexpected keyword argument 'old'"),
+        ("class PeftModel:\n    def old(self): ...", "AttributeError: 'PeftModel' object has no attribute 'old'"),
+    ],
+)  # fmt: skip
+def test_what_the_users_own_script_uses_is_found_in_a_range_of_releases(index, doctor, code, error):
+    other = "class LoraConfig: ...\nclass PeftModel: ...\n# Old is gone."
+    texts = {f"1.{minor}": code if 2 <= minor <= 5 else other for minor in range(10)}
+    releases(index, "peft", "peft/api.py", texts)
+    for stated, nearest in (("peft==1.9\n", "1.5"), ("peft==1.0\n", "1.2"), ("", "1.5")):
+        cause = doctor(stated + error).cause
+        assert "peft 1.2 to 1.5" in cause.finding.advice
+        assert (cause.commands, cause.tried) == ((f"pip install peft=={nearest}",), ("resolver",))
+    assert doctor(f"peft==1.3\n{error}").cause is None
+
+
+def test_a_name_that_no_release_has_is_not_blamed_on_a_version(index, doctor):
+    releases(index, "peft", "peft/api.py", {"1.0": "", "1.1": ""})
+    found = doctor("ImportError: cannot import name 'Forked' from 'peft.api'")
+    assert found.cause is None
+    assert "fork" in " ".join(found.notes)
+
+
+def test_the_smaller_change_comes_first_and_what_must_move_with_it_is_named(index, doctor):
+    releases(index, "transformers", "transformers/api.py", {"7.0": "Old = 1", "8.0": ""})
+    releases(index, "peft", "peft/model.py", {"1.0": "from transformers.api import Old", "1.1": ""})
+    index.wheel("vllm", "3.0")
+    index.wheel("vllm", "3.1", requires=["transformers>=8"])
+    error = "ImportError: cannot import name 'Old' from 'transformers.api'"
+    trace = pastes.traceback(error, ("peft/model.py", 1, "from transformers.api import Old"))
+    commands = doctor(f"vllm==3.1\ntransformers==8.0\npeft==1.0\n{trace}").cause.commands
+    assert commands == ("pip install peft==1.1", "pip install transformers==7.0 vllm==3.0")
+
+
+def test_a_fix_that_breaks_the_trainer_says_so(index, doctor):
+    releases(index, "transformers", "transformers/api.py", {"7.0": "Old = 1", "8.0": "New = 1"})
+    releases(index, "trl", "trl/trainer/grpo_trainer.py", {"3.0": "from transformers.api import New"})
+    cause = doctor(
+        "trl==3.0\ntransformers==8.0\nImportError: cannot import name 'Old' from 'transformers.api'"
+    ).cause
+    assert "check" not in cause.tried
+    assert "New" in cause.remarks[0]
+
+
+def test_a_missing_package_is_named_only_if_something_shows_its_name(index, doctor):
+    index.wheel("swift", "2.0")
+    index.wheel("graders-py", "1.0", files={"graders/__init__.py": ""})
+    index.wheel("verl", "3.0", requires=['graders-py>=1; extra == "math"'], extras=["math"])
+
+    def missing(module):
+        error = f"ModuleNotFoundError: No module named '{module}'"
+        return doctor("verl==3.0\n" + pastes.traceback(error, ("verl/__init__.py", 1, ""))).cause
+
+    assert missing("swift").commands == ("pip install ms-swift",)
+    assert missing("graders").commands == ("pip install graders-py==1.0",)
+    assert "extra [math]" in missing("graders").remarks[0]
+    assert missing("unheard_of").commands == ()
+
+
+def test_an_extension_gets_the_torch_that_it_declares(index, doctor):
+    index.wheel("torch", "2.6")
+    index.wheel("vllm", "3.0", requires=["torch==2.6"])
+    error = "ImportError: /e/site-packages/vllm/_C.abi3.so: undefined symbol: _ZN3c105ErrorC2Ev"
+    assert doctor(f"vllm==3.0\ntorch==2.7\n{error}").cause.commands == ("pip install vllm==3.0 torch==2.6",)
+
+
+def test_a_range_that_the_error_itself_gives(index, doctor):
+    releases(index, "peft", "peft/api.py", {"1.0": "", "1.1": "", "1.2": ""})
+    error = "ImportError: peft>=1.0,<1.2 is required for a normal functioning of this module, but found peft==1.2."
+    assert doctor(error).cause.commands == ("pip install peft==1.1",)
+
+
+@pytest.mark.parametrize(
+    ("error", "kind"),
+    [
+        ("ModuleNotFoundError: No module named 'peft'", "missing-module"),
+        ("ImportError: cannot import name 'A' from 'peft' (unknown location)", "shadowed"),
+    ],
+)
+def test_a_listed_package_that_python_does_not_find_is_not_installed_again(doctor, error, kind):
+    cause = doctor(f"peft==1.0\n{error}").cause
+    assert cause.finding.kind == kind
+    assert "pip install" not in cause.commands[0]
+
+
+def test_code_that_no_run_reaches_does_not_give_will_fail(index, doctor):
+    releases(index, "vllm", "vllm/api.py", {"3.0": "Old = 1", "3.1": ""})
+    use = "from vllm.api import Old\n"
+    index.wheel("verl", "3.0", files={"verl/trainer/main_ppo.py": "", "verl/unused.py": use})
+    index.wheel("verl", "3.1", files={"verl/trainer/main_ppo.py": "import verl.used", "verl/used.py": use})
+    dead = doctor("verl==3.0\nvllm==3.1")
+    assert dead.healthy
+    assert [finding.severity for finding in dead.others] == ["warning"]
+    assert doctor("verl==3.1\nvllm==3.1").cause.basis == "versions"

@@ -1,0 +1,48 @@
+"""The table of known faults against the real index: its ranges, its fixes and the packages that it names."""
+
+import fnmatch
+import itertools
+import re
+
+import pytest
+from support.reports import REPORTS, assert_answered
+
+from rlbake.check import known_faults
+from rlbake.doctor.diagnosis import diagnose
+from rlbake.doctor.paste import read_text
+from rlbake.doctor.releases import History
+from rlbake.resolve.python import solve
+from rlbake.store import Store
+
+FAULTS = known_faults.faults()
+
+
+@pytest.mark.parametrize("name", REPORTS)
+def test_a_public_report_gets_its_answer(name, cache):
+    assert_answered(REPORTS[name], diagnose(read_text(REPORTS[name]["paste"]), (), Store(cache)))
+
+
+@pytest.mark.parametrize("fault", [fault for fault in FAULTS if fault.proof], ids=lambda fault: fault.id)
+def test_the_wheels_change_at_each_edge_of_a_range(fault, cache):
+    for proof in fault.proof:
+        history, allowed = History(proof.package, "3.12", Store(cache)), fault.when[proof.package]
+        edges = [
+            pair
+            for pair in itertools.pairwise(history.versions)
+            if (pair[0] in allowed) != (pair[1] in allowed)
+        ]
+        assert edges
+        for version in itertools.chain(*edges):
+            release = history.open(version)
+            texts = map(release.text, fnmatch.filter(release.files.sizes, proof.files))
+            found = any(re.search(proof.holds or proof.lacks, text, re.M) for text in texts)
+            assert (found == bool(proof.holds)) == (version in allowed), f"{proof.package} {version}"
+
+
+@pytest.mark.parametrize("fault", [fault for fault in FAULTS if fault.install], ids=lambda fault: fault.id)
+def test_each_fix_resolves_and_leaves_the_range(fault):
+    for move in fault.install:
+        requirements = move.split()
+        solution = solve(requirements, python_version="3.11", no_deps=len(requirements) == 1)
+        moved = {name: solution[name].version for name in fault.when if name in solution}
+        assert not moved or any(version not in fault.when[name] for name, version in moved.items()), move

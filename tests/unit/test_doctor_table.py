@@ -1,0 +1,220 @@
+"""The table of known faults: its entries, a workspace's own, and the answers that come from it."""
+
+import re
+from pathlib import Path
+
+import pytest
+from packaging.version import Version
+from support.reports import REPORTS, assert_answered
+
+from rlbake import doctor
+from rlbake.base.errors import InputError
+from rlbake.check import known_faults
+from rlbake.doctor import output
+from rlbake.doctor.case import Case
+from rlbake.doctor.causes import table
+from rlbake.doctor.diagnosis import diagnose
+from rlbake.doctor.paste import read_text
+from rlbake.net.index import Index
+from rlbake.store import Store
+from rlbake.workspace import SHIPPED, Workspace, shipped_trainers
+
+FAULTS = known_faults.faults()
+each_fault = pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.id)
+
+
+@pytest.fixture
+def answer(tmp_path, monkeypatch):
+    """With an index that has no package, so that only the table can answer."""
+    monkeypatch.setattr(Index, "default", lambda: Index(()))
+    return lambda text: diagnose(read_text(text), (), Store(tmp_path / "cache"), Workspace(tmp_path))
+
+
+@pytest.mark.parametrize("name", [name for name, report in REPORTS.items() if not report.get("reads-wheels")])
+def test_a_public_report_gets_its_answer_from_the_table(answer, name):
+    assert_answered(REPORTS[name], answer(REPORTS[name]["paste"]))
+
+
+def test_each_entry_has_a_source_and_names_only_what_exists():
+    trainers = {trainer.name for trainer in shipped_trainers()}
+    for fault in FAULTS:
+        assert fault.source, fault.id
+        assert not fault.patch or (SHIPPED / "patches" / f"{fault.patch}.patch").is_file(), fault.id
+        assert fault.fix_for.keys() <= trainers, fault.id
+        assert {proof.package for proof in fault.proof} <= fault.when.keys(), fault.id
+        assert bool(fault.raises) == bool(fault.symptom), fault.id
+
+
+def test_each_entrys_own_error_leads_to_it_and_not_to_another(tmp_path):
+    def inside(allowed):
+        bounds = [Version(clause.version) for clause in allowed]
+        return next(allowed.filter([*bounds, *(Version(f"{v.base_version}.1") for v in bounds), "0.0.1"]))
+
+    found = {}
+    for fault in (fault for fault in FAULTS if fault.symptom):
+        pins = "".join(f"{name}=={inside(allowed)}\n" for name, allowed in fault.when.items())
+        # A context's first alternative is a plain word.
+        words = fault.context.partition("|")[0].replace("\\", "")
+        case = Case(read_text(f"{pins}about {words}\n\n{fault.raises}"), Store(tmp_path), Workspace(tmp_path))
+        match = table.in_failures(case, case.evidence.failures, general=fault.general)
+        match = match or table.in_text(case, general=fault.general)
+        found[fault.id] = match and match.fault.id
+    assert {own: other for own, other in found.items() if own != other} == {}
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "RuntimeError: boom",
+        "TypeError: argument of type 'NoneType' is not iterable",
+        "ValueError: too many values to unpack (expected 3)",
+        "RuntimeError: stack expects each tensor to be equal size, but got [3] at entry 0 and [4] at entry 1",
+        "RuntimeError: CUDA error: an illegal memory access was encountered",
+        "ray.exceptions.ActorDiedError: The actor died unexpectedly before finishing this task.",
+    ],
+)
+def test_an_error_with_many_causes_is_not_blamed_on_one(answer, error):
+    found = answer(error)
+    assert found.cause is None
+    assert "pip freeze" in " ".join(found.to_send)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "ERROR: something went badly",
+        "Error executing job with overrides: ['a=1']",
+        "srun: error: node7: task 3: Exited with exit code 1",
+        "*** SIGABRT received at time=17 on cpu 49 ***",
+        "gcc: fatal error: no input files",
+        "Training gets stuck at step 12.",
+        "The second epoch crashes.",
+        "\u8bad\u7ec3\u65f6\u62a5\u9519",
+    ],
+)
+def test_text_that_shows_a_failure_is_never_healthy(answer, text):
+    assert output.as_json(answer(f"numpy==2.0.0\n{text}"))["status"] == "unknown"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "exceptiongroup==1.2.2",
+        "NCCL_ASYNC_ERROR_HANDLING=1",
+        "data.truncation='error'",
+        "CMake version: Could not collect",
+        "No broken requirements found.",
+        "Vulnerability Spec rstack overflow: Not affected",
+    ],
+)
+def test_a_setting_or_a_listing_is_no_failure(answer, text):
+    assert answer(f"numpy==2.0.0\n{text}").healthy
+
+
+@pytest.mark.parametrize(
+    "sentence",
+    [
+        "Downgrading to deepspeed==0.16.4 fixes it.",
+        "It works fine with deepspeed 0.16.4.",
+        "I solved it by installing deepspeed==0.16.4",
+        "deepspeed 0.16.4 works",
+    ],
+)
+def test_a_version_that_is_offered_as_the_fix_is_not_the_one_that_fails(answer, sentence):
+    found = answer(f"{sentence}\nAttributeError: 'Linear' object has no attribute 'ds_grads_remaining'")
+    assert "deepspeed" not in found.inventory.known
+    assert found.cause.commands == ("pip install deepspeed==0.16.4",)
+
+
+def test_a_version_that_does_not_work_is_still_the_users(answer):
+    assert answer("It does not work with deepspeed 0.16.5").inventory.known == {"deepspeed": "0.16.5"}
+
+
+@pytest.mark.parametrize("trainer", ["verl", "easyr1", "trl", "ms-swift", "openrlhf"])
+def test_advice_names_only_the_users_own_trainer(answer, trainer):
+    found = answer(f"I train with {trainer}.\ntorch.OutOfMemoryError: CUDA out of memory.")
+    fault = next(fault for fault in FAULTS if fault.id == found.cause.finding.known)
+    assert [name for name, advice in fault.fix_for.items() if advice in found.cause.finding.advice] == [
+        trainer
+    ]
+
+
+@pytest.mark.parametrize(
+    ("words", "known"),
+    [
+        ("The job hangs at the start on 2 nodes.", "hang-between-nodes"),
+        ("It is stuck after 'vLLM is using nccl==2.20.5'.", "hang-in-peer-to-peer"),
+        ("Under Slurm it hangs in ray.init.", "hang-at-start"),
+        ("On 2 nodes it hangs after 300 steps.", None),
+    ],
+)
+def test_a_hang_is_recognised_from_words_alone(answer, words, known):
+    found = answer(words)
+    assert (found.cause and found.cause.finding.known) == known
+    assert known or "py-spy" in found.to_send[0]
+
+
+def test_an_error_that_its_versions_rule_out_is_listed_as_similar(answer):
+    found = answer("deepspeed==0.15.0\nAttributeError: 'Linear' object has no attribute 'ds_grads_remaining'")
+    assert found.cause is None
+    assert "DeepSpeed/issues/7203" in output.as_text(found)
+
+
+OWN = """
+[[fault]]
+id = "our-loader"
+severity = "error"
+when = { loader = "<2" }
+message = "Our loader leaks before 2.0"
+symptom = 'leaked \\d+ shards'
+fix = "Move to loader 2.0."
+install = ["loader==2.0"]
+"""
+
+
+def own_file(tmp_path, text):
+    (tmp_path / "faults").mkdir()
+    (tmp_path / "faults/loader.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")
+
+
+def test_a_workspace_adds_its_own_entries_for_doctor_and_check(answer, tmp_path):
+    before = known_faults.fingerprint(tmp_path)
+    own_file(tmp_path, OWN)
+    assert answer("loader==1.0\nOSError: leaked 3 shards").cause.commands == ("pip install loader==2.0",)
+    (finding,) = known_faults.findings({"loader": "1.0"}, workspace=tmp_path)
+    assert (finding.consumer, finding.severity) == ("loader", "error")
+    assert known_faults.findings({"loader": "2.0"}, workspace=tmp_path) == []
+    assert known_faults.fingerprint(tmp_path) != before
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "problem"),
+    [
+        ("symptom", "symtom", r"loader.toml:7: unknown key .*symtom.*symptom"),
+        ("\\d+", "(", r"loader.toml:7: .*not a regular expression"),
+        ('"<2"', '"two"', r"loader.toml:5: .*two"),
+        ("loader==2.0", "loader=2.0", r"loader.toml:9: "),
+    ],
+)
+def test_a_mistake_in_an_entry_is_reported_with_its_line(tmp_path, old, new, problem):
+    own_file(tmp_path, OWN.replace(old, new))
+    with pytest.raises(InputError, match=problem):
+        known_faults.faults(tmp_path)
+
+
+def test_check_passes_over_a_range_that_only_limits_a_host_fault():
+    assert known_faults.findings({"flashinfer-python": "0.2.13"}) == []
+
+
+def test_no_shipped_variant_has_a_known_error():
+    shipped = Workspace(SHIPPED)
+    for lock in filter(None, map(shipped.stored_lock, shipped.names())):
+        patches = {f"{patch.package}/{patch.name}": patch.diff for patch in lock.patches}
+        found = known_faults.findings(lock.versions(), lock.models, lock.env, patches, lock.python)
+        assert [finding.known for finding in found if finding.severity == "error"] == [], lock.variant
+
+
+def test_the_doctors_code_names_no_trainer():
+    names = re.compile("|".join(rf"\b{trainer.name}\b" for trainer in shipped_trainers()), re.I)
+    for path in Path(doctor.__file__).parent.rglob("*.py"):
+        assert names.findall(path.read_text()) == [], path.name
