@@ -52,7 +52,7 @@ def parse(log: str) -> list[Metrics]:
 
 def reported(steps: list[Metrics]) -> Metrics:
     """The last step's figures under verl's names, and the first step's under 'step-1/'."""
-    metrics = {}
+    metrics: Metrics = {}
     for prefix, step in zip(("", "step-1/"), steps[::-1], strict=False):
         names = (*_ACTOR, *_CRITIC, DISTANCE, *_ALSO_REPORTED)
         metrics |= {prefix + name: step[name] for name in names if name in step}

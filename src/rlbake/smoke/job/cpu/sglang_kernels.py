@@ -53,7 +53,7 @@ class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
             # It pins frames for the copy to a GPU, which torch refuses where there is none.
             torch.Tensor.pin_memory = lambda tensor: tensor
-        if name == "sglang.srt.managers.scheduler_update_weights_mixin":
+        if name == "sglang.srt.managers.scheduler":
             import torch
 
             # It waits for the GPU whenever a trainer puts it to sleep.
