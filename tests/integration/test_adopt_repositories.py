@@ -122,6 +122,27 @@ def test_a_vendored_trainer_is_a_source_known_by_its_modules_with_what_it_forgot
     assert bench.workspace.latest("paper").folder("verl") == bench.root.parent / "paper"
 
 
+def test_a_moving_branch_becomes_the_release_of_the_date_and_beats_the_projects_pin(run, bench):
+    for version in ("4.49.0", "4.51.0"):
+        bench.index.wheel("transformers", version)
+    needs = ["transformers==4.49.0", "scorer @ git+file:///gone/scorer@v1"]
+    script = "pip install -e .\npip install git+https://git.example/team/transformers.git"
+    done = run(project_files("method", requires=needs) | {"setup.sh": script})
+    assert (done["overrides"], done["problem"]) == (["scorer", "transformers"], None)
+    assert "could not be reached" in reasons(done["not_carried"])["scorer"]
+
+
+def test_code_that_a_build_would_leave_out_is_pointed_out(run):
+    code = {
+        "method/__init__.py": "",
+        "method/train.py": "from method.envs import zoom",
+        "method/envs/zoom.py": "",
+    }
+    files = project_files("method", files=code) | {"setup.py": "setup(packages=find_packages())"}
+    notes = run(files | {"train.sh": "python -m method.train"})["notes"]
+    assert any("method/envs" in note and "__init__.py" in note for note in notes)
+
+
 def test_dynamic_metadata_comes_from_the_build_back_end(run, bench):
     bench.index.sdist("authors", run="raise SystemExit('a stranger ran')", static=False)
     files = dict(project_files("method", requires=["six"]))

@@ -40,6 +40,7 @@ def dropped(recipe):
         ("for each in six idna; do pip install $each; done", ["six", "idna"]),
         ('get() { pip install "$@"; }\nunused() { pip install idna; }\nget six', ["six"]),
         ("USE=${USE:-0}\nif [ $USE -eq 1 ]; then pip install idna; else pip install six; fi", ["six"]),
+        ("pip\N{NO-BREAK SPACE}install\N{NO-BREAK SPACE}six", ["six"]),
         ("pip install six || pip install idna", ["six"]),
         (
             'echo "pip install idna"\n# pip install tqdm\ncat <<END\npip install av\nEND\npip install six',
@@ -219,4 +220,4 @@ def test_only_certain_imports_on_the_path_from_an_entry_point_count(tmp_path):
         "method/unused.py": "import timm",
     }
     write_tree(tmp_path, files)
-    assert set(survey.imported([tmp_path / "train.py"], [tmp_path])) == {"yaml", "cv2"}
+    assert set(survey.imported([tmp_path / "train.py"], [tmp_path]).outside) == {"yaml", "cv2"}

@@ -13,7 +13,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from rlbake.adopt import fitting, knowledge, patches, stack, survey
-from rlbake.adopt.checkout import Checkout, project_name
+from rlbake.adopt.checkout import Checkout, project_name, read
 from rlbake.adopt.draft import Draft
 from rlbake.adopt.recipe import Dropped, Place, Want
 from rlbake.adopt.routes import Routes
@@ -259,7 +259,7 @@ class Adoption:
         self.draft.explain(name, f"it is added, because {why}")
 
     def _import_roots(self) -> list[Path]:
-        local = [Path(table["path"]) for table in self.draft.sources.values() if "path" in table]
+        local = self._local_sources()
         started_in = [launch.directory for launch in self.subject.survey.launches]
         return list(dict.fromkeys([*self._roots(local), *started_in, self.checkout.root]))
 
@@ -274,8 +274,10 @@ class Adoption:
             for engine in self._engines()[:1]:
                 self._add(engine, "training uses it and nothing installs it")
                 has.add(engine)
-        entries = [*self.subject.survey.entries, *(trainer.entry_modules(has) if trainer else ())]
-        for module, file in sorted(survey.imported(entries, roots).items()):
+        entries = [*self._entries(), *(trainer.entry_modules(has) if trainer else ())]
+        imports = survey.imported(entries, roots)
+        self._warn_of_code_left_out(imports.own)
+        for module, file in sorted(imports.outside.items()):
             suppliers = [] if module in sys.stdlib_module_names else knowledge.suppliers(module)
             if suppliers and not has & set(suppliers):
                 self._add(
@@ -288,6 +290,44 @@ class Adoption:
             if users:
                 self._add(name, f"{users[0]} uses it by default")
         return len(self.draft.requirements) > before
+
+    def _warn_of_code_left_out(self, imported: set[Path]) -> None:
+        """The authors ran from their checkout, so they never saw what a build of it leaves out."""
+        local = self._local_sources()
+        if not local:
+            self.draft.notes.append(
+                "No project of the repository is installed, so its code is not in the image. "
+                "Start it from the checkout with `rlbake run`."
+            )
+        for project in local:
+            setup = project / "setup.py"
+            if not setup.is_file() or "find_packages(" not in read(setup):
+                continue
+            packages = [path.parent for root in self._roots([project]) for path in root.glob("*/__init__.py")]
+            inside = {file.parent for file in imported if any(map(file.is_relative_to, packages))}
+            if bare := sorted(each for each in inside if not (each / "__init__.py").is_file()):
+                self.draft.notes.append(
+                    f"warning: training imports from {', '.join(map(self.checkout.relative, bare))}. With no "
+                    "__init__.py there, setup.py may leave that code out of the image. Add an empty one and "
+                    "lock again, or use `rlbake run --editable`."
+                )
+
+    def _local_sources(self) -> list[Path]:
+        return [Path(table["path"]) for table in self.draft.sources.values() if "path" in table]
+
+    def _entries(self) -> list[str | Path]:
+        """A script of a project that is not installed belongs to another environment."""
+        others = [project for project in self.checkout.projects if project not in self._local_sources()]
+        others = [
+            project
+            for project in others
+            if not any(each.is_relative_to(project) for each in self._local_sources())
+        ]
+        found = self.subject.survey.entries
+        ours = [
+            entry for entry in found if isinstance(entry, str) or not any(map(entry.is_relative_to, others))
+        ]
+        return ours or found
 
     def _apply_constraints(self, choice: Choice) -> bool:
         """A variant has no constraints, so those on packages that are installed become requirements."""
@@ -393,13 +433,13 @@ class Adoption:
         draft.drop += [
             name for name in inherited if name.partition("/")[0] in (*draft.sources, *_patched(draft))
         ]
-        local = self._roots([Path(table["path"]) for table in draft.sources.values() if "path" in table])
+        local = self._roots(self._local_sources())
         trainers = self.workspace.trainers()
         trainer = trainers.of_checkout(local) or trainers.recognise(indexed)
         draft.trainer = trainer.name if trainer and self.checkout.whole else None
         draft.models = list(found.models) if "transformers" in versions else []
         own = trainer.entry_modules() if trainer else []
-        for entry in found.entries:
+        for entry in self._entries():
             if isinstance(entry, str) and not modules_in(local)(entry):
                 # A module that no installed package holds is started from the checkout.
                 entry = survey.module_file(entry, self._import_roots()) or entry

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from rlbake.adopt import knowledge, sources
@@ -100,6 +101,17 @@ def carry(wishes: Wishes, draft: Draft, store: Store) -> None:
             reason = f"{want.place} declares it, but {why}. This marker leaves it out."
             draft.overrides[name] = Override(requirement=f"{name}; sys_platform == 'never'", reason=reason)
             draft.not_carried.append(Dropped(name, why, line(want)))
+        later = wishes.direct.get(name)
+        is_capped = any(clause.operator in ("==", "<", "<=", "~=") for clause in SpecifierSet(want.specifier))
+        if (
+            later
+            and later.upgrade
+            and later.step > want.step
+            and is_capped
+            and name not in shipped_addons.names()
+        ):
+            reason = f"{want.place} asks for {line(want)}, but {later.place} upgrades it afterwards."
+            draft.overrides[name] = Override(requirement=line(later), reason=reason)
     for name, place in wishes.declared_by_url.items():
         if name not in draft.sources and name not in shipped_addons.names():
             instead = draft.requirements.get(name, f"{name}; sys_platform == 'never'")
@@ -142,7 +154,9 @@ def _carry_source(wishes: Wishes, want: Want, draft: Draft, store: Store) -> Non
             del wishes.direct[name]
             draft.not_carried.append(replace(Dropped.at(want.place, str(why)), what=name))
             return
-        wishes.direct[name] = replace(want, source=None, specifier=specifier, guessed=not is_known)
+        wishes.direct[name] = replace(
+            want, source=None, specifier=specifier, guessed=not is_known, upgrade=source.kind == "git"
+        )
         draft.explain(name, f"{why}, so it comes from the index" + ("" if specifier else ", as of the date"))
     else:
         wishes.direct[name] = replace(want, specifier="")

@@ -156,8 +156,15 @@ def module_file(module: str, roots: Sequence[Path]) -> Path | None:
     return None
 
 
-def imported(entries: Sequence[str | Path], roots: Sequence[Path]) -> dict[str, Path]:
-    """The outside modules that starting these entry points certainly imports, each with a file that does."""
+@dataclass(frozen=True)
+class Imports:
+    own: set[Path]
+    outside: dict[str, Path]
+    """Top-level modules, each with a file that imports it."""
+
+
+def imported(entries: Sequence[str | Path], roots: Sequence[Path]) -> Imports:
+    """What starting these entry points certainly imports."""
     roots = [*(entry.parent for entry in entries if isinstance(entry, Path)), *roots]
     outside: dict[str, Path] = {}
     waiting = [entry for entry in entries if isinstance(entry, Path)]
@@ -183,7 +190,7 @@ def imported(entries: Sequence[str | Path], roots: Sequence[Path]) -> dict[str, 
                 visit(module, roots)
             else:
                 outside.setdefault(top, file)
-    return outside
+    return Imports(seen - {entry for entry in entries if isinstance(entry, Path)}, outside)
 
 
 def _imports(file: Path) -> Iterator[tuple[int, str]]:

@@ -55,7 +55,8 @@ class Shell:
     variables: dict[str, list[str]] = field(default_factory=dict)
 
     def commands(self, text: str, file: str, first_line: int = 1) -> Iterator[Command]:
-        text = re.sub(r"\\[ \t]+\n", "\\\n", text)
+        # Commands copied from a web page have no-break spaces, and spaces after a line's last backslash.
+        text = re.sub(r"\\[ \t]+\n", "\\\n", text.replace("\N{NO-BREAK SPACE}", " "))
         text = _BARE_RANGE.sub(lambda found: re.sub("[<>]", r"\\\g<0>", found[0]), text)
         walk = _Walk(self, file, first_line)
         with contextlib.suppress(RecursionError):  # A function that calls itself.
