@@ -104,6 +104,23 @@ def test_every_trainers_entry_module_is_on_the_path(bench, package, file):
     assert seen(bench.locked(package).errors) == [("missing-name", "lib.gone")]
 
 
+def test_a_backend_that_a_helper_imports_is_off_the_path_if_a_setting_chooses_the_helper(bench):
+    train = """
+        def train(backend):
+            always()
+            if backend == "cloud":
+                cloud()
+        def always():
+            import app.local
+        def cloud():
+            import app.remote
+    """
+    bench.add("app", {"__init__.py": train, "local.py": "import lib.one", "remote.py": "import lib.two"})
+    bench.add("lib", "")
+    found = bench.locked(entry=("app",)).findings
+    assert [(f.severity, f.symbol) for f in found] == [("error", "lib.one"), ("warning", "lib.two")]
+
+
 def test_what_a_dependency_calls_on_import_is_on_the_path(bench):
     bench.add("app", "import middle")
     setup = "def setup():\n    from lib import gone\ndef unused():\n    from lib import other"

@@ -4,12 +4,9 @@ import functools
 import re
 import sys
 import tomllib
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
-
-from rlbake.workspace import shipped_trainers
 
 DATA = Path(__file__).parent / "data"
 
@@ -17,23 +14,6 @@ DATA = Path(__file__).parent / "data"
 @functools.cache
 def table(name: str) -> dict[str, Any]:
     return tomllib.loads((DATA / f"{name}.toml").read_text(encoding="utf-8"))
-
-
-@dataclass(frozen=True)
-class EntryPoints:
-    modules: Mapping[str, Sequence[str]]
-    together: Mapping[str, Sequence[tuple[str, str]]]
-    """For each package: another package, and a module that is an entry point only beside it."""
-
-
-def entry_points() -> EntryPoints:
-    """Of the libraries, and of the shipped trainers that are on the index."""
-    rows = {
-        name: (row["modules"], row.get("with", {})) for name, row in table("entry-points")["packages"].items()
-    }
-    rows |= {t.package: (t.entry, t.entry_with) for t in shipped_trainers() if t.package and t.on_index}
-    together = {name: [(o, m) for o in beside for m in beside[o]] for name, (_, beside) in rows.items()}
-    return EntryPoints({name: modules for name, (modules, _) in rows.items()}, together)
 
 
 @functools.cache

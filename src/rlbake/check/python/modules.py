@@ -95,10 +95,14 @@ class Module(Value):
             return decode(source)
         return ""
 
-    def release_text(self) -> None:
-        """Most modules are only scanned, and all their text would take a hundred megabytes."""
-        if "outline" not in vars(self):
+    def release(self) -> None:
+        """Let go of its text and its tree, unless other code holds names from it."""
+        if not (self._found or self.binding):
             vars(self).pop("text", None)
+            vars(self).pop("outline", None)
+            self._scope = None
+            self.stars, self.typing_stars, self.imports = [], [], []
+            self.for_typing, self.classes, self.signatures, self.stores = {}, {}, {}, {}
 
     @functools.cached_property
     def postpones_annotations(self) -> bool:

@@ -148,7 +148,7 @@ class Reach:
         """Units of which any one leads to `unit`."""
         survey = self._survey
         if not unit.name:
-            return self._importers[unit.module]
+            return [user for user in self._importers[unit.module] if not self._is_a_choice(user)]
         name, _, word = unit.name.rpartition(".")
         holder = Unit(unit.module, name)
         if unit.module in self.entries or word.startswith("__"):  # Python itself calls such a method.
@@ -170,6 +170,15 @@ class Reach:
             for edge in survey.references(user, *unit)
             if not edge.muted and (not edge.conditional or (branches_count and edge.source))
         ]
+
+    def _is_a_choice(self, unit: Unit) -> bool:
+        """Whether it is a function that its own module calls only under conditions.
+
+        What it imports is then an optional backend, just as if the import itself were under the condition.
+        """
+        module = self._survey.program.module(unit.module)
+        edges = self._survey.references(module, *unit) if module and unit.name else []
+        return bool(edges) and all(edge.conditional for edge in edges)
 
     def _is_held(self, cls: Unit) -> bool:
         if cls not in self._verdicts:

@@ -50,6 +50,8 @@ class Survey:
         self.program = Program(stack, Evaluator)
         self.index = Index(store, [stack.python, stack.closed], self.program.state_of)
         self._walks: dict[Module, ModuleWalk] = {}
+        self._called: set[Module] = set()
+        """Those with a function that some module calls on import."""
         entries = stack.entries
         self._revisited = {*entries.own, *entries.partners, *entries.once_imported} - tables.foundations()
         """The packages whose modules are asked several questions, so that their walks are worth keeping."""
@@ -65,8 +67,12 @@ class Survey:
         def computed() -> T:
             answer = compute()
             module.note_read()
-            if self.stack.closed and module.package not in self._revisited:
+            walked_again = module in self._walks and (
+                module.package in self._revisited or not self.stack.closed
+            )
+            if not (walked_again or module in self._called):
                 self._walks.pop(module, None)
+                module.release()
             # The collector is off (see analysis.py). This frees what the walk left, and no older object.
             if gc.get_count()[0] > _OBJECTS_PER_COLLECTION:
                 gc.collect(0)
@@ -81,7 +87,6 @@ class Survey:
 
         def compute() -> tuple[list[Any], list[Any]]:
             if not own and (plain := plain_imports.of(module, large)) is not None:
-                module.release_text()
                 return [("", name, "", False, False, ()) for name in plain], []
             imports, sightings = self._on_import(module)
             return _rows(imports), _rows(sightings)
@@ -102,6 +107,7 @@ class Survey:
             home = self.program.module(unit.module)
             if home is None or module.package in tables.foundations():
                 continue
+            self._called.add(home)
             called = self._walk(home).record(unit.name)
             imports += [edge._replace(source="") for edge in _imports_in(called) if not edge.conditional]
             sightings += [
@@ -128,13 +134,7 @@ class Survey:
 
     def imported(self, module: Module) -> tuple[list[str], list[str]]:
         """The packages that its text may import, and the names that it may import from any module."""
-
-        def compute() -> tuple[list[str], list[str]]:
-            found = relevance.imported(module.text)
-            module.release_text()
-            return found
-
-        return self._ask(module, ("imported",), compute)
+        return self._ask(module, ("imported",), lambda: relevance.imported(module.text))
 
     def uses(
         self, module: Module, providers: Collection[str], borrowed: Collection[str], trusting: bool
