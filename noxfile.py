@@ -91,6 +91,12 @@ def bench_doctor(session: nox.Session) -> None:
     run(session, "python", "-m", "benchmarks.doctor", *session.posargs)
 
 
+@nox.session
+def accuracy(session: nox.Session) -> None:
+    """Compare `rlbake check` with real imports."""
+    run(session, "python", "-m", "benchmarks.accuracy", *session.posargs)
+
+
 @nox.session(name="lock-tool")
 def lock_tool(session: nox.Session) -> None:
     """Pin rlbake's own requirements, after a change to pyproject.toml."""

@@ -19,16 +19,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from benchmarks import baseline, direct, first_command, subjects, table
+from benchmarks import baseline, checking, direct, first_command, subjects, table
 from rlbake import engine
 from rlbake.base.errors import InputError, MachineError, RlbakeError
 from rlbake.base.files import write_text
 from rlbake.base.progress import say
+from rlbake.model.lock import Lock
 from rlbake.store import Store
 from rlbake.workspace import Workspace
 
 ROOT = Path(__file__).resolve().parents[1]
-BUILDS = ("direct", "load", "baseline")
+BUILDS = ("direct", "load", "baseline", "check")
 PARTS = (*BUILDS, "command", "sif")
 # Each of Docker's image stores, with its kind in scripts/engine.
 STORES = {"containerd": "containerd", "overlay2": "docker"}
@@ -87,6 +88,7 @@ def _run(options: argparse.Namespace, warm: Store, scratch: Path) -> str:
         "subject": {"variant": subject.lock.variant},
         "direct": {},
         "baseline": {},
+        "earlier": {},
     }
     if set(BUILDS) & set(parts):
         sibling, huge = subjects.shipped(workspace, options.sibling), int(options.huge_wheel_gb * 1e9)
@@ -110,6 +112,14 @@ def _run(options: argparse.Namespace, warm: Store, scratch: Path) -> str:
                 "direct", direct.builds(subject, changed, sibling, warm, scratch / "direct", "load" in parts)
             )
         record("direct", direct.huge_wheel(subjects.shipped(workspace, "tiny"), huge, warm, scratch / "huge"))
+    if "check" in parts:
+        record("direct", checking.checks(subject, changed, warm, scratch / "check"))
+        record("direct", checking.growth(subjects.shipped(workspace, "tiny"), warm, scratch / "growth"))
+        root = options.earlier or checking.earlier_release(ROOT, scratch / "release")
+        lock = Lock.read(root / f"lockfiles/{options.variant}/lock.json")
+        before = subjects.Subject(root, lock, root / ".venv/bin/python")
+        after = subjects.with_requirement(before, options.change, scratch / "changed-earlier")
+        record("earlier", checking.checks(before, after, warm, scratch / "check-earlier"))
     if "baseline" in parts:
         with _private_engine() as result["machine"]["engine"]:
             record("baseline", baseline.builds(subject, changed, scratch / "baseline"))
@@ -137,8 +147,9 @@ def main() -> None:
     parser.add_argument("--change", default="transformers==4.57.3", help="a requirement that moves one pin")
     parser.add_argument("--huge-wheel-gb", type=float, default=3)
     parser.add_argument(
-        "--only", choices=PARTS, action="append", help="'direct' and 'sif' need no engine or root"
+        "--only", choices=PARTS, action="append", help="'direct', 'check' and 'sif' need no engine or root"
     )
+    parser.add_argument("--earlier", type=Path, help=f"a checkout of {checking.EARLIER} that is set up")
     parser.add_argument("--output", type=Path, default=ROOT / "reports/bench", help="gets .json and .md")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -16,6 +16,7 @@ _PAGE = os.sysconf("SC_PAGE_SIZE")
 @dataclass(frozen=True)
 class Measured:
     seconds: float
+    cpu_seconds: float
     memory: int
     """The most that the process and all its descendants had resident at once. Shared pages count for each."""
     disk: int
@@ -68,7 +69,7 @@ def measure(
 ) -> Measured:
     """Run `command` to its end. Its stderr is passed on, and a failure raises."""
     os.sync()  # So that no run pays for writing out the one before.
-    started = time.monotonic()
+    started, before = time.monotonic(), os.times()
     with (
         subprocess.Popen(
             list(map(str, command)), env=os.environ | dict(env or {}), stdout=subprocess.PIPE
@@ -84,8 +85,10 @@ def measure(
         seconds = time.monotonic() - started
     if job.returncode:
         raise subprocess.CalledProcessError(job.returncode, job.args, stdout)
-    return Measured(seconds, max(memory), max(*disk, disk_used(folder) if folder else 0), stdout)
+    after = os.times()
+    cpu = after.children_user + after.children_system - before.children_user - before.children_system
+    return Measured(seconds, cpu, max(memory), max(*disk, disk_used(folder) if folder else 0), stdout)
 
 
-def rlbake(*arguments: object) -> list[object]:
-    return [sys.executable, "-m", "rlbake", *arguments]
+def rlbake(*arguments: object, python: object = sys.executable) -> list[object]:
+    return [python, "-m", "rlbake", *arguments]

@@ -3,6 +3,7 @@
 import datetime
 import json
 import os
+import sys
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,11 +20,14 @@ from rlbake.workspace import SHIPPED, Workspace
 class Subject:
     workspace: Path
     lock: Lock
+    python: Path = Path(sys.executable)
+    """The one whose rlbake is run."""
 
     def command(self, verb: str, *arguments: object) -> list[object]:
         """rlbake on this variant, without add-ons: those depend on another host."""
         without = [f"--without={addon.name}" for addon in self.lock.addons]
-        return rlbake("-C", self.workspace, verb, self.lock.variant, *arguments, *without, "--json")
+        arguments = ("-C", self.workspace, verb, self.lock.variant, *arguments, *without, "--json")
+        return rlbake(*arguments, python=self.python)
 
 
 def named(workspace: Workspace, name: str, folder: Path) -> Subject:
@@ -48,8 +52,8 @@ def with_requirement(subject: Subject, requirement: str, folder: Path) -> Subjec
     text = f'extends = "{variant}"\nas-of = {datetime.date.today()}\n'
     text += f"requirements = [{json.dumps(requirement)}]\n"
     write_text(folder / f"variants/{variant}.toml", text)
-    measure(rlbake("-C", folder, "lock", variant, "--no-check"))
-    return Subject(folder, Workspace.open(folder).lock(variant))
+    measure(rlbake("-C", folder, "lock", variant, "--no-check", python=subject.python))
+    return Subject(folder, Lock.read(folder / f"lockfiles/{variant}/lock.json"), subject.python)
 
 
 def with_huge_wheel(small: Subject, size: int, store: Store, folder: Path) -> Subject:

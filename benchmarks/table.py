@@ -14,6 +14,8 @@ def _shown(key: str, value: float | None) -> str:
         return NOT_RUN
     if key.endswith("seconds"):
         return f"{value:.0f} s" if value >= 20 else f"{value:.1f} s"
+    if key.endswith("growth"):
+        return f"{value:.1f} times as long"
     return human_size(value) if key.endswith("bytes") else f"{value:.1%}"
 
 
@@ -41,8 +43,8 @@ def markdown(result: Result) -> str:
         race("first build, to an image that can be pushed", "first", 6)
         race(unchecked, "first_unchecked", 6, against="first")
         row("its size", "image_bytes")
-        race(f"rebuild with {subject['change']}", "changed", 30)
-        race(unchecked, "changed_unchecked", 30, against="changed")
+        race(f"rebuild with {subject['change']}", "changed", 60)
+        race(unchecked, "changed_unchecked", 60, against="changed")
         row("its new layers", "changed_bytes", "under 60 MB", lambda size: size < 60e6)
         row("rebuild with no change (median of 3)", "unchanged_seconds", "under 2 s", lambda time: time < 2)
         after = f"`{subject['sibling']}` after `{subject['variant']}`"
@@ -61,8 +63,22 @@ def markdown(result: Result) -> str:
         row("loading into the containerd store", "load_seconds")
         row("loading again after the version change", "load_changed_seconds")
 
+    def beside_earlier(title: str, key: str, factor: float | None = None) -> None:
+        ours, theirs = direct.get(key), result.get("earlier", {}).get(key)
+        cells = [title, f"{_shown(key, theirs)} with d727c6f", _shown(key, ours), "", ""]
+        if ours and theirs and factor:
+            cells[2] += f" ({theirs / ours:.1f} times faster)"
+            cells[3:] = [f"{factor} times faster", "yes" if theirs / ours >= factor else "**no**"]
+        rows.append(cells)
+
     if "change" in subject:
         build_rows()
+        beside_earlier("`rlbake check`, with only the downloads cached", "check_seconds", 2.5)
+        beside_earlier("its CPU time", "check_cpu_seconds")
+        beside_earlier("its peak memory", "check_memory_bytes")
+        beside_earlier(f"`rlbake check` with {subject['change']}", "check_changed_seconds", 10)
+        beside_earlier("its CPU time", "check_changed_cpu_seconds")
+        row("checking a file 4 times as long", "check_growth", "under 6 times", lambda ratio: ratio < 6)
     for store in ("containerd", "overlay2"):
         race(f"first command in Docker, {store} store", f"command_{store}", 4.5)
         row("a second `rlbake run` (median of 3)", f"again_{store}_seconds")

@@ -1,0 +1,1 @@
+"""Measures `rlbake check` against what Python really does."""
