@@ -3,7 +3,8 @@
     python node.py --hosts HEAD WORKER... --lock SHA256 [-- COMMAND...]
 
 The first host starts Ray's head, runs preflight.py and then COMMAND, and exits with its status. The others
-join it, and leave when it ends. It runs inside the image, and needs nothing but Ray.
+join it, and leave when it ends. It runs inside the image, and needs nothing but Ray. Give every node the
+same RAY_AUTH_TOKEN, which recent versions of Ray require.
 """
 
 import argparse

@@ -79,6 +79,7 @@ def cluster(engine, images, hosts, timeout=600):
                 Mount(Path(shared), "/shared", writable=True),
             ],
             user="12345:12345",
+            env={"RAY_AUTH_TOKEN": "0" * 64},
             network=network,
             hostname=hosts[rank],
             shm_bytes=8 << 30,

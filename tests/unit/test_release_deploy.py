@@ -92,7 +92,7 @@ def test_pyxis_gets_the_pinned_image_the_command_whole_and_none_of_the_hosts_pyt
     arguments = arguments_from(tmp_path / "job/job.sbatch", env=env | {"PYTHONPATH": "/a", "NCCL_DEBUG": "1"})
     (file,) = tmp_path.rglob("*.sqsh")
     assert file.read_text() == f"docker://registry.example.com#team/vllm:sha256:{'ab' * 32}\n"
-    assert {f"--container-image={file}", "--export=PATH,HOME,USER,NCCL_DEBUG"} <= set(arguments)
+    assert {f"--container-image={file}", "--export=PATH,HOME,USER,NCCL_DEBUG,RAY_AUTH_TOKEN"} <= set(arguments)
     assert tuple(arguments[arguments.index("--") + 1 :]) == COMMAND
 
 
