@@ -143,8 +143,10 @@ def test_a_layer_that_is_pruned_during_the_load_is_sent_after_all(engine, new_ta
     engine.load(make_image(tmp_path, lower), [first])
 
     with engine.loader() as loader:
+        image = make_image(tmp_path, lower, unique("top"))
+        loader.begin(image.layers[:1])
         engine.untag(first)
-        loader.finish(make_image(tmp_path, lower, unique("top")), [tag])
+        loader.finish(image, [tag])
 
     assert engine.read_file(tag, "/lower") == lower["lower"]
 

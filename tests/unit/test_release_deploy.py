@@ -5,7 +5,7 @@ import sys
 
 import pytest
 import yaml
-from support.releases import shipped_lock, stack_of
+from support.releases import shipped_lock, stack_of, wheel, with_package
 
 from rlbake.base.errors import InputError
 from rlbake.oci.reference import Reference
@@ -56,6 +56,15 @@ def test_the_rayjob_pins_every_pod_and_hands_the_command_over_whole(tmp_path):
     assert tuple(arguments[arguments.index("--") + 1 :]) == COMMAND
 
 
+@pytest.mark.parametrize(("version", "options"), [("2.51.1", None), ("2.61.0", {"mode": "token"})])
+def test_a_rayjob_asks_for_a_token_if_its_ray_knows_them(tmp_path, version, options):
+    lock, job = with_package(shipped_lock("tiny"), wheel("ray", version)), deploy.Job((), 1, 0, 60)
+    files = deploy.render(Workspace(tmp_path), "kuberay", Reference.parse(IMAGE), stack_of(lock), lock, job)
+    assert (
+        next(yaml.safe_load_all(files["rayjob.yaml"]))["spec"]["rayClusterSpec"].get("authOptions") == options
+    )
+
+
 def test_a_rayjob_of_one_node_has_no_workers(tmp_path):
     job = next(yaml.safe_load_all(rendered(tmp_path, "kuberay", nodes=1)["rayjob.yaml"]))
     assert "workerGroupSpecs" not in job["spec"]["rayClusterSpec"]
@@ -92,7 +101,9 @@ def test_pyxis_gets_the_pinned_image_the_command_whole_and_none_of_the_hosts_pyt
     arguments = arguments_from(tmp_path / "job/job.sbatch", env=env | {"PYTHONPATH": "/a", "NCCL_DEBUG": "1"})
     (file,) = tmp_path.rglob("*.sqsh")
     assert file.read_text() == f"docker://registry.example.com#team/vllm:sha256:{'ab' * 32}\n"
-    assert {f"--container-image={file}", "--export=PATH,HOME,USER,NCCL_DEBUG,RAY_AUTH_TOKEN"} <= set(arguments)
+    assert {f"--container-image={file}", "--export=PATH,HOME,USER,NCCL_DEBUG,RAY_AUTH_TOKEN"} <= set(
+        arguments
+    )
     assert tuple(arguments[arguments.index("--") + 1 :]) == COMMAND
 
 

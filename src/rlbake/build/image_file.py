@@ -120,7 +120,7 @@ def _feed(image: Image, pipe: IO[bytes], label: str) -> None:
 def _write(image: Image, kind: Kind, path: Path, store: Store) -> None:
     offset = sif.DATA_OFFSET if kind == "sif" else 0
     with store.scratch() as scratch, (scratch / "log").open("w+", errors="replace") as log:
-        command = [_mksquashfs(store, scratch / "tools"), "-", path.absolute(), "-tar", *_OPTIONS]
+        command = [str(_mksquashfs(store, scratch / "tools")), "-", str(path.absolute()), "-tar", *_OPTIONS]
         command += ["-offset", str(offset), "-processors", str(cores())]
         with subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=log, stderr=log, env={}, bufsize=1 << 20, pipesize=1 << 20

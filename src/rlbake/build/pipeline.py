@@ -246,7 +246,8 @@ def _checked(variant: Variant, maker: LayerMaker, plan: Plan, plain: bool) -> It
             start()  # Another process may have written every layer meanwhile.
     else:
         # BuildKit leaves its image in the engine, so there the verdict has to come first.
-        maker.fetch(lacking)
+        if lacking:
+            maker.fetch(lacking)
         enforce()
         yield Listener()
 

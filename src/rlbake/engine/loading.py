@@ -6,6 +6,7 @@ that holds only the new ones. The last stage is the image itself, and the others
 """
 
 import contextlib
+import functools
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, wait
@@ -48,14 +49,6 @@ class Loader:
         # ISA-L inflates three times faster than the engines do. But the containerd store keeps the blobs that
         # it is given, whose digests must be the image's, and over a network the smaller form is the faster.
         self._inflate = not about.containerd_store and about.address.startswith("unix://")
-        self._blobs: set[str] = set()
-        self._chains: list[Sequence[str]] = []
-        if about.containerd_store:
-            # This store would take an image without one of its blobs, and say nothing.
-            manifests = filter(None, map(saved.recall_manifest, engine.image_ids()))
-            self._blobs = {blob for known in manifests for blob in known["layers"]}
-        else:
-            self._chains = [info.diff_ids for info in map(engine.inspect, engine.image_ids()) if info]
         self._layers: list[Layer] = []
         self._staged = 0
         """How many of the layers the stages cover."""
@@ -95,6 +88,18 @@ class Loader:
         for tag in tags:
             self._engine.tag(self._id(image), tag)
         return Loaded(len(self._sent), sum(layer.size for layer in self._sent))
+
+    @functools.cached_property
+    def _blobs(self) -> set[str]:
+        """Those in the containerd store, which takes an image that lacks one and says nothing."""
+        ids = self._engine.image_ids() if self._engine.about.containerd_store else []
+        return {blob for known in filter(None, map(saved.recall_manifest, ids)) for blob in known["layers"]}
+
+    @functools.cached_property
+    def _chains(self) -> list[Sequence[str]]:
+        """The layers of each image in any other store."""
+        ids = [] if self._engine.about.containerd_store else self._engine.image_ids()
+        return [info.diff_ids for info in map(self._engine.inspect, ids) if info]
 
     def _id(self, image: Image) -> str:
         return image.digest if self._engine.about.containerd_store else image.config_digest

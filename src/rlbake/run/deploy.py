@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import jinja2
+from packaging.version import Version
 
 from rlbake.base.errors import InputError
 from rlbake.base.files import read_text, replacing
@@ -89,6 +90,7 @@ def render(
         "cuda": lock.cuda,
         "driver_floor": stack.driver_floor,
         "ray": ray.version if ray else None,
+        "ray_has_tokens": ray is not None and Version(ray.version) >= Version("2.52"),
         "home": HOME,
         "models": MODELS,
         "env": CACHE_ENV,

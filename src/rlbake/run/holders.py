@@ -9,7 +9,7 @@ from rlbake.build import image_file
 from rlbake.build.last_built import LastBuilt
 from rlbake.build.pipeline import Built
 from rlbake.engine import Engine, Runtime
-from rlbake.oci.image import digest_of
+from rlbake.oci.model import digest_of
 from rlbake.publish import pull
 from rlbake.publish.labels import Stack
 from rlbake.store import Store
