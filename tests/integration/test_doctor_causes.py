@@ -152,6 +152,7 @@ BUILD = "  Downloading av-3.0.tar.gz (3 MB)\n  error: subprocess-exited-with-err
         (f"{NOT_FOUND}cv2", "name of a module", "pip install opencv-python-headless"),
         (f"Retrying (Retry(total=4)) after a broken connection\n{NOT_FOUND}av", "could not reach", "pip config"),
         (BUILD, "built from source", "--only-binary av av==2.0"),
+        ("Failed building wheel for av\n  Using cached av-3.0.tar.gz", "av 3.0 has no wheel", "av==2.0"),
         (f"{BUILD}\nModuleNotFoundError: No module named 'torch'", "imports torch", "--no-build-isolation"),
         ("ERROR: av-2.0-cp310-cp310-linux_x86_64.whl is not a supported wheel on this platform.", "Python 3.10", "pip debug"),
     ],
@@ -275,3 +276,36 @@ def test_code_that_no_run_reaches_does_not_give_will_fail(index, doctor):
     assert dead.healthy
     assert [finding.severity for finding in dead.others] == ["warning"]
     assert doctor("verl==3.1\nvllm==3.1").cause.basis == "versions"
+
+
+@pytest.mark.parametrize(
+    ("text", "error"),
+    [
+        ("class C:\n    vllm_device: str = 'auto'", "ValueError: Some specified arguments are not used by the HfArgumentParser: ['--vllm_device', 'auto']"),
+        ("parser.add_argument('--vllm-device')", "grpo.py: error: unrecognized arguments: --vllm_device auto"),
+        ("COMMANDS = ['vllm-serve']", "TRL CLI: error: argument command: invalid choice: 'vllm-serve' (choose from 'sft')"),
+    ],
+)  # fmt: skip
+def test_an_option_or_a_subcommand_is_found_in_a_range_of_releases(index, doctor, text, error):
+    releases(index, "trl", "trl/cli.py", {"0.13.0": "", "0.14.0": text, "0.15.0": text, "0.16.0": ""})
+    cause = doctor(f"trl==0.16.0\n{error}").cause
+    assert "trl 0.14.0 to 0.15.0" in cause.finding.advice
+    assert cause.commands == ("pip install trl==0.15.0",)
+    assert doctor(f"trl==0.15.0\n{error}").cause is None
+
+
+def test_a_module_that_each_stated_version_has_is_not_blamed_on_the_version(index, doctor):
+    for version in ("1.6.1", "1.7.3", "4.0.0"):
+        index.wheel("ms-swift", version, files={"swift/__init__.py": "", f"swift/v{version[0]}.py": ""})
+    error = "ModuleNotFoundError: No module named 'swift.v1'"
+    assert doctor(f"I had swift 1.6.1, and now swift 1.7.3.\n{error}").cause is None
+    assert "another swift hides it" in doctor(error).cause.finding.advice
+
+
+def test_the_error_under_a_failed_lazy_import_is_the_one_that_is_explained(doctor):
+    wrapper = (
+        "RuntimeError: Failed to import x.y because of the following error (look up to see its traceback):"
+    )
+    assert doctor(f"[rank0]: {wrapper}\n[rank0]: No module named 'cv2'").cause.commands == (
+        "pip install opencv-python-headless",
+    )

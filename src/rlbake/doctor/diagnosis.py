@@ -10,7 +10,7 @@ from rlbake.check import Finding
 from rlbake.check.known_faults import KnownFault
 from rlbake.doctor import errors, nearest
 from rlbake.doctor.case import Case, Cause
-from rlbake.doctor.causes import config_key, imports, install, missing_name, model_type, table, wheels
+from rlbake.doctor.causes import config_key, imports, install, missing_name, model_type, option, table, wheels
 from rlbake.doctor.edits import Edit
 from rlbake.doctor.evidence import Evidence, Failure
 from rlbake.doctor.inventory import Inventory
@@ -126,6 +126,7 @@ def _steps(case: Case, analysis: wheels.Analysis) -> Iterator[tuple[_Step, bool]
     elif not failures:
         yield from listed(table.in_text(case))
     yield partial(config_key.explain, case), True
+    yield partial(option.explain, case), True
     for failure in failures[:1]:
         yield from looked_up(failure)
     # Beside a real traceback, an error with no frames may be a warning that the run survived.

@@ -16,6 +16,11 @@ ENGINES = ("vllm", "sglang")
 TRAINERS = tuple(shipped_trainers().packages())
 # The packages whose versions decide whether a run starts, the most telling first.
 CORE = (*TRAINERS, *ENGINES, "transformers", "torch", "flash-attn", "ray")
+OPTION_FILES: dict[str, str] = _DATA["option-files"]
+# People call a trainer by the name that they import.
+TRAINER_MODULES = {
+    t.top_module: t.package for t in shipped_trainers() if t.top_module and t.package and t.on_index
+}
 
 # Names that are taken for a package in free text. A listing or a `==` may name any package.
 FAMILIAR = frozenset(CORE).union(
@@ -47,7 +52,7 @@ _SPOKEN = {
 _REQUIREMENTS: dict[str, str] = {
     **{name.replace("-", "_"): name for name in _DATA["same-name"].split()},
     **{module.lower(): requirement for module, requirement in _DATA["modules"].items()},
-    **{t.top_module: t.package for t in shipped_trainers() if t.top_module and t.package and t.on_index},
+    **TRAINER_MODULES,
 }
 
 # One module under two names on the index. A listing keeps the name that it printed.

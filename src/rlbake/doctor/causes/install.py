@@ -163,7 +163,9 @@ def explain(case: Case) -> Cause | None:
     found = _BUILD.search(text) or _BUILD_OF_THE_LAST.search(text)
     if found is None:
         return None
-    fetched = {names.canonical(name): version for name, version in _SDIST.findall(text[: found.start()])}
+    # An error that names its package may be quoted above the log. One that does not means the last before it.
+    log = text if found.groups() else text[: found.start()]
+    fetched = {names.canonical(name): version for name, version in _SDIST.findall(log)}
     wanted = _requirement(found) if found.groups() else Requirement([*fetched][-1]) if fetched else None
     if wanted and not wanted.specifier and (version := fetched.get(names.canonical(wanted.name))):
         wanted = Requirement(f"{wanted.name}=={version}")

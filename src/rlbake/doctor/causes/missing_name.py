@@ -37,14 +37,16 @@ class _Use:
 
 
 def explain(case: Case, failure: Failure) -> Cause | None:
-    if re.search(r"partially initialized|circular import", failure.text, re.I):
+    if re.search(r"partially initialized|circular import|is not a package", failure.text, re.I):
         return None
     for use in _of_a_module(case, failure) or _of_a_definition(case, failure):
         if case.is_fork(use.provider):
             continue
         history, stated = case.history(use.provider), case.release_of(use.provider)
         subject = [use.kind, use.symbol, use.words]
-        if stated in history.files and stated is not None and history.holds(stated, subject, use.question):
+        claims = case.inventory.conflicts.get(use.provider, ())
+        possible = [stated] if stated else [Version(claim.version) for claim in claims if claim.version]
+        if possible and all(v in history.files and history.holds(v, subject, use.question) for v in possible):
             case.notes.append(
                 f"{case.named(use.provider)} has {use.words}. So Python found another copy, such as a "
                 "checkout or a Ray worker's environment, or the installed files are damaged."
@@ -155,6 +157,12 @@ def _with_range(case: Case, failure: Failure, use: _Use, span: Span) -> Cause:
         advice += " If a package and not your own code makes this use, a newer release of it may do instead."
     if too_new and use.name and (home := _new_home(case, use, stated)):
         advice += f" Or change the import: `from {home} import {use.name}`."
+    if stated is None and use.kind == "missing-module":
+        top = use.symbol.partition(".")[0]
+        advice += (
+            f" The input gives no version. If yours is in that range, another {top} hides it, and "
+            f'`python -c "import {top}; print({top}.__file__)"` shows which.'
+        )
     finding = error(use.kind, message, advice, consumer, provider, use.symbol)
     cause = Cause("message", finding, failure, remarks, needs=(provider + span.specifier,))
     return fixes.offered(case, cause, moves, resolve=not remarks, read=True)

@@ -20,6 +20,11 @@ _SHARED = {*CORE, "numpy", "huggingface-hub", "tokenizers", "triton"} - {"flash-
 _MOST_SIMILAR = 3
 # The share of an entry's error, by the weight of its words, that the failure must have to be shown beside it.
 _SIMILAR_ENOUGH = 0.45
+# Errors that share only these words have nothing to do with each other.
+_PYTHONS_OWN = re.compile(
+    r"\b(?:import|modulenotfound|attribute|type|value|runtime|key)error\b|cannot import name|\bfrom\b"
+    r"|no module named|(?:object )?has no attribute|got an unexpected keyword argument"
+)
 
 
 @dataclass(frozen=True)
@@ -154,7 +159,7 @@ def similar(case: Case, failure: Failure) -> list[KnownFault]:
     """The entries whose error is most like this one, by the rare words that they share."""
 
     def words(text: str) -> set[str]:
-        return set(re.findall(r"[a-z_][a-z0-9_]{2,}", text.lower()))
+        return set(re.findall(r"[a-z_][a-z0-9_]{2,}", _PYTHONS_OWN.sub("", text.lower())))
 
     entries = [(f, words(f.raises)) for f in case.faults if f.raises and "://" in f.source]
     counts = collections.Counter(word for _, own in entries for word in own)

@@ -7,6 +7,7 @@ from rlbake.doctor.evidence import Evidence, HostFact, Mention, Weight
 from rlbake.doctor.names import (
     ENGINES,
     FAMILIAR,
+    TRAINER_MODULES,
     TRAINERS,
     VERSION,
     canonical,
@@ -18,7 +19,10 @@ from rlbake.workspace import SHIPPED, Workspace
 
 SHAPE = "prose"
 
-_SPELLINGS = sorted(FAMILIAR | {"pytorch", "flash-attention", "flashattention", "flashinfer"}, key=len)[::-1]
+_IN_SENTENCES = {"flashinfer": "flashinfer-python", **TRAINER_MODULES}
+_SPELLINGS = sorted(
+    FAMILIAR | {"pytorch", "flash-attention", "flashattention", *_IN_SENTENCES}, key=len, reverse=True
+)
 _FAMILIAR = "|".join(name.replace("-", "[-_ ]") for name in _SPELLINGS)
 _END = r"(?![\w%]|\.[\dx*])"
 # The escapes spell "version" in Chinese.
@@ -122,7 +126,7 @@ def read_versions(evidence: Evidence, line: str, weight: Weight = Weight.STATED)
     found: dict[int, tuple[str, re.Match[str]]] = {}
     for match in _SAID.finditer(line):
         name = spoken(match[1].replace(" ", "-"))
-        found[match.end()] = "flashinfer-python" if name == "flashinfer" else name, match
+        found[match.end()] = _IN_SENTENCES.get(name, name), match
     if "==" in line:
         found |= {m.end(): (spoken(m[1]), m) for m in _PINNED.finditer(line) if m.end() not in found}
     for name, match in found.values():

@@ -33,6 +33,8 @@ _UNDER_A_FRAME = re.compile(
 )
 # Two words, or a pin.
 _NOT_CODE = re.compile(r"([a-z]\w*):? +([a-z]\w*)\b(?![('\"\[.]| =)|[\w.-]+==\d+\.\d", re.I)
+# A lazy import that fails prints the real error on the next line, with no type.
+_CAUSE_FOLLOWS = "because of the following error (look up to see its traceback):"
 _LOG_LEVELS = frozenset({"error", "exception"})
 # Messages that people quote with no type in front.
 _BARE = re.compile(
@@ -43,7 +45,7 @@ _BARE = re.compile(
     rf"|{CRASH}",
 )
 
-_INSTALLED = re.compile(r".*/(?:site|dist)-packages/")
+_INSTALLED = re.compile(r".*/(?:site|dist)-packages/(?:[^/]+\.egg/)?")
 _RAY_COPY = re.compile(r".*/_ray_pkg_\w+/")
 _TRAINERS = sorted({trainer.top_module for trainer in shipped_trainers() if trainer.top_module})
 _PROJECTS = "|".join([*_TRAINERS, "vllm|sglang|transformers|peft|tensordict|flash_attn"])
@@ -135,7 +137,9 @@ class _Traceback:
             return "", ending[3] or ""
         if self.awaiting_source and self._source(line):
             return "", ""
-        if self._open and len(self._open.detail) < MAX_DETAIL_LINES:
+        if self._open and not self._open.detail and self._open.message.endswith(_CAUSE_FOLLOWS):
+            self._fail("", line)
+        elif self._open and len(self._open.detail) < MAX_DETAIL_LINES:
             self._open.detail.append(line[:400])
         elif _BARE.search(lower):
             self._fail("", line)

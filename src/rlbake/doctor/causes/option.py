@@ -1,0 +1,62 @@
+"""An option or subcommand that a program refuses, and the range of releases that accept it."""
+
+import re
+from functools import partial
+
+from rlbake.doctor import fixes, names
+from rlbake.doctor.case import Case, Cause, error
+from rlbake.doctor.releases import Release
+
+# The messages of argparse, of transformers' parser, and of a parser that returns what is left over.
+_OPTION = re.compile(
+    r"(?:unrecognized arguments|not used by the hfargumentparser|remaining_argv): "
+    r"[\['\"]{0,2}--([\w-]{2,80})",
+    re.I,
+)
+_SUBCOMMAND = re.compile(r"argument command: invalid choice: '([\w-]{2,40})'", re.I)
+_OF_A_COMMAND_LINE = re.compile(r"(?:arg|config|cli|script).*\.py$")
+
+
+def _files(release: Release, package: str) -> list[str]:
+    if path := names.OPTION_FILES.get(package):
+        return [release.text(path)]
+    paths = filter(_OF_A_COMMAND_LINE.search, release.files.sizes)
+    return [release.whole.source(path).decode(errors="replace") for path in paths]
+
+
+def _defines(release: Release, package: str, pattern: str) -> bool:
+    return any(re.search(pattern, text, re.M) for text in _files(release, package))
+
+
+def explain(case: Case) -> Cause | None:
+    if found := _OPTION.search(case.text):
+        words, field = f"the option --{found[1]}", found[1].replace("-", "_")
+        # A field of a dataclass, or an argument of argparse.
+        pattern = rf"^    {field}: .*=|['\"]--{field.replace('_', '[-_]')}['\"]"
+        others = [*case.running, *case.evidence.engines, "transformers"]
+    elif found := _SUBCOMMAND.search(case.text):
+        words, pattern, others = f"the command {found[1]}", rf"['\"]{found[1]}['\"]", []
+    else:
+        return None
+    lineage = case.trainer.lineage if case.trainer else ()
+    own = [part.package for part in lineage if part.package and part.on_index]
+    for package in dict.fromkeys([*own, *(name for name in others if name in names.OPTION_FILES)]):
+        if case.is_fork(package):
+            continue
+        history, stated = case.history(package), case.release_of(package)
+        span = history.span(["option", pattern], partial(_defines, package=package, pattern=pattern), stated)
+        if span is None:
+            continue
+        if stated in span.versions or (span.from_the_start and span.to_the_newest):
+            return None
+        installed = case.named(package) if stated else f"the installed {package}"
+        message = f"The command uses {words}, which {installed} does not have"
+        advice = f"It is in {package} {span}. Move {package} into that range."
+        if not span.to_the_newest:
+            advice += " Or look in --help for what replaced it."
+        move, remarks = fixes.into(case, package, span)
+        finding = error("config", message, advice, "", package, found[1])
+        failure = case.failure_at(found.start())
+        cause = Cause("message", finding, failure, remarks, needs=(package + span.specifier,))
+        return fixes.offered(case, cause, [move], resolve=not remarks, read=False)
+    return None
