@@ -1,7 +1,8 @@
 """Measures how long `rlbake doctor` takes to answer, each time in a new process.
 
 It reports CPU seconds, with those of uv, since waiting for the index depends on the network. The
-cache starts empty, as it does for a new user.
+cache starts empty, as it does for a new user. Python's bytecode is compiled first, as it is after
+one use.
 """
 
 import argparse
@@ -28,10 +29,14 @@ def _cpu_seconds() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def _answer(paste: str, cache: str) -> dict[str, float]:
+def _answer(paste: str, scratch: str) -> dict[str, float]:
     cpu, clock = _cpu_seconds(), time.monotonic()
     command = [sys.executable, "-m", "rlbake", "doctor", "-", "--json"]
-    environment = os.environ | {"RLBAKE_CACHE": cache}
+    environment = os.environ | {
+        "RLBAKE_CACHE": f"{scratch}/cache",
+        "PYTHONPYCACHEPREFIX": f"{scratch}/bytecode",
+        "PYTHONDONTWRITEBYTECODE": "",
+    }
     done = subprocess.run(command, input=paste, capture_output=True, text=True, env=environment)
     if json.loads(done.stdout).get("status") != "diagnosed":
         sys.exit(f"error: a report got no answer, so its time means nothing:\n{paste}\n{done.stderr}")
@@ -43,8 +48,9 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=ROOT / "reports/bench-doctor.json")
     options = parser.parse_args()
     reports = tomllib.loads(REPORTS.read_text())
-    with tempfile.TemporaryDirectory(prefix="rlbake-bench-") as cache:
-        times = {name: _answer(report["paste"], cache) for name, report in reports.items()}
+    with tempfile.TemporaryDirectory(prefix="rlbake-bench-") as scratch:
+        _answer("OSError: [Errno 24] Too many open files", scratch)
+        times = {name: _answer(report["paste"], scratch) for name, report in reports.items()}
     groups = {
         "from the table": [name for name in reports if not reports[name].get("reads-wheels")],
         "from the index": [name for name in reports if reports[name].get("reads-wheels")],

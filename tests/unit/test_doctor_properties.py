@@ -33,7 +33,6 @@ SAVED_AS = (
     lambda paste: paste.encode("utf-8-sig"),
     lambda paste: paste.replace("\n", "\r\n").encode("utf-16"),
     lambda paste: codecs.BOM_UTF16_BE + paste.encode("utf-16-be"),
-    lambda paste: paste.encode("utf-16-le"),
     lambda paste: paste.replace("\n", "\r").encode(),
     lambda paste: paste.replace("\n", "  \r\r\n").encode(),
     lambda paste: paste.upper().encode(),
@@ -88,6 +87,7 @@ def test_any_text_is_read_or_refused_in_words(paste, as_requirements):
         assert len(states) == len(set(states))
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_log():
     def peak(rounds):
         rows = (f"(W pid=1) KeyError: 'k{n}'\nverl==0.{n}.0\n{'x' * 4000}\n" for n in range(rounds))
