@@ -28,3 +28,17 @@ with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # torch warns whenever a kernel is replaced.
     for _name in ("mm", "addmm", "bmm"):
         _library.impl(_name, _widened(getattr(torch.ops.aten, _name)), "CPU")
+
+_conv3d = torch.nn.functional.conv3d
+
+
+def _widened_conv3d(pixels: Any, weight: Any, bias: Any = None, *arguments: Any, **keywords: Any) -> Any:
+    """A vision tower's first layer, whose backward pass would otherwise be most of a training step."""
+    if weight.dtype != torch.bfloat16:
+        return _conv3d(pixels, weight, bias, *arguments, **keywords)
+    with torch.autocast("cpu", enabled=False):
+        wide_bias = None if bias is None else bias.float()
+        return _conv3d(pixels.float(), weight.float(), wide_bias, *arguments, **keywords).bfloat16()
+
+
+torch.nn.functional.conv3d = _widened_conv3d
