@@ -112,7 +112,11 @@ def test_an_adopted_pin_locks_though_it_is_older_than_uv_or_needs_cuda_13(
         index.wheel("nvidia-cuda-runtime", "13.0.96", day="2025-10-09")
         for name in ("pip", "uv"):
             index.wheel(name, day="2024-02-15")
-        rlbake("adopt", "-", cwd=tmp_path, input=pin).succeeded()
+        dockerfile = f"RUN apt-get install -y tree only-in-ubuntu && pip install {pin}"
+        done = rlbake("adopt", "-", "--json", cwd=tmp_path, input=dockerfile if cuda else pin).succeeded()
         rlbake("lock", "--check-drift", cwd=tmp_path).succeeded()
     lock = Lock.read(tmp_path / "lockfiles/adopted/lock.json")
     assert (lock.cuda, lock.system.security, "uv" in lock.versions()) == (cuda, True, True)
+    if cuda:
+        assert "tree" in lock.system.requested
+        assert [row["text"] for row in done.json["not_carried"]] == ["apt install only-in-ubuntu"]

@@ -71,6 +71,12 @@ def test_what_is_left_out_is_listed_with_its_text_and_without_a_password(read):
     assert "hunter2" not in repr(recipe.dropped)
 
 
+def test_a_login_is_not_repeated_and_an_included_files_stray_line_is_shown(read):
+    others = {"one.txt": "-r two.txt\n", "two.txt": "six\nsee the wiki\n"}
+    recipe = read("install.sh", "wandb login hunter2\npip install -r one.txt", others)
+    assert list(dropped(recipe)) == ["wandb login ****", "see the wiki"]
+
+
 def test_scripts_and_requirements_are_followed_from_the_directory_that_cd_chose(read, tmp_path):
     others = {
         "scripts/more.sh": 'cd "$(dirname "$0")/../code"\npip install -r needs.txt\nbash ../install.sh',

@@ -24,7 +24,7 @@ from rlbake.base.errors import InputError, VerdictError
 from rlbake.base.files import write_text
 from rlbake.doctor.edits import Edit
 from rlbake.doctor.evidence import Source
-from rlbake.model.trainer import Trainer, modules_in
+from rlbake.model.trainer import modules_in
 from rlbake.model.variant import Variant
 from rlbake.resolve import conda, debian, repair, shipped_addons
 from rlbake.resolve.python import Choice, Resolver
@@ -69,7 +69,6 @@ class Adoption:
         self.resolver = Resolver(store, Path(sys.executable), scratch)
         self.draft = Draft(request.name)
         self.wishes = Wishes(self.checkout, self.resolver, self.draft, "")
-        self.trainer: Trainer | None = None
 
     def read(self) -> None:
         """Decide what is wanted. This raises InputError if nothing is."""

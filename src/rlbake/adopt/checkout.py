@@ -92,6 +92,8 @@ class Checkout:
         return next((project for project in self.projects if project_name(project) == name), None)
 
     def relative(self, path: Path) -> str:
+        if not self.whole and not path.is_relative_to(self.root):
+            return path.name
         return Path(os.path.relpath(path, self.root)).as_posix()
 
     def find(self, written: str, starts: Sequence[Path]) -> Path | None:

@@ -30,7 +30,8 @@ def well_known() -> frozenset[str]:
     """Packages whose name on the index is certainly theirs, and not a stranger's."""
     locked = {name for lock in shipped_locks() for name in lock.versions()}
     trainers = {trainer.package for trainer in shipped_trainers() if trainer.on_index and trainer.package}
-    return frozenset({*locked, *trainers, *STACK, *(names[0] for names in _IMPORTS.values())})
+    partners = {name for trainer in shipped_trainers() for name in trainer.partners}
+    return frozenset({*locked, *trainers, *partners, *STACK, *(names[0] for names in _IMPORTS.values())})
 
 
 def suppliers(module: str) -> list[str]:

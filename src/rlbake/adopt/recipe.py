@@ -1,11 +1,14 @@
 """What some install instructions ask for, in the order in which they ask for it."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from rlbake.base.errors import redact
 from rlbake.doctor.evidence import Source
+
+_SECRET = re.compile(r"(?i)((?<![a-z])(?:login|token|password|secret|api[-_]?key)\b)[ =:]\S.*")
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,9 @@ class Dropped:
 
     @classmethod
     def at(cls, place: Place, why: str) -> "Dropped":
-        return cls(str(place), why, redact(" ".join(place.text.replace("\\\n", " ").split())))
+        text = " ".join(place.text.replace("\\\n", " ").split())
+        # This text goes into the variant, which is committed.
+        return cls(str(place), why, _SECRET.sub(r"\1 ****", redact(text)))
 
 
 @dataclass

@@ -183,5 +183,5 @@ def choose(checkout: Checkout, start: Path | None, code_directories: list[Path])
 def of_a_listing(evidence: Evidence, text: str, checkout: Checkout, label: str) -> Recipe:
     """One requirements file, freeze or live environment."""
     installer = Installer.start(checkout, label, checkout.root)
-    installer.add(requirements.wants(evidence, "", text, installer.recipe), step=1)
+    installer.add(requirements.wants(evidence, "", text, installer.recipe, checkout.root), step=1)
     return installer.recipe

@@ -164,6 +164,8 @@ class Wishes:
 
     def take(self, want: Want) -> None:
         name = want.name
+        if name in knowledge.well_known():
+            want = replace(want, guessed=False)
         if not self._applies(want):
             self._drop(want, f"its marker excludes Linux with Python {self.python}")
         elif want.role == "constraint":

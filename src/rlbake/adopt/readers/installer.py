@@ -151,7 +151,9 @@ class Installer:
         except InputError as error:
             self.recipe.drop(place, error.message)
             return
-        wants = requirements.wants(evidence, self.checkout.relative(path), read(path), self.recipe)
+        wants = requirements.wants(
+            evidence, self.checkout.relative(path), read(path), self.recipe, path.parent
+        )
         self.add(wants, beside=path.parent, **manner)
 
     def conda_file(self, path: Path, file: str) -> None:

@@ -9,6 +9,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from rlbake.adopt.checkout import read
 from rlbake.adopt.recipe import Dropped, Place, Recipe, Want
 from rlbake.base.errors import InputError
 from rlbake.doctor.evidence import Evidence, Mention, Source, Weight
@@ -65,15 +66,13 @@ def keep_listed(evidence: Evidence) -> None:
             del evidence.mentions[name]
 
 
-def wants(evidence: Evidence, file: str, text: str, recipe: Recipe, first_line: int = 1) -> Iterator[Want]:
+def wants(evidence: Evidence, file: str, text: str, recipe: Recipe, beside: Path) -> Iterator[Want]:
     """What `evidence` lists. It was read from `text`, and its other lines go to the recipe as dropped."""
     keep_listed(evidence)
     lines = text.split("\n")
 
     def place(number: int) -> Place:
-        return Place(
-            file, number and number + first_line - 1, "".join(lines[number - 1 : number] if number else ())
-        )
+        return Place(file, number, lines[number - 1] if 0 < number <= len(lines) else "")
 
     inventory = settle(evidence)
     if "python" in inventory.host:
@@ -97,6 +96,12 @@ def wants(evidence: Evidence, file: str, text: str, recipe: Recipe, first_line: 
     for what, why in evidence.leftovers.items():
         if numbered := re.fullmatch(r"line (\d+)", what):
             recipe.drop(place(int(numbered[1])), "it is not a requirement")
+        elif included := re.fullmatch(r"line (\d+) of (.+)", what):
+            number, path = int(included[1]), beside / included[2]
+            shown = read(path).split("\n")[number - 1] if path.is_file() else ""
+            recipe.dropped.append(
+                replace(Dropped.at(Place("", text=shown), "it is not a requirement"), what=what)
+            )
         else:
             shown = next(
                 (line for line in lines if re.search(rf"(?i)(?<![\w-]){re.escape(what)}\b", line)), ""
