@@ -230,7 +230,8 @@ class _Rewindable(io.RawIOBase):
     def _reblocked(self) -> Iterator[bytes]:
         parts: list[memoryview] = []
         room = _BLOCK
-        for chunk in map(memoryview, self._start()):
+        for data in self._start():
+            chunk = memoryview(data)
             while len(chunk) >= room:
                 yield b"".join([*parts, chunk[:room]])
                 parts, chunk, room = [], chunk[room:], _BLOCK
