@@ -112,6 +112,13 @@ def test_a_patch_that_avoids_a_library_is_taken_into_account(bench, vllm):
     assert locked(bench, {"driver": "550"}, gpus=("9.0",), patches=(patch,)) == []
 
 
+def test_a_patch_is_advised_only_for_the_release_that_it_fits(bench, kernels):
+    for version, advised in (("0.11.0", True), ("0.12.0", False)):
+        bench.add("vllm", {FA2: kernels("sm_80", "compute_80/8.8")}, version)
+        (finding,) = bench.pins(gpus=("H100",), driver="570", known_faults=False).errors
+        assert "575" in finding.advice and ("patch" in finding.advice) == advised
+
+
 def test_the_table_names_only_shipped_patches():
     named = [entry["patch"] for entry in tables.table("native")["kernels"] if "patch" in entry]
     assert named and all((SHIPPED / "patches" / f"{name}.patch").is_file() for name in named)

@@ -31,6 +31,8 @@ _BLOCK = 1 << 20
 _BLOCKS_KEPT = 12
 _SYMBOL = struct.Struct("<IBxH16x")
 _SEGMENT = struct.Struct("<I4xQ16xQ16x")
+_SECTION = struct.Struct("<4xI56x")
+_SHT_DYNAMIC, _SHT_DYNSYM, _SHT_GNU_VERNEED = 6, 11, 0x6FFFFFFE
 _PT_DYNAMIC, _STB_GLOBAL = 2, 1
 _FATBIN = b"\x50\xed\x55\xba\x01\x00\x10\x00"
 # Kind, header size, code size, minor and major version, architecture, flags.
@@ -135,8 +137,14 @@ def _require_our_processor(header: bytes) -> None:
 def _read(file: "_Rewindable", path: str) -> tuple[Library, Exports]:
     _require_our_processor(file.header)
     elf = ELFFile(cast(IO[bytes], file))
-    sections = {section["sh_type"]: section for section in elf.iter_sections()}
-    dynamic, symbols, needs = (sections.get(f"SHT_{name}") for name in ("DYNAMIC", "DYNSYM", "GNU_verneed"))
+    # Asked for every section, pyelftools would parse the hash tables too, which is most of the time.
+    file.seek(elf["e_shoff"])
+    table = file.read(_SECTION.size * elf.num_sections())
+    indexes = {kind: index for index, (kind,) in enumerate(_SECTION.iter_unpack(table))}
+    dynamic, symbols, needs = (
+        elf.get_section(indexes[kind]) if kind in indexes else None
+        for kind in (_SHT_DYNAMIC, _SHT_DYNSYM, _SHT_GNU_VERNEED)
+    )
     if not isinstance(dynamic, DynamicSection) or symbols is None:
         raise UnreadableError("it has no dynamic symbol table")
     names = elf.get_section(symbols["sh_link"]).data()

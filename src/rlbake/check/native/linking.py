@@ -161,10 +161,11 @@ def _undefined(binaries: Binaries, binary: Binary, library: Library) -> Iterator
         others = [other for other in loaded if not is_nvidia(other.owner)]
         if missing := _not_exported(binaries, wanted, [*cores, *others]):
             yield _symbol_finding(binaries, binary, library, missing, "torch")
-    helpers = [other for other in loaded if not is_nvidia(other.owner) and other.owner is not torch]
-    for _, user in [(binary, library), *binaries.read_all(helpers)]:
-        for prefix, stem in tables.table("native")["symbol-prefixes"].items():
-            yield from _undefined_in_nvidia(binaries, binary, user, loaded, prefix, stem)
+    for prefix, stem in tables.table("native")["symbol-prefixes"].items():
+        if any(other.name.startswith(stem) for other in loaded):
+            helpers = [other for other in loaded if not is_nvidia(other.owner) and other.owner is not torch]
+            for _, user in [(binary, library), *binaries.read_all(helpers)]:
+                yield from _undefined_in_nvidia(binaries, binary, user, loaded, prefix, stem)
     outside = [other for other in loaded if other.owner is not binary.owner and not is_nvidia(other.owner)]
     if whole and outside and not any(other.owner is torch for other in loaded):
         wanted = {
@@ -179,10 +180,10 @@ def _undefined(binaries: Binaries, binary: Binary, library: Library) -> Iterator
 def _undefined_in_nvidia(
     binaries: Binaries, binary: Binary, library: Library, loaded: list[Binary], prefix: str, stem: str
 ) -> Iterator[Finding]:
-    wanted = {name for name in library.undefined if re.match(rf"{prefix}[A-Z]", name)}
+    wanted = set(filter(re.compile(rf"{prefix}[A-Z]").match, library.undefined))
     named = [other for other in loaded if other.name.startswith(stem)]
     # torch pins NVIDIA's wheels itself, so they are not downloaded only for its sake.
-    if not wanted or not named or (binary.owner.name == "torch" and named[0].owner.remote):
+    if not wanted or (binary.owner.name == "torch" and named[0].owner.remote):
         return
     # The loader also looks in what these need, as libcublas needs libcublasLt.
     siblings = [Binary(other.owner, path) for other in named for path in other.owner.libraries]
