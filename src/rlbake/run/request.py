@@ -40,7 +40,7 @@ class Editable:
     @classmethod
     def read(cls, checkout: Path) -> "Editable":
         checkout = checkout.expanduser().resolve()
-        hint = "Name the root of a verl or rLLM checkout: the folder that holds the package."
+        hint = "Name the root of a checkout: the folder that holds the package."
         if not checkout.is_dir():
             raise InputError(f"--editable: {checkout} is not a folder.", hint)
         for source in ("src", "."):

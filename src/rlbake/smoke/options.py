@@ -38,6 +38,7 @@ class Options:
     memory_bytes: int | None = None
     report_dir: Path | None = None
     trainer: Trainer | None = None
+    workspace: Path = Path()
     families: Families = field(default_factory=shipped_families)
     seed: int = 0
 

@@ -94,24 +94,29 @@ def _is_declared(model_type: str, options: Options, lock: Lock | None) -> bool:
     return False
 
 
-def _check_checkout(lock: Lock, checkout: Path, store: Store, imported: StepResult) -> StepResult:
+def _check_checkout(lock: Lock, options: Options, store: Store, imported: StepResult) -> StepResult:
     """The `editable` step's other half: an import misses the calls that a static check sees."""
 
-    def errors(source: Path | None) -> dict[tuple[str, str], check.Finding]:
-        found = check.check_lock(lock, store, options=check.Options(native=False), source=source)
-        return {(error.consumer, error.symbol): error for error in found.errors}
+    def problems(source: Path | None) -> dict[object, str]:
+        found = check.check_lock(
+            lock, store, options=check.Options(native=False), source=source, workspace=options.workspace
+        )
+        reasons: dict[object, str] = {
+            (error.consumer, error.symbol): f"{error.message} (static check, at {error.where})"
+            for error in found.errors
+        }
+        return reasons | {gap: f"the static check could not read {gap}" for gap in found.unread}
 
     say("Checking the checkout against the image's packages")
     # Errors that the image has without the checkout are for `rlbake check` and the variant's acceptances.
-    own = errors(None)
-    new = [error for key, error in errors(checkout).items() if key not in own]
+    own = problems(None)
+    new = [reason for key, reason in problems(options.editable).items() if key not in own]
     if not new:
         return imported.model_copy(
             update={"reason": f"{imported.reason}, and the check finds no error in it"}
         )
     more = f"; `rlbake check --source` lists {len(new) - 1} more" if new[1:] else ""
-    reason = f"{new[0].message} (static check, at {new[0].where}{more})"
-    return imported.model_copy(update={"status": "failed", "reason": reason})
+    return imported.model_copy(update={"status": "failed", "reason": new[0] + more})
 
 
 def _save(result: Report, folder: Path, copy: Path | None) -> None:
@@ -146,7 +151,7 @@ def run(target: Target, options: Options, store: Store) -> tuple[Report, Path]:
         imported = events.results.get("editable")
         if options.editable and target.lock and imported and imported.status == "passed":
             del events.results["editable"]  # It has not passed until it has been checked.
-            events.results["editable"] = _check_checkout(target.lock, options.editable, store, imported)
+            events.results["editable"] = _check_checkout(target.lock, options, store, imported)
         ending = ended
     finally:
         events.close(ending)

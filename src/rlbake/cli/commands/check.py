@@ -28,7 +28,7 @@ _MOST_SUGGESTED = 5
     "--source",
     type=click.Path(path_type=Path),
     metavar="DIR",
-    help="Check your own checkout (a verl fork, rLLM) against the variant's lock.",
+    help="Check your own checkout (such as a trainer's fork) against the variant's lock.",
 )
 @click.option(
     "--gpu", "gpus", multiple=True, metavar="GPU", help="It must run on this GPU: H100, 9.0 or sm_90."

@@ -34,7 +34,7 @@ def _typed(option: str) -> bool:
     multiple=True,
     metavar="DIR",
     type=click.Path(path_type=Path),
-    help="Use this verl or rLLM checkout in place of the image's.",
+    help="Use this checkout, such as a trainer's, in place of the image's.",
 )
 @click.option("-v", "--volume", multiple=True, metavar="DIR[:PATH][:ro]", help="Mount another folder.")
 @click.option("-e", "--env", multiple=True, metavar="NAME[=VALUE]", help="Set or pass on a variable.")

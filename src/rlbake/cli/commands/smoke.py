@@ -176,6 +176,7 @@ def cli(
         raise InputError("--python needs --here.", "Add --here, or drop --python.")
     if image and without:
         raise InputError("--without is for a build, and --image builds nothing.", "Drop one of the two.")
+    choices["workspace"] = invocation.workspace.root
     choices["families"] = invocation.workspace.families()
     if choices["model"]:
         hub.check_name(choices["model"], choices["families"])

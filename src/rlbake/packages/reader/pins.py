@@ -62,7 +62,7 @@ def parse(texts: list[str]) -> list[Pin]:
             pin = Pin(canonicalize_name(requirement.name), Version(clause.version))
         except (InvalidRequirement, ValueError):
             raise InputError(
-                f"'{text}' is not a pin.", "Name one exact version, as in --pin verl==0.6.1."
+                f"'{text}' is not a pin.", "Name one exact version, as in --pin vllm==0.11.0."
             ) from None
         if pins.setdefault(pin.name, pin) != pin:
             raise InputError(f"{pin.name} is pinned twice: {pins[pin.name]} and {pin}.", "Keep one of them.")
