@@ -309,3 +309,14 @@ def test_the_error_under_a_failed_lazy_import_is_the_one_that_is_explained(docto
     assert doctor(f"[rank0]: {wrapper}\n[rank0]: No module named 'cv2'").cause.commands == (
         "pip install opencv-python-headless",
     )
+
+
+def test_an_entry_module_that_a_release_no_longer_loads_does_not_give_will_fail(index, doctor):
+    releases(index, "vllm", "vllm/api.py", {"3.0": "Old = 1", "3.1": ""})
+    rollout = "verl/workers/rollout/vllm_rollout/vllm_rollout.py"
+    for version in ("0.5.9", "0.7.9"):
+        index.wheel(
+            "verl", version, files={"verl/trainer/main_ppo.py": "", rollout: "from vllm.api import Old"}
+        )
+    assert doctor("verl==0.5.9\nvllm==3.1").healthy
+    assert doctor("verl==0.7.9\nvllm==3.1").cause.finding.symbol == "vllm.api.Old"

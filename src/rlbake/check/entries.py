@@ -42,7 +42,9 @@ def find(
     """`modules` and `script_modules` are the entry points that the user names. Pins have no `lock`."""
     trainers = _trainers(known, lock, packages, checkout)
     model_types = [family.model_type for family in families]
-    usual = [name for trainer in trainers for name in trainer.entry_modules(packages, model_types)]
+    # A checkout's version says little of its files, so none of them is passed over.
+    versions = {name: package.version for name, package in packages.items() if package is not checkout}
+    usual = [name for trainer in trainers for name in trainer.entry_modules(packages, model_types, versions)]
     named = [*modules, *script_modules]
     if lock and lock.trainer:
         named += [trainer.marker for trainer in trainers[:1] if trainer.marker and "*" not in trainer.marker]

@@ -168,7 +168,8 @@ def _checked(case: Case, move: _Tried) -> _Tried:
     if not partners:
         return move
     names = [trainer.package, *partners[:2]]
-    focus = tuple(f"{module.replace('.', '/')}.py" for module in trainer.entry_modules(names))
+    modules = trainer.entry_modules(names, versions=after)
+    focus = tuple(f"{module.replace('.', '/')}.py" for module in modules)
     options = Options(native=False, known_faults=False, python=case.stated_python, focus=focus)
 
     def errors(versions: Mapping[str, str]) -> list[Finding] | None:

@@ -1,11 +1,12 @@
 """All that rlbake knows of a trainer: what trainers/NAME.toml may say, and how a trainer is recognised."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+from packaging.specifiers import SpecifierSet
 from pydantic import AfterValidator, BaseModel, Field
 
 from rlbake.base.errors import InputError, did_you_mean
@@ -37,6 +38,7 @@ Function = Annotated[str, _shaped(r"([\w.]+:\w+)?", "'module:function'")]
 Versions = Annotated[
     str, _shaped(r"any|absent|(>=|<)[\d.]+(,(>=|<)[\d.]+)*", "'any', 'absent' or bounds such as '>=1.2,<2'")
 ]
+Bounds = Annotated[str, _shaped(r"(>=|<)\d+(\.\d+)*(,(>=|<)\d+(\.\d+)*)*", "bounds such as '>=1.2,<2'")]
 Limit = Annotated[
     str, _shaped(r"finite|[<>]=? ?-?\d+(\.\d+)?(e-?\d+)?", "'finite' or a limit such as '>0' or '<=0.05'")
 ]
@@ -104,6 +106,8 @@ class TrainerFile(Run):
     """More entry modules, for a stack that has this package."""
     entry_for: dict[Line, tuple[Module, ...]] = {}
     """More entry modules, for a stack that declares this model type."""
+    unused_in: dict[Module, Bounds] = {}
+    """Entry modules that these releases of `package` still hold, but never load."""
     partners: tuple[PackageName, ...] = ()
     """Packages whose internals it uses, the most often broken first."""
     rare_partners: tuple[PackageName, ...] = ()
@@ -142,13 +146,21 @@ class Trainer(TrainerFile):
         """The module by which it is recognised."""
         return self.entry[0] if self.entry and "*" not in self.entry[0] else None
 
-    def entry_modules(self, packages: Collection[str] = (), model_types: Collection[str] = ()) -> list[str]:
+    def entry_modules(
+        self,
+        packages: Collection[str] = (),
+        model_types: Collection[str] = (),
+        versions: Mapping[str, str] | None = None,
+    ) -> list[str]:
         """Its entry modules in a stack of these packages. A name may hold *."""
         modules: list[str] = []
         for part in self.lineage:
             modules += part.entry
             modules += [module for name in packages for module in part.entry_with.get(name, ())]
             modules += [module for name in model_types for module in part.entry_for.get(name, ())]
+            if version := (versions or {}).get(part.package or ""):
+                unused = [name for name, bounds in part.unused_in.items() if version in SpecifierSet(bounds)]
+                modules = [module for module in modules if module not in unused]
         return sorted(set(modules))
 
     def recipes(self) -> list[dict[str, Any]]:

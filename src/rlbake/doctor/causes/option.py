@@ -50,7 +50,7 @@ def explain(case: Case) -> Cause | None:
         if stated in span.versions or (span.from_the_start and span.to_the_newest):
             return None
         installed = case.named(package) if stated else f"the installed {package}"
-        message = f"The command uses {words}, which {installed} does not have"
+        message = f"The command line uses {words}, which {installed} does not have"
         advice = f"It is in {package} {span}. Move {package} into that range."
         if not span.to_the_newest:
             advice += " Or look in --help for what replaced it."
