@@ -143,6 +143,14 @@ def test_code_that_a_build_would_leave_out_is_pointed_out(run):
     assert any("method/envs" in note and "__init__.py" in note for note in notes)
 
 
+def test_a_module_that_the_project_does_not_install_is_named_as_a_script(run):
+    files = project_files("method") | {
+        "examples/geo/train.py": "",
+        "train.sh": "python -m examples.geo.train",
+    }
+    assert run(files)["entry"] == ["examples/geo/train.py"]
+
+
 def test_dynamic_metadata_comes_from_the_build_back_end(run, bench):
     bench.index.sdist("authors", run="raise SystemExit('a stranger ran')", static=False)
     files = dict(project_files("method", requires=["six"]))

@@ -13,7 +13,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from rlbake.adopt import fitting, knowledge, patches, stack, survey
-from rlbake.adopt.checkout import Checkout, project_name, read
+from rlbake.adopt.checkout import Checkout, project_name, read, top_modules
 from rlbake.adopt.draft import Draft
 from rlbake.adopt.recipe import Dropped, Place, Want
 from rlbake.adopt.routes import Routes
@@ -438,8 +438,9 @@ class Adoption:
         draft.trainer = trainer.name if trainer and self.checkout.whole else None
         draft.models = list(found.models) if "transformers" in versions else []
         own = trainer.entry_modules() if trainer else []
+        installed = {top for project in self._local_sources() for top in top_modules(project)}
         for entry in self._entries():
-            if isinstance(entry, str) and not modules_in(local)(entry):
+            if isinstance(entry, str) and entry.partition(".")[0] not in installed:
                 # A module that no installed package holds is started from the checkout.
                 entry = survey.module_file(entry, self._import_roots()) or entry
             if isinstance(entry, Path):

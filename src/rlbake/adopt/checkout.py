@@ -49,12 +49,22 @@ def is_project(directory: Path) -> bool:
 
 
 @functools.cache
+def _contents(directory: Path) -> tuple[str | None, list[str]]:
+    try:
+        code = source_tree.checkout(directory, {})
+    except InputError:
+        return None, []
+    return code.name, code.top_levels
+
+
 def project_name(directory: Path) -> str | None:
     """The name as far as it shows without running anything. None if the directory holds no code."""
-    try:
-        return source_tree.checkout(directory, {}).name
-    except InputError:
-        return None
+    return _contents(directory)[0]
+
+
+def top_modules(directory: Path) -> list[str]:
+    """What the project installs, which is not its examples or its tests."""
+    return _contents(directory)[1]
 
 
 @dataclass(frozen=True)
