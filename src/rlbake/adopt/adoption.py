@@ -143,8 +143,8 @@ class Adoption:
             if name in wishes.direct and not wishes.direct[name].source:
                 wishes.take(replace(wishes.direct[name], specifier=limit, upgrade=False))
         for name, want in wishes.direct.items():
-            if (version := exact(want.specifier)) and name in shipped_addons.names():
-                wishes.direct[name] = replace(want, specifier=f"=={version.public}")
+            if (pinned := exact(want.specifier)) and name in shipped_addons.names():
+                wishes.direct[name] = replace(want, specifier=f"=={pinned.public}")
 
     def _roots(self, directories: Sequence[Path]) -> list[Path]:
         return [root for each in directories for root in (each, each / "src") if root.is_dir()]

@@ -29,7 +29,7 @@ def read(text: str, file: str, installer: "Installer") -> None:
     variables = installer.shell.variables
     stages: set[str] = set()
     resume = 0
-    for entry in DockerfileParser(fileobj=io.BytesIO(text.encode()), env_replace=False).structure:
+    for entry in DockerfileParser(fileobj=io.StringIO(text), env_replace=False).structure:
         if entry["startline"] < resume:
             continue
         kind, value = entry["instruction"], entry["value"]
