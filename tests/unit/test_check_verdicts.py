@@ -218,6 +218,20 @@ def test_a_checkouts_declared_range_counts_unless_it_is_overridden(bench, tmp_pa
     assert check.check_lock(overriding, bench.store, source=source).passed
 
 
+def test_a_range_that_its_package_enforces_on_import_is_an_error_in_spite_of_an_override(bench):
+    bench.add("transformers", "", "4.57.1", requires=["tokenizers<1", "pillow<1"])
+    bench.add("tokenizers", "")
+    bench.add("pillow", "")
+    assert [finding.provider for finding in bench.locked(entry=("transformers",)).errors] == ["tokenizers"]
+    assert bench.locked(entry=("pillow",)).passed
+
+
+def test_plain_python_beside_the_extension_that_was_compiled_from_it_is_read(bench):
+    bench.add("app", "from lib.main import there, gone")
+    bench.add("lib", {"main.py": "there = 1", "main.abi3.so": b""})
+    assert seen(bench.pins(native=False).findings) == [("missing-name", "lib.main.gone")]
+
+
 def test_a_module_that_a_locked_sdist_will_build_is_not_missing(bench):
     bench.add("app", "import kernels_cuda, lib.fast, lib.gone")
     setup = "setup(ext_modules=[CUDAExtension(name='kernels_cuda'), Extension('lib.fast', [])])"

@@ -235,7 +235,11 @@ def _examine(job: _Job, meanwhile: AbstractContextManager[None] | None = None) -
         findings, unsettled = _judged(analysis, job)
     for distribution in stack.distributions.values():
         distribution.forget_sources()
-    findings += [*_absent_entries(analysis), *metadata.unmet(stack), *families.unknown(stack, described)]
+    findings += [
+        *_absent_entries(analysis),
+        *metadata.unmet(stack, analysis.imported),
+        *families.unknown(stack, described),
+    ]
     findings += gpus.driver_faults(stack, host)
     gaps = [
         dataclasses.replace(gap, blocking=True)

@@ -147,6 +147,8 @@ class Program:
         if top in self.standard or name not in self._under(top):
             return None
         owner, path = self._under(top)[name]
+        if owner and path.endswith(".so"):
+            path = _compiled_from(owner, path) or path
         parent = self.module(name.rpartition(".")[0]) if "." in name else None
         return Module(self, name, owner or (parent.owner if parent else None), path)
 
@@ -226,6 +228,17 @@ class Program:
                 packages = (path for path in paths if path.endswith("/__init__.py"))
                 names.update(found[1] for found in map(_BUNDLED_PROJECT.search, packages) if found)
         return names
+
+
+def _compiled_from(owner: Distribution, extension: str) -> str | None:
+    """The Python file beside an extension, if it is ordinary code that tells what the extension holds.
+
+    Code that is written for Cython imports what only the compiler has. A loader stub holds nothing.
+    """
+    path = f"{extension.partition('.')[0]}.py"
+    if path not in owner.sizes:
+        return None
+    return None if re.search(rb"(?m)^(?:import|from) cython|__bootstrap__", owner.source(path)) else path
 
 
 def _no_module(name: str, provider: str, message: str, there: Place | None = None) -> Fault:

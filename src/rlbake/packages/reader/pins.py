@@ -28,6 +28,7 @@ from rlbake.packages.reader.wheel_tags import wheel_rank
 from rlbake.store import Store, key_of
 
 _RECORD = "check-pin-1"
+_OTHER_SYSTEMS = ("-macosx_", "-win_", "-win32.", "-musllinux_")
 
 
 class NotOnIndexError(InputError):
@@ -73,6 +74,8 @@ def releases(name: str, python: str) -> dict[Version, IndexFile]:
     """The best file of each release: a wheel for this Python, else one for another Python, else the sdist."""
     ranked: dict[Version, list[tuple[tuple[object, ...], IndexFile]]] = {}
     for file in Index.default().files(name):
+        if any(system in file.filename for system in _OTHER_SYSTEMS):
+            continue  # Most files are, and parsing all their names takes seconds.
         try:
             if file.filename.endswith(".whl"):
                 _, version, build, offered = parse_wheel_filename(file.filename)
