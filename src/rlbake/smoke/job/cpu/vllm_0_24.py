@@ -37,6 +37,11 @@ def _attend(**call: Any) -> None:
     )
 
 
+def _silu_and_multiply(rows: Any) -> Any:
+    gate, value = rows.chunk(2, dim=-1)
+    return torch.nn.functional.silu(gate) * value
+
+
 class Platform(TorchPlatform):
     @classmethod
     def import_kernels(cls) -> None:
@@ -46,8 +51,11 @@ class Platform(TorchPlatform):
     @classmethod
     def get_attn_backend_cls(cls, *arguments: Any, **keywords: Any) -> Any:
         from vllm import _custom_ops
+        from vllm.model_executor.layers.fused_moe import cpu_fused_moe
         from vllm.model_executor.layers.mamba.ops.cpu import gdn_attention
 
+        # The experts' CPU kernel builds a layer for this on each call, which vLLM allows only while it loads.
+        cpu_fused_moe._CPU_MOE_ACT_FN[cpu_fused_moe.MoEActivation.SILU] = _silu_and_multiply
         gdn_attention.register_cpu_gdn_attention_ops()  # Later, it would put its own kernel back.
         torch.ops.vllm.cpu_gdn_attention_core = vllm_0_24_delta_rule.attend
         _custom_ops.cpu_attn_get_scheduler_metadata = lambda **_: None  # Read only by the kernel below.
