@@ -34,9 +34,11 @@ def test_the_wheels_change_at_each_edge_of_a_range(fault, cache):
         assert edges
         for version in itertools.chain(*edges):
             release = history.open(version)
-            texts = map(release.text, fnmatch.filter(release.files.sizes, proof.files))
+            texts = list(map(release.text, fnmatch.filter(release.files.sizes, proof.files)))
             found = any(re.search(proof.holds or proof.lacks, text, re.M) for text in texts)
-            assert (found == bool(proof.holds)) == (version in allowed), f"{proof.package} {version}"
+            # A release without the file does not have the code that is at fault.
+            at_fault = found if proof.holds else bool(texts) and not found
+            assert at_fault == (version in allowed), f"{proof.package} {version}"
 
 
 @pytest.mark.parametrize("fault", [fault for fault in FAULTS if fault.install], ids=lambda fault: fault.id)
