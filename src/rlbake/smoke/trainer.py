@@ -27,8 +27,8 @@ def _import_path(python: Path) -> list[str]:
 
 def _of_environment(trainers: Trainers, python: Path) -> Trainer | None:
     path = _import_path(python)
-    names = (found.metadata.get("Name") for found in metadata.distributions(path=path))
-    packages = {canonicalize_name(name) for name in names if name}
+    installed = metadata.distributions(path=path)
+    packages = {canonicalize_name(name) for each in installed for name in each.metadata.get_all("Name") or ()}
     return trainers.recognise(packages, modules_in(map(Path, path)))
 
 
