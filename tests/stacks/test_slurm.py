@@ -24,7 +24,8 @@ ray.init(logging_level="error")
 @ray.remote(num_cpus=0)
 def look():
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    return socket.gethostname(), os.getuid(), soft > 1024, os.environ["CUDA_VISIBLE_DEVICES"], os.getenv("CC")
+    gpus = ",".join(sorted(os.environ["CUDA_VISIBLE_DEVICES"].split(",")))
+    return socket.gethostname(), os.getuid(), soft > 1024, gpus, os.getenv("CC")
 
 places = [{f"node:{node['NodeManagerAddress']}": 0.01} for node in ray.nodes()]
 found = sorted(ray.get([look.options(resources=place, num_gpus=2).remote() for place in places]))
