@@ -79,7 +79,7 @@ def slurm(user, program):
         "USER": "ada",
         "SLURM_CONF": f"{state}/slurm.conf",
     }
-    env |= {"XDG_RUNTIME_DIR": "/run", "ENROOT_DATA_PATH": "/run/enroot-data"}
+    env |= {"XDG_RUNTIME_DIR": "/run"}
 
     def run(command, **variables):
         first = Path(f"/proc/{cluster.pid}/task/{cluster.pid}/children").read_text().strip()
