@@ -12,6 +12,7 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import httpx
 import pytest
 
 from rlbake.base import cancellation
@@ -148,3 +149,26 @@ def test_one_signal_ends_a_command_whose_download_has_stalled(store, tmp_path, m
         finally:
             released.set()
             process.kill()
+
+
+def test_a_server_that_restarts_is_waited_for(store):
+    refused = httpx.ConnectError("refused")
+    failures = [retry.Transient("503"), refused, refused]
+
+    def attempt():
+        if failures:
+            raise failures.pop(0)
+        return "answer"
+
+    assert retry.retrying(attempt) == "answer"
+
+
+def test_a_failure_stops_a_thread_that_waits_for_another_process(store):
+    def work(fails):
+        if fails:
+            raise MachineError("failed")
+        with store.exclusive("held"):
+            pytest.fail("the lock is held")
+
+    with store.exclusive("held"), pytest.raises(MachineError):
+        cancellation.in_parallel(work, [False, True], 2)

@@ -11,7 +11,10 @@ from support.registry import running_registry
 from rlbake.check.report import Report as CheckReport
 from rlbake.ci.catalogue import Catalogue
 from rlbake.publish.record import Release
+from rlbake.resolve import lockfile
 from rlbake.smoke import report
+from rlbake.store import Store
+from rlbake.workspace import Workspace
 
 RELEASED = REPOSITORY / "tests/released"
 INTERFACE = json.loads((RELEASED / "interface.json").read_text())
@@ -81,3 +84,22 @@ def test_an_old_lock_builds_its_old_digest(rlbake, workspace):
     recorded = json.loads((workspace / "lockfiles/old-tiny/digest.json").read_text())
     built = rlbake("build", "old-tiny", "--no-load", "--json", cwd=workspace).succeeded().json
     assert built["digest"] == recorded["digest"]
+
+
+@pytest.mark.slow
+def test_what_a_newer_check_finds_in_an_old_lock_stops_check_but_not_build(
+    rlbake, cache, workspace, tmp_path
+):
+    earlier = Workspace(workspace, tmp_path / "earlier")
+    shutil.copytree(REPOSITORY / "variants", earlier.shipped / "variants")
+    with (earlier.shipped / "variants/tiny.toml").open("a") as part:
+        part.write('\n[env]\nSINCE_REMOVED = "1"\n')
+    lock = lockfile.make_lock(earlier, Store(cache), earlier.latest("old-tiny"), lockfile.Upgrade(), [])
+    lockfile.write_lock(earlier, lock)
+    (workspace / "faults").mkdir()
+    (workspace / "faults/six.toml").write_text(
+        '[[fault]]\nid = "new"\nwhen = { six = ">=1" }\nseverity = "error"\n'
+        'message = "six is broken"\nfix = "Drop it."\n'
+    )
+    assert rlbake("check", "old-tiny", cwd=workspace).returncode == 1
+    assert "built anyway" in rlbake("build", "old-tiny", "--no-load", cwd=workspace).succeeded().stderr

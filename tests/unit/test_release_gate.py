@@ -172,3 +172,16 @@ def test_a_folder_of_reports_is_searched_and_an_empty_one_refused(tmp_path, cand
         gate.load_reports([tmp_path / "a"])
     (tmp_path / "a/b/report.json").write_text((report := report_of(candidate.image, LOCK)).dumps())
     assert list(gate.load_reports([tmp_path / "a"]).values()) == [report]
+
+
+@pytest.mark.parametrize(("step", "dtype"), [("rounds", "float32"), ("sync", "bfloat16")])
+def test_a_plain_pass_does_not_clear_a_failure_that_it_did_not_repeat(judge, candidate, step, dtype):
+    def partial(status, hours):
+        steps = (StepResult(name=step, status=status, reason=""),)
+        return report_of(candidate.image, LOCK, status, hours=hours, complete=False, steps=steps, dtype=dtype)
+
+    runs = (partial("failed", 0), report_of(candidate.image, LOCK, hours=1))
+    with pytest.raises(VerdictError) as caught:
+        judge(candidate, *runs)
+    assert f"--dtype {dtype} --only {step}" in caught.value.hint
+    assert judge(candidate, *runs, partial("passed", 2)).reports == [runs[1]]

@@ -14,6 +14,7 @@ from packaging.utils import canonicalize_name
 from rlbake.adopt.checkout import project_name, read_toml
 from rlbake.base.errors import InputError, VerdictError
 from rlbake.doctor.evidence import Source
+from rlbake.model.platform import PLATFORM
 from rlbake.model.variant import Variant
 from rlbake.resolve import repair
 from rlbake.resolve.python import Resolver
@@ -91,15 +92,7 @@ class Project:
 
 
 def holds(requirement: Requirement, python: str, extra: str = "") -> bool:
-    environment = {
-        "python_version": python,
-        "python_full_version": f"{python}.99",
-        "sys_platform": "linux",
-        "platform_system": "Linux",
-        "platform_machine": "x86_64",
-        "os_name": "posix",
-        "extra": extra,
-    }
+    environment = PLATFORM.markers(f"{python}.99") | {"extra": extra}
     return requirement.marker is None or requirement.marker.evaluate(environment)
 
 

@@ -12,6 +12,7 @@ from rlbake.adopt.draft import Draft
 from rlbake.adopt.recipe import Dropped, Want
 from rlbake.doctor.evidence import Source
 from rlbake.model.lock import Lock
+from rlbake.model.plan import minor
 from rlbake.model.variant import Addon, Variant, requirement_name
 from rlbake.packages.reader.wheel_tags import wheel_rank
 from rlbake.store import Store
@@ -19,10 +20,6 @@ from rlbake.workspace import SHIPPED, Workspace
 
 # Blackwell needs CUDA 12.8, so an older stack cannot promise the default list of GPUs.
 _GPUS_BEFORE_BLACKWELL = ("8.0", "8.9", "9.0")
-
-
-def _minor(version: str) -> str:
-    return ".".join(version.split(".")[:2])
 
 
 def choose_cuda(draft: Draft, versions: Mapping[str, str]) -> None:
@@ -35,7 +32,7 @@ def choose_cuda(draft: Draft, versions: Mapping[str, str]) -> None:
     if max(runtimes).major < 12:
         draft.not_carried.append(Dropped("nvcc", "conda-forge has it only from CUDA 12 on"))
         return
-    draft.extends, draft.cuda = "_cuda", _minor(str(max(runtimes)))
+    draft.extends, draft.cuda = "_cuda", minor(str(max(runtimes)))
     draft.because["cuda"] = "The CUDA version of the locked torch's own libraries."
     if Version(draft.cuda) < Version("12.8"):
         draft.gpus = _GPUS_BEFORE_BLACKWELL
@@ -57,8 +54,8 @@ def nearest(draft: Draft, versions: Mapping[str, str]) -> Lock | None:
         key=likeness,
         default=None,
     )
-    if lock and _minor(lock.python) != draft.python:
-        option = f"--python-version {_minor(lock.python)}"
+    if lock and minor(lock.python) != draft.python:
+        option = f"--python-version {minor(lock.python)}"
         draft.notes.append(f"With {option}, the image would share its layers with '{lock.variant}'.")
         return None
     return lock
@@ -142,18 +139,18 @@ def _prebuilt(
     candidates = []
     if source and source.kind == "url":
         filename = source.location.rpartition("/")[2].replace("%2B", "+")
-        same_torch = "torch" not in filename or not torch or f"torch{_minor(torch)}" in filename
+        same_torch = "torch" not in filename or not torch or f"torch{minor(torch)}" in filename
         if same_torch and wheel_rank(filename, draft.python) is not None:
             candidates.append(source)
     for lock in knowledge.shipped_locks() if not candidates else ():
-        same_stack = (lock.versions().get("torch"), _minor(lock.python)) == (torch, draft.python)
+        same_stack = (lock.versions().get("torch"), minor(lock.python)) == (torch, draft.python)
         for theirs in lock.addons:
             if same_stack and (theirs.name, theirs.version) == (name, addon.version) and theirs.prebuilt:
                 return {"url": str(theirs.prebuilt.url), "sha256": theirs.prebuilt.sha256}
     for torches, template in knowledge.MAKERS_WHEELS.get(name, {}).items():
         if ask_the_maker and draft.cuda and torch and Version(torch) in SpecifierSet(torches):
             python, cuda = "cp" + draft.python.replace(".", ""), draft.cuda.partition(".")[0]
-            url = template.format(version=addon.version, cuda=cuda, torch=_minor(torch), python=python)
+            url = template.format(version=addon.version, cuda=cuda, torch=minor(torch), python=python)
             candidates.append(Source("url", url))
     for candidate in candidates:
         with contextlib.suppress(sources.NotCarried):

@@ -202,7 +202,7 @@ class LayerMaker:
                 ready = self._download(lacking, arrived)
                 on_inputs()
                 jobs |= {layer: pool.submit(write, layer, ready) for layer in lacking if layer not in jobs}
-                label = f"Writing {len(lacking)} layer{'s' * (len(lacking) != 1)}"
+                label = "Writing 1 layer" if len(lacking) == 1 else f"Writing {len(lacking)} layers"
                 tally.follow(jobs.values(), label, sum(map(self._weight, lacking)))
             finally:
                 tally.cancel()

@@ -3,13 +3,13 @@
 import contextlib
 import functools
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from rlbake.base import progress
-from rlbake.base.errors import InputError, MachineError
+from rlbake.base.errors import InputError, MachineError, VerdictError
 from rlbake.build import direct, last_built
 from rlbake.build.last_built import LastBuilt
 from rlbake.build.layers import LayerMaker, Listener
@@ -226,6 +226,15 @@ def _directly(
     return assembled
 
 
+def _only_warn(enforce: Callable[[], object]) -> None:
+    """A lock from an earlier release must still build, even if this release's check finds more in it."""
+    try:
+        enforce()
+    except VerdictError as error:
+        progress.say(f"warning: {error.message}")
+        progress.say("The lock is from an earlier rlbake, so it is built anyway. `publish` will refuse it.")
+
+
 @contextlib.contextmanager
 def _checked(variant: Variant, maker: LayerMaker, plan: Plan, plain: bool) -> Iterator[Listener]:
     """Let no image out of the block if its stack has errors."""
@@ -234,9 +243,11 @@ def _checked(variant: Variant, maker: LayerMaker, plan: Plan, plain: bool) -> It
 
     lock = plan.lock
     without = [addon.name for addon in lock.addons if addon not in plan.addons]
-    enforce = functools.partial(
+    enforce: Callable[[], object] = functools.partial(
         check.enforce, lock, maker.store, variant.accept, without=without, workspace=maker.workspace
     )
+    if variant.inherited_from:
+        enforce = functools.partial(_only_warn, enforce)
     lacking = [layer for layer in plan.layers if layer.kind == "wheels" and not maker.cached(layer)]
     # The check starts after the downloads. It reads the wheels, and would otherwise ask the index for them.
     if lacking and plain:

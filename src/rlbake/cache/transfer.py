@@ -128,6 +128,10 @@ def _bring_in(
             form = addon.fallback.package
             gather(store, [form], workspace)
         carried.append(form)
+        if addon.fallback and form is addon.prebuilt:
+            # `build --fallback` and `--record` need it, and it is small.
+            gather(store, [addon.fallback.package], workspace)
+            carried.append(addon.fallback.package)
     addons = tuple(carried)
     files = (*lock.files(), *image_file.TOOLS)
     fetch(store, files, lock.system.date if lock.system else None)

@@ -54,17 +54,7 @@ class Stack:
 
     @functools.cached_property
     def marker_environment(self) -> dict[str, str]:
-        return {
-            "python_version": ".".join(self.python.split(".")[:2]),
-            "python_full_version": ".".join([*self.python.split("."), "0"][:3]),
-            "implementation_name": "cpython",
-            "platform_python_implementation": "CPython",
-            "os_name": "posix",
-            "sys_platform": "linux",
-            "platform_system": "Linux",
-            "platform_machine": PLATFORM.machine,
-            "extra": "",
-        }
+        return PLATFORM.markers(self.python)
 
     @functools.cached_property
     def unread(self) -> list[str]:

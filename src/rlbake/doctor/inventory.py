@@ -66,16 +66,7 @@ def applies(mention: Mention, python: str) -> bool:
     """Whether a requirement's marker holds on the image's Linux with this Python, in any letter case."""
     if not mention.marker:
         return True
-    parts = [*python.split("."), "0", "0"]
-    environment = {
-        "python_version": ".".join(parts[:2]),
-        "python_full_version": ".".join(parts[:3]),
-        "sys_platform": "linux",
-        "platform_system": "linux",
-        "platform_python_implementation": "cpython",
-        "platform_machine": PLATFORM.machine,
-        "os_name": "posix",
-    }
+    environment = {name: value.lower() for name, value in PLATFORM.markers(python).items()}
     try:
         return Marker(mention.marker.lower()).evaluate(environment)
     except (InvalidMarker, UndefinedComparison, UndefinedEnvironmentName, KeyError):

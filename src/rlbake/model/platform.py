@@ -28,6 +28,21 @@ class Platform:
         """Debian's directory for libraries, under /usr/lib."""
         return f"{self.machine}-linux-gnu"
 
+    def markers(self, python: str) -> dict[str, str]:
+        """What environment markers see in an image with this Python version."""
+        parts = [*python.split("."), "0", "0"]
+        return {
+            "python_version": ".".join(parts[:2]),
+            "python_full_version": ".".join(parts[:3]),
+            "implementation_name": "cpython",
+            "platform_python_implementation": "CPython",
+            "os_name": "posix",
+            "sys_platform": "linux",
+            "platform_system": "Linux",
+            "platform_machine": self.machine,
+            "extra": "",
+        }
+
 
 # The only one so far. The host must have it too, since the image's own Python runs there.
 PLATFORM = Platform(

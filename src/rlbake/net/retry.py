@@ -13,7 +13,7 @@ from rlbake.base import cancellation
 T = TypeVar("T")
 
 ATTEMPTS = 6
-# A host that accepts no connection is more often a firewall or a typing error than an outage.
+# A host that has never accepted a connection is more often a firewall or a typing error than an outage.
 ATTEMPTS_TO_CONNECT = 2
 FIRST_PAUSE = 0.5
 LONGEST_PAUSE = 60.0
@@ -55,16 +55,16 @@ def retrying(attempt: Callable[[], T], progress: Callable[[], int] = int, attemp
 
     `progress` says how many bytes have been saved so far. An attempt that sets a new record resets the count.
     """
-    failures, best = 0, progress()
+    failures, best, connected = 0, progress(), False
     while True:
-        connected, pause = True, None
+        pause = None
         try:
             return cancellation.abandonable(attempt)
         except Transient as error:
-            cause, pause = str(error), error.pause
+            cause, pause, connected = str(error), error.pause, True
         except httpx.TransportError as error:
             cause = str(error) or type(error).__name__
-            connected = not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError)
+            connected |= not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError)
         if progress() > best:
             failures, best = 0, progress()
             continue

@@ -53,6 +53,8 @@ class _Download:
 
     def attempt(self) -> str:
         """Complete the partial file, and return its hash."""
+        if self.sha256 is None:
+            self.partial.unlink(missing_ok=True)  # Nothing would show that the pieces fit together.
         resumed = self.held() > 0
         found, response = self._receive()
         if self._cut_short(response, found):
@@ -120,8 +122,8 @@ def download(
             position.move_to(size or 0)
             return sha256
         partial = store.directory("partial") / key
-        # With no hash to judge it by, an old beginning cannot be trusted. Another user's cannot be sealed.
-        if not sha256 or (partial.exists() and partial.stat().st_uid != os.geteuid()):
+        # Another user's file cannot be sealed.
+        if partial.exists() and partial.stat().st_uid != os.geteuid():
             partial.unlink(missing_ok=True)
         transfer = _Download(source, partial, sha256, size, position)
         try:

@@ -43,16 +43,20 @@ def counts(report: smoke.Report) -> bool:
     return _is_whole(report) or (bool(failed) and "editable" not in failed | _steps(report, "passed"))
 
 
+def _clears(later: smoke.Report, failure: smoke.Report) -> bool:
+    return later.dtype == failure.dtype and _steps(failure, "failed") <= _steps(later, "passed")
+
+
 def _decide(history: Sequence[smoke.Report]) -> smoke.Report | None:
     whole = None
     partial: list[smoke.Report] = []
     for report in history:
+        # A failure stands until the very steps that failed pass. A plain run skips some, such as `rounds`.
+        partial = [old for old in partial if not _clears(report, old)]
         if _is_whole(report):
-            whole, partial = report, []
-        else:
-            # A model that can never run the whole job is cleared by passing the steps that it failed.
-            partial = [old for old in partial if not _steps(old, "failed") <= _steps(report, "passed")]
-            partial += [report] if counts(report) else []
+            whole = report
+        elif counts(report):
+            partial.append(report)
     return partial[-1] if partial else whole
 
 

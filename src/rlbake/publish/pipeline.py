@@ -68,8 +68,12 @@ def _next_step(candidate: Candidate, deciding: Sequence[smoke.Report], require: 
         # `smoke` might build another image: the direct builder's, with prebuilt add-ons.
         command = f"rlbake smoke --image {plan.fixed_tag(image.config_digest)}"
     if failed := next((report for report in deciding if report.status != "passed"), None):
+        command += f" --device {failed.device} --model {shlex.quote(failed.model)}"
+        if not failed.complete:
+            steps = (step.name for step in failed.steps if step.status == "failed")
+            command += f" --dtype {failed.dtype}" + "".join(f" --only {name}" for name in steps)
         return (
-            f"Pass `{command} --device {failed.device} --model {shlex.quote(failed.model)}`. If the fault "
+            f"Pass `{command}`. If the fault "
             f"was not the image's, delete that run's folder under {store.root / 'smoke' / variant}."
         )
     device = " --device cuda" if require == "cuda" else ""

@@ -77,7 +77,8 @@ class SmokeRun(_Entry):
         driver = f" (driver {self.driver})" if self.device == "cuda" and self.driver else ""
         model = f" with {self.model}" if self.model else ""
         inside = ", run from inside the image" if self.mode == "here" else ""
-        counts = f"{len(self.passed)} step{'s' * (len(self.passed) != 1)} passed, {len(self.not_run)} not run"
+        steps = "step" if len(self.passed) == 1 else "steps"
+        counts = f"{len(self.passed)} {steps} passed, {len(self.not_run)} not run"
         caveat = "; the trainer itself was not run" if self.skipped_training else ""
         return f"{outcome} on {self.place}{driver}{model}{inside}, {self.started.date()}: {counts}{caveat}"
 

@@ -13,7 +13,7 @@ from packaging.utils import parse_wheel_filename
 from rlbake.base import programs, progress
 from rlbake.base.errors import InputError, MachineError
 from rlbake.doctor import live
-from rlbake.model.lock import Addon, Lock, Route
+from rlbake.model.lock import Addon, Fallback, Lock, Route
 from rlbake.model.plan import make_plan, minor
 from rlbake.net.fetch import fetch
 from rlbake.packages import addons, interpreter
@@ -40,6 +40,7 @@ class Made:
     """What its Python sets at start, unless it is set already."""
     env_skipped: tuple[str, ...]
     """Variables that name paths inside the image."""
+    fallbacks: tuple[Fallback, ...]
 
 
 def create(
@@ -61,6 +62,7 @@ def create(
     )
     left_out = [(addon, "--without asked for that") for addon in lock.addons if addon not in plan.addons]
     env: dict[str, str] = {}
+    fallbacks = []
     for addon in plan.addons:
         route: Route | None = plan.routes[addon.name]
         if route == "prebuilt":
@@ -68,6 +70,8 @@ def create(
                 addons.obtain(lock, addon, store, workspace=workspace)
             except addons.PrebuiltUnreachable:
                 route = addons.substitute(lock, addon, store)
+        if route == "fallback" and addon.fallback:
+            fallbacks.append(addon.fallback)
         if route:
             wheels += prepare(lock, store, [addon.forms()[route]], workspace=workspace)
             env |= addon.env
@@ -91,7 +95,7 @@ def create(
             line = "import os; " + "; ".join(f"os.environ.setdefault({k!a}, {v!a})" for k, v in env.items())
             (folder / f"lib/python{minor(lock.python)}/site-packages/rlbake-env.pth").write_text(line + "\n")
         (folder / LOCK_COPY).write_text(lock.dumps())
-    return Made(folder, tuple(wheels), tuple(left_out), env, skipped)
+    return Made(folder, tuple(wheels), tuple(left_out), env, skipped, tuple(fallbacks))
 
 
 def _remove(path: Path) -> None:

@@ -24,8 +24,9 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
+from rlbake.base import cancellation
 from rlbake.base.errors import MachineError
 from rlbake.base.files import flush_to_disk, naming, sha256_of, write_text
 from rlbake.base.progress import say
@@ -45,6 +46,14 @@ def _seal(sha256: str, size: int) -> int:
     # A verified blob gets a modification time derived from its hash and size. Writing to it,
     # cutting it short or swapping it breaks the seal, so gigabytes need not be hashed on each use.
     return 10**9 + (int(sha256[:8], 16) + size) % 10**8
+
+
+def _try_to_lock(file: IO[str]) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 @dataclass(frozen=True)
@@ -148,7 +157,8 @@ class Store:
     def exclusive(self, key: str) -> Iterator[None]:
         """Wait until no other process or thread is making `key`."""
         with (self.directory("locks") / key).open("a") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
+            while not _try_to_lock(file):
+                cancellation.sleep(0.05)  # A blocking lock would make Ctrl-C wait for the other process.
             yield
 
     @contextlib.contextmanager

@@ -112,10 +112,11 @@ def _lines(built: "Built", expected: str | None, files: "dict[Kind, Path]") -> l
     image = built.image
     lines = []
     for conflict in built.conflicts:
-        count, same = len(conflict.paths), " with the same contents" * conflict.identical
+        more = f" and {len(conflict.paths) - 1} more" if len(conflict.paths) > 1 else ""
+        same = " with the same contents" if conflict.identical else ""
         lines.append(
             f"note: {conflict.loser} and {conflict.winner} both own {conflict.paths[0]}"
-            f"{f' and {count - 1} more' * (count > 1)}{same}; {conflict.winner} wins."
+            f"{more}{same}; {conflict.winner} wins."
         )
     agreement = " (as recorded)" if expected == image.digest else ""
     lines += [

@@ -38,6 +38,9 @@ def cli(
     lines += [f"Its Python sets, unless you do: {', '.join(made.env)}"] if made.env else []
     if made.env_skipped:
         lines.append(f"Not set, because they name paths in the image: {', '.join(made.env_skipped)}")
+    for fallback in made.fallbacks:
+        lines += ["", f"It has the fallback of {fallback.package.name}, {fallback.package.version}."]
+        lines += fallback.note.splitlines()
     for addon, why in made.left_out:
         lines += ["", f"It has NO {addon.name}: {why}.", *addon.without.splitlines()]
     if needs:

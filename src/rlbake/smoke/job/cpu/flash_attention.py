@@ -10,6 +10,7 @@ import itertools
 from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import Any
+from unittest import mock
 
 import torch
 from flash_attn import flash_attn_interface
@@ -222,8 +223,15 @@ def _available(*_: Any, **__: Any) -> bool:
 if find_spec("transformers"):
     from transformers.utils import import_utils
 
-    # It says no where there is no GPU. Modules that were imported earlier hold the function itself.
+    # It says no where there is no GPU. Its other tests, of the package and its version, must still pass.
     _check = import_utils.is_flash_attn_2_available
-    inspect.unwrap(_check).__code__ = _available.__code__
-    if hasattr(_check, "cache_clear"):
-        _check.cache_clear()
+    with (
+        mock.patch.object(torch.cuda, "is_available", _available),
+        mock.patch.object(import_utils, "is_torch_cuda_available", _available),
+    ):
+        _usable_on_a_gpu = inspect.unwrap(_check)()
+    if _usable_on_a_gpu:
+        # Modules that were imported earlier hold the function itself.
+        inspect.unwrap(_check).__code__ = _available.__code__
+        if hasattr(_check, "cache_clear"):
+            _check.cache_clear()
