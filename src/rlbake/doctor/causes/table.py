@@ -123,7 +123,8 @@ def explained(case: Case, found: Match) -> Cause:
         remarks.append(f"It needs {' and '.join(found.unconfirmed)}, which the input does not show.")
     if found.in_words:
         remarks.append("This rests on the description alone. An error or a stack dump would confirm it.")
-    certain = fault.follows_from_versions and not (found.unconfirmed or found.in_words)
+    of_versions = bool(fault.when) and fault.kind not in ("host", "resources")
+    certain = of_versions and not (found.unconfirmed or found.in_words)
     finding = replace(fault.finding(), severity="error")
     return with_fix(
         case, Cause("traceback" if certain else "symptom", finding, found.failure, tuple(remarks))
