@@ -12,7 +12,7 @@ from support.packages import project_files, write_tree
 
 from rlbake import adopt
 from rlbake.adopt import output
-from rlbake.base.errors import InputError
+from rlbake.base.errors import InputError, VerdictError
 from rlbake.workspace import SHIPPED, Workspace
 
 
@@ -126,7 +126,7 @@ def test_a_moving_branch_becomes_the_release_of_the_date_and_beats_the_projects_
     for version in ("4.49.0", "4.51.0"):
         bench.index.wheel("transformers", version)
     needs = ["transformers==4.49.0", "scorer @ git+file:///gone/scorer@v1"]
-    script = "pip install -e .\npip install git+https://git.example/team/transformers.git"
+    script = "pip install -e .\npip install git+https://git.example/huggingface/transformers.git"
     done = run(project_files("method", requires=needs) | {"setup.sh": script})
     assert (done["overrides"], done["problem"]) == (["scorer", "transformers"], None)
     assert "could not be reached" in reasons(done["not_carried"])["scorer"]
@@ -149,6 +149,15 @@ def test_a_module_that_the_project_does_not_install_is_named_as_a_script(run):
         "train.sh": "python -m examples.geo.train",
     }
     assert run(files)["entry"] == ["examples/geo/train.py"]
+
+
+def test_a_fork_that_cannot_be_reached_is_not_replaced_by_the_index_unless_the_user_says_so(run, bench):
+    bench.index.wheel("transformers")
+    files = {"setup.sh": "git clone file:///gone/ann/transformers\ncd transformers\npip install -e ."}
+    with pytest.raises(VerdictError, match="fork of transformers") as raised:
+        run(files)
+    assert "--pin transformers==" in raised.value.hint
+    assert run(files, pins={"transformers": "1.0"})["requirements"] == ["transformers==1.0"]
 
 
 def test_dynamic_metadata_comes_from_the_build_back_end(run, bench):

@@ -269,7 +269,7 @@ class Adoption:
         has, before = {*choice.pins, *choice.addons}, len(self.draft.requirements)
         roots = self._import_roots()
         trainer = self.workspace.trainers().of_checkout(roots)
-        if trainer and not has & set(knowledge.ENGINES):
+        if (trainer or self.workspace.trainers().recognise(has)) and not has & set(knowledge.ENGINES):
             for engine in self._engines()[:1]:
                 self._add(engine, "training uses it and nothing installs it")
                 has.add(engine)

@@ -14,6 +14,7 @@ from rlbake.adopt import knowledge, sources
 from rlbake.adopt.draft import Draft
 from rlbake.adopt.recipe import Dropped, Want
 from rlbake.adopt.wishes import Wishes, exact, line
+from rlbake.base.errors import VerdictError
 from rlbake.model.variant import Override
 from rlbake.net.index import Index, IndexFile
 from rlbake.resolve import releases, shipped_addons
@@ -134,11 +135,13 @@ def _carry_source(wishes: Wishes, want: Want, draft: Draft, store: Store) -> Non
     name, source = want.name, want.source
     assert source is not None
     is_known = name in knowledge.well_known()
+    is_a_fork = is_known and source.kind == "git" and not knowledge.is_upstream(source.location)
     tagged = re.fullmatch(r"v?(\d+(?:\.\d+)+(?:\.post\d+)?)", source.revision)
     try:
         if (
             source.kind == "git"
             and is_known
+            and not is_a_fork
             and wishes.checkout.whole
             and source.revision in ("", "main", "master")
         ):
@@ -147,6 +150,11 @@ def _carry_source(wishes: Wishes, want: Want, draft: Draft, store: Store) -> Non
             sources.require_reachable(source)
         draft.sources[name] = sources.table(source, store)
     except sources.NotCarried as why:
+        if is_a_fork and not want.specifier:
+            raise VerdictError(
+                f"{want.place} installs a fork of {name}, and {why}. The index's release is other code.",
+                f"Check the network and git's credentials, or take a release with --pin {name}==VERSION.",
+            ) from None
         specifier = want.specifier or (f"=={tagged[1]}" if tagged else "")
         # `pip freeze` in a conda environment shows conda's build directory in place of the version.
         from_conda = source.kind == "path" and not source.editable

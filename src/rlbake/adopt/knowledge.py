@@ -34,6 +34,10 @@ def well_known() -> frozenset[str]:
     return frozenset({*locked, *trainers, *partners, *STACK, *(names[0] for names in _IMPORTS.values())})
 
 
+def is_upstream(git_url: str) -> bool:
+    return any(part in _DATA["upstream-owners"] for part in git_url.lower().split("/")[-2:-1])
+
+
 def suppliers(module: str) -> list[str]:
     """The packages that are known to supply a top-level module."""
     name = module.lower().replace("_", "-")
