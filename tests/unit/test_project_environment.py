@@ -41,6 +41,7 @@ def test_nox_has_four_sessions_for_each_variant():
         check=True,
     )
     expected = {"lock", "render", "check", "lint", "tests", "stacks", "bench", "lock-tool"}
+    expected |= {"test-slow", "accuracy", "bench-doctor"}
     for name in Workspace.open(REPOSITORY).names():
         expected |= {f"{verb}-{name}" for verb in ("lock", "build", "smoke", "publish")}
     assert {session["name"] for session in json.loads(listing.stdout)} == expected

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BaseModel, Field
 from rlbake.base.errors import InputError, did_you_mean
 from rlbake.model.lock import Lock
 from rlbake.model.toml_file import TomlFile
-from rlbake.model.variant import EnvName, Line, PackageName, VariantFile, _shaped
+from rlbake.model.variant import EnvName, Line, PackageName, VariantFile, shaped
 
 # What a variant says when it trains nothing, although it holds a trainer's package.
 NO_TRAINER = "none"
@@ -32,15 +32,15 @@ def _known_placeholders(word: str) -> str:
     return word
 
 
-Module = Annotated[str, _shaped(r"[\w*]+(\.[\w*]+)*", "a module such as 'my_trainer.train'")]
+Module = Annotated[str, shaped(r"[\w*]+(\.[\w*]+)*", "a module such as 'my_trainer.train'")]
 Argument = Annotated[str, AfterValidator(_known_placeholders)]
-Function = Annotated[str, _shaped(r"([\w.]+:\w+)?", "'module:function'")]
+Function = Annotated[str, shaped(r"([\w.]+:\w+)?", "'module:function'")]
 Versions = Annotated[
-    str, _shaped(r"any|absent|(>=|<)[\d.]+(,(>=|<)[\d.]+)*", "'any', 'absent' or bounds such as '>=1.2,<2'")
+    str, shaped(r"any|absent|(>=|<)[\d.]+(,(>=|<)[\d.]+)*", "'any', 'absent' or bounds such as '>=1.2,<2'")
 ]
-Bounds = Annotated[str, _shaped(r"(>=|<)\d+(\.\d+)*(,(>=|<)\d+(\.\d+)*)*", "bounds such as '>=1.2,<2'")]
+Bounds = Annotated[str, shaped(r"(>=|<)\d+(\.\d+)*(,(>=|<)\d+(\.\d+)*)*", "bounds such as '>=1.2,<2'")]
 Limit = Annotated[
-    str, _shaped(r"finite|[<>]=? ?-?\d+(\.\d+)?(e-?\d+)?", "'finite' or a limit such as '>0' or '<=0.05'")
+    str, shaped(r"finite|[<>]=? ?-?\d+(\.\d+)?(e-?\d+)?", "'finite' or a limit such as '>0' or '<=0.05'")
 ]
 
 
@@ -61,7 +61,7 @@ class Run(BaseModel):
     """The directory in which the command saves the trained model. It may hold *."""
     must_move: tuple[Line, ...] = ()
     """Parts of tensor names. For each, a saved tensor must differ from the model's."""
-    data_file: Annotated[str, _shaped(r"([\w-]+\.(jsonl|parquet))?", "a .jsonl or .parquet file name")] = ""
+    data_file: Annotated[str, shaped(r"([\w-]+\.(jsonl|parquet))?", "a .jsonl or .parquet file name")] = ""
     row: dict[str, Any] = {}
     """One row of the data, with <question>, <image-file> and <image-name> in it."""
     imports: tuple[Module, ...] = ()

@@ -30,7 +30,7 @@ def prepended(name: str, value: str) -> str | None:
     return found[1] if found else None
 
 
-def _shaped(pattern: str, expected: str) -> AfterValidator:
+def shaped(pattern: str, expected: str) -> AfterValidator:
     def validate(text: str) -> str:
         if not re.fullmatch(pattern, text, re.ASCII):
             raise ValueError(f"{text!r} is not {expected}")
@@ -76,19 +76,19 @@ def requirement_name(requirement: str) -> str:
     return canonicalize_name(Requirement(requirement).name)
 
 
-Line = Annotated[str, _shaped(r"[^\x00-\x1f\x7f]*", "one line of text")]
-Reason = Annotated[str, _shaped(r"\s*\S[\s\S]*", "a reason")]
+Line = Annotated[str, shaped(r"[^\x00-\x1f\x7f]*", "one line of text")]
+Reason = Annotated[str, shaped(r"\s*\S[\s\S]*", "a reason")]
 Pep508 = Annotated[Line, AfterValidator(_requirement)]
-Sha256 = Annotated[str, _shaped(r"[0-9a-fA-F]{64}", "a SHA-256 of 64 hex digits"), AfterValidator(str.lower)]
-Url = Annotated[str, AfterValidator(_public_address), _shaped(r"https?://\S+", "an http or https address")]
-GitUrl = Annotated[str, AfterValidator(_public_address), _shaped(r"(https?|ssh|file)://\S+", "a git URL")]
+Sha256 = Annotated[str, shaped(r"[0-9a-fA-F]{64}", "a SHA-256 of 64 hex digits"), AfterValidator(str.lower)]
+Url = Annotated[str, AfterValidator(_public_address), shaped(r"https?://\S+", "an http or https address")]
+GitUrl = Annotated[str, AfterValidator(_public_address), shaped(r"(https?|ssh|file)://\S+", "a git URL")]
 PackageName = Annotated[
-    str, _shaped(r"[A-Za-z0-9][A-Za-z0-9._-]*", "a package name"), AfterValidator(canonicalize_name)
+    str, shaped(r"[A-Za-z0-9][A-Za-z0-9._-]*", "a package name"), AfterValidator(canonicalize_name)
 ]
-EnvName = Annotated[str, _shaped(r"[A-Za-z_][A-Za-z0-9_]*", "the name of an environment variable")]
-MinorVersion = Annotated[str, _shaped(r"\d+\.\d+", 'a major and minor version such as "3.12" or "12.8"')]
+EnvName = Annotated[str, shaped(r"[A-Za-z_][A-Za-z0-9_]*", "the name of an environment variable")]
+MinorVersion = Annotated[str, shaped(r"\d+\.\d+", 'a major and minor version such as "3.12" or "12.8"')]
 
-Suffix = Annotated[str, _shaped(r"[a-z0-9][a-z0-9.]*", "a tag suffix such as 'fa2'")]
+Suffix = Annotated[str, shaped(r"[a-z0-9][a-z0-9.]*", "a tag suffix such as 'fa2'")]
 
 
 class _Table(BaseModel):
@@ -115,7 +115,7 @@ class Source(_Table):
     sha256: Sha256 | None = None
     git: GitUrl | None = None
     """A repository. Needs `commit`."""
-    commit: Annotated[str, _shaped(r"[0-9a-f]{40}", "a full commit id of 40 hex digits")] | None = None
+    commit: Annotated[str, shaped(r"[0-9a-f]{40}", "a full commit id of 40 hex digits")] | None = None
     subdirectory: Line | None = None
     """The project's folder inside the repository or sdist."""
     path: Line | None = None
@@ -150,11 +150,11 @@ class Fallback(_Table):
     """The add-on's Python files over replacements for its compiled modules. It needs no compiler."""
 
     suffix: Suffix
-    local_version: Annotated[str, _shaped(r"[a-z0-9]+", "a local version such as 'torchops'")]
+    local_version: Annotated[str, shaped(r"[a-z0-9]+", "a local version such as 'torchops'")]
     """What follows the '+' in its version."""
-    keep: tuple[Annotated[str, _shaped(r"\w+", "a top-level Python package")], ...]
+    keep: tuple[Annotated[str, shaped(r"\w+", "a top-level Python package")], ...]
     """The directories of the source whose Python files are installed."""
-    modules: tuple[Annotated[str, _shaped(r"\w[\w.-]*/\w+\.py", "'package/name.py'")], ...] = ()
+    modules: tuple[Annotated[str, shaped(r"\w[\w.-]*/\w+\.py", "'package/name.py'")], ...] = ()
     """Files under patches/ that are installed as top-level modules."""
     when: tuple[Pep508, ...] = ()
     """The versions that the modules are written for. A lock with others gets no fallback."""
@@ -177,13 +177,13 @@ class Addon(_Table):
     """Set in the image only when the add-on is in it."""
     without: str = ""
     """What to tell a user whose image lacks it."""
-    leave_out: tuple[Annotated[str, _shaped(r"\w[\w.-]*(/\w[\w.-]*)*", "a path such as 'pkg/sub'")], ...] = ()
+    leave_out: tuple[Annotated[str, shaped(r"\w[\w.-]*(/\w[\w.-]*)*", "a path such as 'pkg/sub'")], ...] = ()
     """Files or directories of its wheel that are not installed, because another package owns them."""
     fallback: Fallback | None = None
 
 
 class System(_Table):
-    packages: tuple[Annotated[str, _shaped(r"[a-z0-9][a-z0-9+.-]+", "a Debian package name")], ...] = ()
+    packages: tuple[Annotated[str, shaped(r"[a-z0-9][a-z0-9+.-]+", "a Debian package name")], ...] = ()
     security: bool = False
     """Also lock against Debian's security suite."""
 
@@ -221,32 +221,32 @@ class VariantFile(_Table):
     overrides: tuple[Override, ...] = ()
     sources: dict[PackageName, Source] = {}
     builds: dict[PackageName, Build] = {}
-    patches: tuple[Annotated[str, _shaped(r"\w[\w.-]*/\w[\w.+-]*", "'package/name'")], ...] = ()
+    patches: tuple[Annotated[str, shaped(r"\w[\w.-]*/\w[\w.+-]*", "'package/name'")], ...] = ()
     """Files under patches/, as 'package/name'."""
     addons: dict[PackageName, Addon] = {}
     system: System = System()
-    toolchain: tuple[Annotated[str, _shaped(r"[a-z0-9_][\w .*=<>!,|-]*", "a conda-forge spec")], ...] = ()
+    toolchain: tuple[Annotated[str, shaped(r"[a-z0-9_][\w .*=<>!,|-]*", "a conda-forge spec")], ...] = ()
     """conda-forge packages for the CUDA toolkit under /usr/local/cuda."""
     optional_toolchain: tuple[Line, ...] = ()
     """Those of `toolchain` to leave out if conda-forge has no build for this CUDA."""
     env: Annotated[dict[EnvName, Line], AfterValidator(_extends_only_search_paths)] = {}
     """The image's environment. Values are literal, but a search path may end in ':$PATH' or the like."""
     models: tuple[
-        Annotated[str, _shaped(r"[a-z0-9][a-z0-9._-]*", "a model family such as 'qwen3-vl'")], ...
+        Annotated[str, shaped(r"[a-z0-9][a-z0-9._-]*", "a model family such as 'qwen3-vl'")], ...
     ] = ()
     """The model families that it must serve."""
-    trainer: Annotated[str, _shaped(NAME.pattern, "the name of a file in trainers/")] | None = None
+    trainer: Annotated[str, shaped(NAME.pattern, "the name of a file in trainers/")] | None = None
     """Which of trainers/ it is for, or "none". If left out, it is recognised from the lock."""
     entry: tuple[
-        Annotated[str, _shaped(r"\w+(\.\w+)*|[^\x00-\x1f]+\.py", "a module, or a script that ends in .py")],
+        Annotated[str, shaped(r"\w+(\.\w+)*|[^\x00-\x1f]+\.py", "a module, or a script that ends in .py")],
         ...,
     ] = ()
     """The modules and scripts that you start, besides the trainer's own entry modules."""
-    gpus: tuple[Annotated[str, _shaped(r"\d+\.\d[af]?", 'a compute capability such as "9.0"')], ...] = ()
+    gpus: tuple[Annotated[str, shaped(r"\d+\.\d[af]?", 'a compute capability such as "9.0"')], ...] = ()
     """The GPU architectures that it must run on."""
     driver: Annotated[int, Field(ge=400, le=9999)] | None = None
     """The oldest NVIDIA driver that it runs with, such as 570, if that is not the oldest for its CUDA."""
-    base_image: Annotated[str, _shaped(r"[A-Za-z0-9][\w.:/-]*(@sha256:[0-9a-f]{64})?", "an image")] | None = (
+    base_image: Annotated[str, shaped(r"[A-Za-z0-9][\w.:/-]*(@sha256:[0-9a-f]{64})?", "an image")] | None = (
         None
     )
     """Replaces the Debian system. Locked by digest."""

@@ -20,7 +20,7 @@ from rlbake.net import uv_settings
 from rlbake.packages.reader.wheel_tags import GLIBC_MINOR, wheel_rank
 
 _LAST_DAY = datetime.date(9000, 1, 1)  # Neither Python nor uv can count to the day after 9999-12-31.
-_NETWORK_HINT = "Check the network, and uv's index, proxy and credential settings (docs/mirrors.md)."
+_NETWORK_HINT = "Check the network, and uv's index, proxy and credential settings."
 
 
 @dataclass(frozen=True)
