@@ -154,7 +154,7 @@ def _template_error(error: Exception, path: Path) -> InputError:
             "it extends itself" if isinstance(error, RecursionError) else f"there is no template '{error}'"
         )
         return InputError(f"{where}: {cause}.", f'The shipped template is "{ORIGINAL}".')
-    return InputError(f"{where}: {error}", f"Compare it with the shipped template, {_SHIPPED_TEMPLATE}.")
+    return InputError(f"{where}: {error}", f"{_SHIPPED_TEMPLATE} shows the blocks and variables.")
 
 
 def dockerfile(workspace: Workspace, plan: Plan) -> str:
