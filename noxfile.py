@@ -14,7 +14,7 @@ nox.options.default_venv_backend = "none"
 ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = "scripts/tool_environment.py"
 VARIANTS = sorted(path.stem for path in ROOT.glob("variants/[!_.]*.toml"))
-IN_PARALLEL = ("--numprocesses", "auto", "--maxprocesses", "8", "--dist", "loadfile")
+IN_PARALLEL = ("--numprocesses", "auto", "--maxprocesses", "8", "--dist", "loadgroup")
 VERBS = {
     "lock": "Lock {} and render its Dockerfile.",
     "build": "Build the image of {}.",

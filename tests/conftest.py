@@ -14,6 +14,16 @@ from support.cli import Rlbake
 NO_ENGINE = "needs a container engine"
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test with the real `tiny` or a container is slow. Those that share the engine take turns."""
+    engine_files = {item.path for item in items if "engine" in item.fixturenames}
+    for item in items:
+        if {"tiny", "engine"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+        item.add_marker(pytest.mark.xdist_group("engine" if item.path in engine_files else item.path.stem))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield

@@ -11,6 +11,8 @@ from support.packages import project_files, write_tree
 
 from rlbake.workspace import Workspace
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def index(tmp_path, monkeypatch):

@@ -5,6 +5,8 @@ import os
 import pytest
 from support.index import serving
 
+pytestmark = pytest.mark.slow
+
 USES = {"app/__init__.py": "import lib\n\na, b = lib.launch()\n"}
 
 

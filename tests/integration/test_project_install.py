@@ -12,6 +12,8 @@ from uv import find_uv_bin
 
 from rlbake.workspace import Workspace
 
+pytestmark = pytest.mark.slow
+
 PINS = REPOSITORY / "lockfiles/tool/requirements.txt"
 
 

@@ -22,6 +22,8 @@ from rlbake.publish.signing import Cosign
 from rlbake.store import Store
 from rlbake.workspace import Workspace
 
+pytestmark = pytest.mark.slow
+
 
 def trimmed(name):
     lock = shipped_lock(name)
@@ -319,7 +321,6 @@ def front(team, registry, tmp_path, monkeypatch):
         yield running
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "quirk", [as_ghcr, as_aliyun, as_old_harbor, as_gitlab], ids=["ghcr", "aliyun", "harbor", "gitlab"]
 )

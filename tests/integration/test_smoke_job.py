@@ -20,6 +20,8 @@ from rlbake.smoke import identity, report
 from rlbake.smoke.job.steps import BY_NAME
 from rlbake.store import Store
 
+pytestmark = pytest.mark.slow
+
 # It leaves a process behind in a session of its own, as Ray does, then hangs.
 HANGING = """
 import subprocess, sys, time

@@ -213,6 +213,7 @@ def test_a_source_that_holds_no_python_is_refused(bench, tmp_path):
 @pytest.mark.parametrize(
     "content", [b"def f(:\n", b"def f():\n    return (\n", b"x = '\xff'\n", b"x = 1\0\n"], ids=repr
 )
+@pytest.mark.slow
 def test_a_file_that_does_not_parse_is_listed_and_blames_no_one(bench, content):
     bench.add("app", "import lib\nfrom lib.sound import gone\nfrom lib.broken import f, other\na, b = f()")
     bench.add("lib", {"broken.py": content, "sound.py": ""})
