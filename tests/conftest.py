@@ -5,6 +5,7 @@ A test that needs an engine or a program is skipped without it. With RLBAKE_NO_S
 
 import os
 import shutil
+import signal
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,11 @@ import pytest
 from support.cli import Rlbake
 
 NO_ENGINE = "needs a container engine"
+
+
+def pytest_configure():
+    # A shell's background job ignores SIGINT, and the tests of Ctrl-C would then wait for ever.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(tryfirst=True)

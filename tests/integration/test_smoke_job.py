@@ -109,7 +109,7 @@ def test_an_environment_that_lacks_the_variants_packages_fails(rlbake):
         ([], "Name a variant"),
         (["--here", "--image", "x"], "--image is for a container"),
         (["--here", "--python", "./none"], "There is no Python at"),
-        (["tiny", "--model", "tiny-qwen3"], "Did you mean 'tiny-qwen3-vl'?"),
+        (["tiny", "--model", "tiny-qwen3vl"], "Did you mean 'tiny-qwen3-vl'?"),
     ],
 )
 def test_bad_arguments_exit_2(rlbake, arguments, complaint):
