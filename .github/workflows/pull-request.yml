@@ -72,8 +72,11 @@ jobs:
         with:
           free-room: ${{ matrix.device == 'cuda' }}
       - run: rlbake check "$VARIANT"
-      - run: rlbake build "$VARIANT" --strict --load
-      - run: |
+      # A runner starts with an empty cache, so it would compile a torch extension for each pull request.
+      - if: ${{ !matrix.compiles }}
+        run: rlbake build "$VARIANT" --strict --load
+      - if: ${{ !matrix.compiles }}
+        run: |
           for model in $MODELS; do
             rlbake smoke "$VARIANT" --device cpu --model "$model" --report-dir "reports/$model"
           done

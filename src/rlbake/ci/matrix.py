@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rlbake.model.family import Families
+from rlbake.model.lock import Lock
 from rlbake.model.variant import Variant
 from rlbake.workspace import SHIPPED, Workspace
 
@@ -34,10 +35,25 @@ def inputs(workspace: Workspace, variant: Variant) -> Iterator[Path]:
     yield from _tool_files()
 
 
-def row(variant: Variant, families: Families) -> dict[str, str]:
-    """`models` are the smoke job's models for the variant's families, as words for a shell."""
+def _torch_extensions(lock: Lock) -> list[str]:
+    """Packages that are compiled against torch, which takes far longer than any other source build."""
+    return [
+        package.name
+        for package in lock.packages
+        if package.build and any(requirement.name == "torch" for requirement in package.build.requires)
+    ]
+
+
+def row(variant: Variant, families: Families, lock: Lock | None) -> dict[str, str]:
+    """`models` are the smoke job's models for the variant's families, as words for a shell.
+
+    `compiles` names the torch extensions that a build must compile, and is absent if there are none.
+    """
     models = sorted(families.default_models(variant.models))
-    return {"variant": variant.name, "device": "cuda" if variant.cuda else "cpu", "models": " ".join(models)}
+    found = {"variant": variant.name, "device": "cuda" if variant.cuda else "cpu", "models": " ".join(models)}
+    if lock and (extensions := _torch_extensions(lock)):
+        found["compiles"] = " ".join(extensions)
+    return found
 
 
 def select(workspace: Workspace, names: Sequence[str], changed: Sequence[Path] | None) -> list[Variant]:

@@ -17,6 +17,7 @@ def cli(invocation: Invocation, variants: tuple[str, ...], changed_since: str | 
     workspace = invocation.workspace
     changed = None if changed_since is None else Checkout.holding(workspace.root).changed_since(changed_since)
     families = workspace.families()
-    rows = [matrix.row(variant, families) for variant in matrix.select(workspace, variants, changed)]
+    selected = matrix.select(workspace, variants, changed)
+    rows = [matrix.row(variant, families, workspace.stored_lock(variant.name)) for variant in selected]
     # One line, as $GITHUB_OUTPUT takes it.
     invocation.result({"include": rows}, json.dumps({"include": rows}))
