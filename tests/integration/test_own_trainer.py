@@ -72,6 +72,30 @@ def test_a_trainers_files_and_plug_ins_reach_its_command(script, tmp_path):
     assert (step["status"], step["metrics"]) == ("passed", {"loss": 1, "grad_norm": 3})
 
 
+OWN_MODEL = """\
+from rlbake_smoke.steps import Failed, Passed
+
+def agrees(context):
+    return Passed("it agrees")
+
+def differs(context):
+    raise Failed("it differs")
+"""
+
+
+@pytest.mark.parametrize(
+    ("function", "status"), [("own_model:agrees", "passed"), ("own_model:differs", "failed"), ("", "not-run")]
+)
+def test_a_trainers_model_function_decides_its_step(rlbake, tmp_path, function, status):
+    trainer = f'{TRAINER}files = ["own_model.py"]\nmodel-function = "{function}"\n'
+    package = {"checkout/acme/__init__.py": "", "checkout/acme/train.py": ""}
+    write_tree(tmp_path, {"trainers/acme.toml": trainer, "trainers/own_model.py": OWN_MODEL, **package})
+    place = ("--here", "--python", sys.executable, "--device", "cpu", "--editable", "checkout")
+    finished = rlbake("smoke", *place, "--only", "trainer-model", "--json", cwd=tmp_path)
+    assert steps_of(finished)["trainer-model"]["status"] == status
+    assert finished.returncode == (1 if status == "failed" else 0)
+
+
 @pytest.fixture
 def stack(rlbake, engine, tmp_path):
     """Locks `tiny` with the made-up trainer's wheel. The variant does not name the trainer."""

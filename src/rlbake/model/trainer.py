@@ -78,6 +78,8 @@ class Run(BaseModel):
     """Why the command cannot be run. A later command, or an empty reason, takes it back."""
     config_function: Function = ""
     """Replaces the job's `trainer-config` step."""
+    model_function: Function = ""
+    """The job's `trainer-model` step, for a trainer that does not compute with transformers' model."""
     step_function: Function = ""
     """Replaces the job's `trainer` step."""
 

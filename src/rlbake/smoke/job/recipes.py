@@ -70,6 +70,7 @@ class Recipe:
     row: dict[str, Any] = field(default_factory=dict)
     not_run: str = ""
     config_function: str = ""
+    model_function: str = ""
     step_function: str = ""
     trainer_env: dict[str, str] = field(default_factory=dict)
     trainer_plugins: list[str] = field(default_factory=list)

@@ -37,6 +37,7 @@ STEPS = (
     Step("rounds", "rollout", "cycle:more_rounds", ("serve", "agree", "ppo-step", "sync")),
     Step("serve-others", "others", "cycle:serve_others", weight=3),
     Step("trainer-config", "trainer", "training:configuration"),
+    Step("trainer-model", "trainer", "training:own_model", ("trainer-config",)),
     Step("trainer", "trainer", "training:train", ("trainer-config",), weight=2),
     Step("nccl", "parallel", "probe_gpu:all_reduce"),
     Step("tensor-parallel", "parallel", "cycle:tensor_parallel", ("nccl",)),

@@ -1,4 +1,4 @@
-"""The `trainer-config` and `trainer` steps: run the command that trainers/NAME.toml gives, and judge it."""
+"""The trainer's steps: run the command that trainers/NAME.toml gives, and judge it."""
 
 import importlib
 import importlib.util
@@ -161,6 +161,12 @@ def configuration(context: Context) -> Passed:
         run(context, _fill(context, [*recipe.config_command, *recipe.arguments]), "trainer-config.log")
         return Passed(f"{context.spec.trainer} accepts the settings and the data")
     return Passed(f"the data is written, and '{program}' is there to start {context.spec.trainer}")
+
+
+def own_model(context: Context) -> Passed:
+    if not context.recipe.model_function:
+        raise NotRun(f"trainers/{context.spec.trainer}.toml has no `model-function`")
+    return _call(context.recipe.model_function, context)
 
 
 def _judge_weights(context: Context, metrics: Metrics) -> str:

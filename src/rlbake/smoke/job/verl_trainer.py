@@ -48,7 +48,7 @@ def _is_script(recipe: recipes.Recipe) -> bool:
     return recipe.command[0] != "python"
 
 
-def _command(context: Context, recipe: recipes.Recipe, gpus: int) -> list[str]:
+def command_line(context: Context, recipe: recipes.Recipe, gpus: int) -> list[str]:
     """The recipe's command, or the one that its script runs, and then the job's sizes, paths and logger."""
     vision = json.loads((context.model / "config.json").read_text()).get("vision_config", {})
     values = {
@@ -69,7 +69,7 @@ def _command(context: Context, recipe: recipes.Recipe, gpus: int) -> list[str]:
     return [*command, *recipes.fill(recipe.arguments, **values)]
 
 
-def _composed(command: Sequence[str]) -> Any:
+def composed(command: Sequence[str]) -> Any:
     """The configuration that Hydra makes of this command line."""
     import hydra
     import verl
@@ -89,7 +89,7 @@ def _validated(context: Context, command: Sequence[str]) -> Any:
     from verl.trainer.ppo.utils import need_critic
     from verl.utils.config import omega_conf_to_dataclass, validate_config
 
-    config = _composed(command)
+    config = composed(command)
     worker = config.actor_rollout_ref
     reference = config.algorithm.use_kl_in_reward or worker.actor.use_kl_loss
     validate_config(config=config, use_reference_policy=reference, use_critic=need_critic(config))
@@ -147,8 +147,8 @@ def configuration(context: Context) -> Passed:
     _write_data(_data_file(context))
     # On any device, the commands to check are those that a machine with GPUs would run.
     on_gpus = recipes.select(context.spec.recipes, context.versions, "cuda")
-    _validated(context, _command(context, on_gpus, gpus=2))
-    _check_data(context, _validated(context, _command(context, on_gpus, gpus=1)))
+    _validated(context, command_line(context, on_gpus, gpus=2))
+    _check_data(context, _validated(context, command_line(context, on_gpus, gpus=1)))
     _check_reward(context)
     source = "the script's" if _is_script(on_gpus) else "the job's"
     return Passed(f"verl accepts {source} settings for one GPU and for two, loads the data and scores it")
@@ -169,8 +169,8 @@ def train(context: Context) -> Passed:
 
     _require_runnable(context)
     gpus = 2 if context.require_gpus(0) >= 2 else 1
-    command = _command(context, context.recipe, gpus)
-    config = _composed(command)
+    command = command_line(context, context.recipe, gpus)
+    config = composed(command)
     expected = verl_metrics.Expected(
         critic=need_critic(config),
         kl_loss=config.actor_rollout_ref.actor.use_kl_loss,
