@@ -3,7 +3,6 @@
 import os
 import shlex
 import shutil
-import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ from rlbake.base.files import naming
 from rlbake.build import render
 from rlbake.model.plan import Plan
 from rlbake.oci.image import Image, Layer, write_layout
+from rlbake.packages.wheel_file import WheelFile, destination
 from rlbake.packages.wheels import Wheel
 from rlbake.workspace import Workspace
 
@@ -54,9 +54,9 @@ def _write_uv(wheel: Wheel | None, target: Path) -> None:
 
         shutil.copyfile(find_uv_bin(), target)
     else:
-        with zipfile.ZipFile(wheel.path) as archive, target.open("wb") as file:
+        with WheelFile(wheel.path) as archive, target.open("wb") as file:
             for name in archive.namelist():
-                if name.endswith(".data/scripts/uv"):
+                if destination(name) == ("scripts", "uv"):
                     shutil.copyfileobj(archive.open(name), file)
     target.chmod(0o755)
 

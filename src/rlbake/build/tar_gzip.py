@@ -9,13 +9,14 @@ and on every host, which is not true of the system's zlib.
 import hashlib
 import struct
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import BinaryIO
 
 import deflate
 from isal import isal_zlib
 
+from rlbake.packages import zips
 from rlbake.packages.archives import Entry
 
 # 2000-01-01. Not 0: zip cannot store it, and ninja reads it as "no such file".
@@ -113,7 +114,8 @@ class LayerWriter:
         self._emit(_GZIP_HEADER)
         inflater = isal_zlib.decompressobj(-15)
         content, crc, size = hashlib.sha256(), 0, 0
-        for packed in _packed_chunks(archive, member):
+        assert archive.fp is not None
+        for packed in zips.compressed_chunks(archive.fp, member):
             self._emit(packed)
             # In bounded steps: a megabyte of deflate can hold a gigabyte of zeros.
             while not inflater.eof and (plain := _inflate(inflater, packed)):
@@ -171,17 +173,3 @@ def _inflate(inflater: "isal_zlib.Decompress", packed: bytes) -> bytes:
         return inflater.decompress(packed, _BLOCK)
     except isal_zlib.IsalError as error:  # type: ignore[misc]
         raise zipfile.BadZipFile(str(error)) from None
-
-
-def _packed_chunks(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[bytes]:
-    file = archive.fp
-    assert file is not None
-    file.seek(member.header_offset)
-    local = file.read(30)
-    if len(local) < 30 or not local.startswith(b"PK\x03\x04"):
-        raise zipfile.BadZipFile(f"{member.filename} has no header")
-    file.seek(sum(struct.unpack_from("<HH", local, 26)), 1)
-    left = member.compress_size
-    while left and (chunk := file.read(min(left, _BLOCK // 2))):
-        left -= len(chunk)
-        yield chunk

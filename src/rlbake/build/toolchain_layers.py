@@ -1,7 +1,6 @@
 """The layers of conda-forge's Python and CUDA toolkit, and the links that make /usr/local/cuda of them."""
 
 import re
-import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -12,6 +11,7 @@ from rlbake.model.lock import CondaFile
 from rlbake.model.plan import CUDA_HOME, CUDA_PREFIX, PYTHON, VENV, minor
 from rlbake.model.platform import PLATFORM
 from rlbake.packages.archives import Entry, conda_entries, conda_paths
+from rlbake.packages.wheel_file import WheelFile
 from rlbake.packages.wheels import Wheel
 from rlbake.store import Store
 
@@ -94,7 +94,7 @@ def write_cuda_links(
     major = cuda.partition(".")[0]
     links: dict[str, str] = {}
     for wheel in wheels:
-        with zipfile.ZipFile(wheel.path) as archive:
+        with WheelFile(wheel.path) as archive:
             names = sorted(archive.namelist())
         for found in filter(
             None, (re.match(r"nvidia/([^/]+)/(include|lib)/([^/]+)", name) for name in names)

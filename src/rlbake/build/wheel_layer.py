@@ -1,12 +1,8 @@
 """Installs wheels into a layer, straight from their zip files."""
 
-import base64
 import contextlib
-import csv
 import functools
 import hashlib
-import io
-import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -17,7 +13,9 @@ from rlbake.build.bytecode import Compiler, Source
 from rlbake.build.inside.finish import launchers
 from rlbake.build.tar_gzip import LayerWriter
 from rlbake.model.plan import VENV
+from rlbake.packages import zips
 from rlbake.packages.archives import Entry, inside
+from rlbake.packages.wheel_file import RecordRow, WheelFile, destination, dist_info, record_row, record_text
 from rlbake.packages.wheels import Wheel
 
 _VENV = VENV.lstrip("/")
@@ -52,15 +50,13 @@ class _Installation:
     def __init__(self, wheel: Wheel, python: str, stack: contextlib.ExitStack) -> None:
         self.wheel = wheel
         self.site = f"{_VENV}/lib/python{python}/site-packages"
-        self.archive = stack.enter_context(zipfile.ZipFile(wheel.path))
+        self.archive = stack.enter_context(WheelFile(wheel.path))
         # The compile threads read through a handle of their own: splicing moves this one's position.
-        self.second = stack.enter_context(zipfile.ZipFile(wheel.path))
+        self.second = stack.enter_context(WheelFile(wheel.path))
         members = {inside(member.filename, wheel.filename): member for member in self.archive.infolist()}
-        infos = [name[:-9] for name in members if re.fullmatch(r"[^/]+\.dist-info/METADATA", name)]
-        if len(infos) != 1:
-            raise zipfile.BadZipFile(f"it has {len(infos)} .dist-info folders")
-        self.info = f"{self.site}/{infos[0]}"
-        self._data = infos[0].removesuffix("dist-info") + "data"
+        info = dist_info(members)
+        self.info = f"{self.site}/{info}"
+        self._data = info.removesuffix("dist-info") + "data"
         self._schemes = {
             "purelib": self.site,
             "platlib": self.site,
@@ -75,13 +71,13 @@ class _Installation:
             self._place(name, member)
         self.files.pop(f"{self.info}/RECORD", None)
         self.files[f"{self.info}/INSTALLER"] = Entry.text(f"{self.info}/INSTALLER", "rlbake\n")
-        if declared := members.get(f"{infos[0]}/entry_points.txt"):
+        if declared := members.get(f"{info}/entry_points.txt"):
             for name, text in launchers(self.archive.read(declared).decode(), _PYTHON).items():
                 path = f"{_VENV}/bin/{inside(name, wheel.filename)}"
                 self.files[path] = Entry.text(path, text, 0o755)
 
     def _place(self, name: str, member: zipfile.ZipInfo) -> None:
-        top, _, rest = name.partition("/")
+        top = name.partition("/")[0]
         if not name or "__pycache__" in name.split("/"):
             return
         if member.is_dir():
@@ -89,7 +85,7 @@ class _Installation:
         elif top != self._data:
             self.files[f"{self.site}/{name}"] = member
         else:
-            scheme, _, rest = rest.partition("/")
+            scheme, rest = destination(name)
             if scheme not in self._schemes or not rest:
                 raise zipfile.BadZipFile(f"{name} is in no known folder of .data")
             self.files[path := f"{self._schemes[scheme]}/{rest}"] = member
@@ -112,7 +108,7 @@ class _Installation:
 
     def write(self, writer: LayerWriter, lost: set[str], advance: Advance) -> None:
         """Write all but the paths in `lost`, which a later wheel of this layer also has."""
-        rows: list[tuple[str, str, int | str]] = []
+        rows: list[RecordRow] = []
         for path in sorted(self.directories):
             writer.add(Entry.directory(path))
         for path, file in sorted(self.files.items()):
@@ -129,17 +125,12 @@ class _Installation:
                 with self.archive.open(file) as reader:
                     digest, size = hashlib.file_digest(reader, "sha256").digest(), file.file_size  # type: ignore[call-overload]
             else:
-                executable = path in self.scripts or file.external_attr >> 16 & 0o111
+                executable = path in self.scripts or zips.is_executable(file)
                 digest = writer.add_member(path, 0o755 if executable else 0o644, self.archive, file)
                 size = file.file_size
-            rows.append(
-                (self._relative(path), f"sha256={base64.urlsafe_b64encode(digest).decode()[:-1]}", size)
-            )
-        record = io.StringIO()
-        csv.writer(record, lineterminator="\n").writerows(
-            [*rows, (self._relative(f"{self.info}/RECORD"), "", "")]
-        )
-        writer.add(Entry.text(f"{self.info}/RECORD", record.getvalue()))
+            rows.append(record_row(self._relative(path), digest, size))
+        record = f"{self.info}/RECORD"
+        writer.add(Entry.text(record, record_text(self._relative(record), rows)))
 
     def _with_shebang(self, path: str, member: zipfile.ZipInfo) -> zipfile.ZipInfo | Entry:
         if path in self.scripts:

@@ -1,14 +1,13 @@
 """Apply patches to a wheel: exactly, or not at all."""
 
 import re
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from rlbake.base.errors import VerdictError
 from rlbake.model.lock import Package, Patch
-from rlbake.packages import repack
 from rlbake.packages.patchfile import Edit, Hunk, edits
+from rlbake.packages.wheel_file import WheelFile
 
 
 class _Mismatch(Exception):
@@ -18,8 +17,8 @@ class _Mismatch(Exception):
 def changes(wheel: Path, package: Package, patches: Sequence[Patch]) -> dict[str, bytes | None]:
     """The members that `patches`, taken in order, give new contents or remove (`None`)."""
     changed: dict[str, bytes | None] = {}
-    with zipfile.ZipFile(wheel) as archive:
-        members = {repack.installed_path(name): name for name in archive.namelist()}
+    with WheelFile(wheel) as archive:
+        members = {path: member.filename for path, member in archive.files().items()}
         for patch in patches:
             name, subject = f"{patch.package}/{patch.name}", f"{package.name} {package.version}"
             for edit in edits(patch.diff, f"The locked patch {name}"):

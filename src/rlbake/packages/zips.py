@@ -1,4 +1,4 @@
-"""Write a zip file whose bytes depend on its members alone.
+"""Reads zip members as they are compressed, and writes zip files whose bytes depend on their members alone.
 
 `zipfile` can't copy a member without compressing it again, and its headers differ between Python versions.
 """
@@ -8,7 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 CHUNK = 1 << 20
 
@@ -20,6 +20,7 @@ _MADE_ON_UNIX = 3 << 8
 _VERSION, _VERSION_ZIP64 = 20, 45
 _JANUARY_1980 = 0x21
 _LOCAL_HEADER = struct.Struct("<4s5H3L2H")
+LOCAL_HEADER_SIZE = _LOCAL_HEADER.size
 
 
 @dataclass(frozen=True)
@@ -43,23 +44,32 @@ def stored(name: str, data: bytes, *, executable: bool = False) -> Member:
     return Member(name, executable, zipfile.ZIP_STORED, zlib.crc32(data), len(data), len(data), [data])
 
 
+def data_offset(header: bytes) -> int:
+    """How far a member's data lies from the start of its local header, given that header's fixed part."""
+    if len(header) != LOCAL_HEADER_SIZE or not header.startswith(b"PK\3\4"):
+        raise zipfile.BadZipFile("a member has no header")
+    *_, name_length, extra_length = _LOCAL_HEADER.unpack(header)
+    return int(LOCAL_HEADER_SIZE + name_length + extra_length)
+
+
+def compressed_chunks(source: IO[bytes], info: zipfile.ZipInfo) -> Iterator[bytes]:
+    """A member's bytes as they lie in the zip file `source`."""
+    source.seek(info.header_offset)
+    source.seek(info.header_offset + data_offset(source.read(LOCAL_HEADER_SIZE)))
+    left = info.compress_size
+    while left:
+        chunk = source.read(min(left, CHUNK // 2))
+        if not chunk:
+            raise zipfile.BadZipFile(f"{info.filename} is cut short")
+        left -= len(chunk)
+        yield chunk
+
+
 def copied(source: BinaryIO, info: zipfile.ZipInfo) -> Member:
     """A member of the zip file `source`, with its compressed bytes as they are."""
-
-    def chunks() -> Iterator[bytes]:
-        source.seek(info.header_offset)
-        *_, name_length, extra_length = _LOCAL_HEADER.unpack(source.read(_LOCAL_HEADER.size))
-        source.seek(name_length + extra_length, 1)
-        left = info.compress_size
-        while left:
-            chunk = source.read(min(left, CHUNK))
-            if not chunk:
-                raise zipfile.BadZipFile(f"{info.filename} is cut short")
-            left -= len(chunk)
-            yield chunk
-
     sizes = info.file_size, info.compress_size
-    return Member(info.filename, is_executable(info), info.compress_type, info.CRC, *sizes, chunks())
+    chunks = compressed_chunks(source, info)
+    return Member(info.filename, is_executable(info), info.compress_type, info.CRC, *sizes, chunks)
 
 
 def write(out: BinaryIO, members: Iterable[Member], *, zip64_from: int = _OVERFLOW) -> None:

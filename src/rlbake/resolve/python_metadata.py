@@ -3,7 +3,6 @@
 The resolver sees only stand-ins, so it never clones, downloads or builds a source behind the lock's back.
 """
 
-import re
 import zipfile
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -15,6 +14,8 @@ from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
+
+from rlbake.packages.wheel_file import WheelFile
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,8 @@ class Metadata:
     @classmethod
     def of_wheel(cls, wheel: Path) -> Self:
         try:
-            with zipfile.ZipFile(wheel) as archive:
-                names = [n for n in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", n)]
-                if len(names) != 1:
-                    raise ValueError("it does not hold one METADATA file")
-                return cls.parse(archive.read(names[0]).decode(errors="replace"))
+            with WheelFile(wheel) as archive:
+                return cls.parse(archive.metadata().decode(errors="replace"))
         except zipfile.BadZipFile as error:
             raise ValueError(str(error)) from None
 

@@ -3,7 +3,6 @@
 import contextlib
 import fcntl
 import shutil
-import zipfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +16,7 @@ from rlbake.model.lock import Addon, Fallback, Lock, Route
 from rlbake.model.plan import make_plan, minor
 from rlbake.net.fetch import fetch
 from rlbake.packages import addons, interpreter
-from rlbake.packages.repack import installed_path
+from rlbake.packages.wheel_file import WheelFile
 from rlbake.packages.wheels import Wheel, prepare
 from rlbake.store import Store
 
@@ -156,10 +155,9 @@ def _rounds(wheels: Sequence[Wheel]) -> tuple[list[list[Wheel]], int]:
     written: dict[str, int] = {}
     size = 0
     for wheel in wheels:
-        with zipfile.ZipFile(wheel.path) as archive:
-            members = [member for member in archive.infolist() if not member.is_dir()]
-        size += sum(member.file_size for member in members)
-        paths = [installed_path(member.filename) for member in members]
+        with WheelFile(wheel.path) as archive:
+            paths = archive.files()
+        size += sum(member.file_size for member in paths.values())
         number = max((written[path] + 1 for path in paths if path in written), default=0)
         written |= dict.fromkeys(paths, number)
         if number == len(rounds):
