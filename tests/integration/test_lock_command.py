@@ -58,7 +58,9 @@ def test_a_new_variant_has_security_fixes_and_build_locks_it_once(mine):
     assert mine("lock", "--check-drift").returncode == 1
     first = mine("build", "mine", "--no-load").succeeded()
     assert "locked first" in first.stderr
-    assert any(file.archive == "debian-security" for file in Lock.read(mine.lock).system.packages)
+    system = Lock.read(mine.lock).system
+    assert any(file.archive == "debian-security" for file in system.packages)
+    assert system.below in (TINY.system, None)  # None, once Debian has a later point release than `tiny`.
     mine("lock", "--check-drift").succeeded()
     assert "Checked" not in mine("lock", "--no-analysis").succeeded().stderr
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from rlbake.base import progress
 from rlbake.base.tally import Tally
-from rlbake.model.lock import IN_IMAGE, CondaFile, File, Lock, Package
+from rlbake.model.lock import IN_IMAGE, CondaFile, File, Lock, Package, System
 from rlbake.model.plan import HOME, LAYER_FORMAT, WORKDIR, LayerPlan, make_plan, minor, site_packages
 from rlbake.oci.image import Layer
 from rlbake.packages import wheels
@@ -51,9 +51,13 @@ def _toolchain(lock: Lock, prefix: str) -> list[CondaFile]:
 
 def layer_files(lock: Lock, planned: LayerPlan) -> Sequence[File]:
     """The locked files whose contents fill the layer."""
-    if planned.kind == "system" and lock.system:
-        return lock.system.packages
+    if planned.system:
+        return planned.system.files() if planned.kind == "system-changes" else planned.system.packages
     return planned.packages if planned.kind == "wheels" else _toolchain(lock, planned.kind)
+
+
+def _system_inputs(system: System) -> list[Any]:
+    return [[system.suite, str(system.date), system.security], *(file.sha256 for file in system.packages)]
 
 
 def layer_key(lock: Lock, planned: LayerPlan) -> str:
@@ -61,9 +65,10 @@ def layer_key(lock: Lock, planned: LayerPlan) -> str:
     inputs: list[Any] = [[package.name, wheels.identity(lock, package)] for package in planned.packages]
     if planned.kind == "lock":
         inputs.append(lock.dumps())
-    elif planned.kind == "system" and lock.system:
-        inputs.append([lock.system.suite, str(lock.system.date), lock.system.security])
-        inputs += [file.sha256 for file in lock.system.packages]
+    elif planned.system:
+        inputs += _system_inputs(planned.system)
+        if planned.kind == "system-changes" and planned.system.below:
+            inputs.append(_system_inputs(planned.system.below))
     elif planned.kind in ("cuda", "cuda-links"):
         inputs += [file.sha256 for file in _toolchain(lock, "cuda")]
         inputs += [lock.cuda, site_packages(lock)] if planned.kind == "cuda-links" else []
@@ -77,7 +82,8 @@ def layer_key(lock: Lock, planned: LayerPlan) -> str:
 def layer_keys(lock: Lock) -> set[tuple[str, str]]:
     """Kind and key of the records of all the layers that a build of `lock` may use."""
     forms = (form for addon in lock.addons for form in addon.forms().values())
-    layers = (*make_plan(lock).layers, *(LayerPlan("wheels", form.name, (form,)) for form in forms))
+    plan = make_plan(lock)
+    layers = (*plan.layers, *plan.archives, *(LayerPlan("wheels", form.name, (form,)) for form in forms))
     return {(RECORD_KIND, layer_key(lock, layer)) for layer in layers}
 
 
@@ -241,14 +247,16 @@ class LayerMaker:
         compiler: "Compiler",
         step: progress.Advance,
     ) -> "Owned":
-        from rlbake.build import system_layer, toolchain_layers, wheel_layer
+        from rlbake.build import system_changes, system_layer, toolchain_layers, wheel_layer
 
         lock, store = self.lock, self.store
         chosen = [ready[package] for package in planned.packages]
         if planned.kind == "wheels":
             return wheel_layer.write_wheels(writer, chosen, minor(lock.python), compiler, step)
-        if planned.kind == "system" and lock.system:
-            system_layer.write_system(writer, lock.system, store, step)
+        if planned.kind == "system" and planned.system:
+            system_layer.write_system(writer, planned.system, store, step)
+        elif planned.kind == "system-changes" and planned.system:
+            system_changes.write_changes(writer, planned.system, store, step)
         elif planned.kind == "python":
             toolchain_layers.write_python(
                 writer, _toolchain(lock, "python"), lock.python, store, compiler, step

@@ -177,7 +177,7 @@ def _start(workspace: Workspace, store: Store, lock: Lock, options: BuildOptions
 def _ingredients(maker: LayerMaker, plan: Plan) -> "Ingredients":
     from rlbake.build.context import Ingredients
 
-    archives = maker.make([layer for layer in plan.layers if layer.kind != "wheels"])
+    archives = maker.make(plan.archives)
     ready = maker.fetch([layer for layer in plan.layers if layer.kind == "wheels"])
     return Ingredients(
         archives={made.layer.name: made.layer for made in archives},

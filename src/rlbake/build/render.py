@@ -163,7 +163,7 @@ def dockerfile(workspace: Workspace, plan: Plan) -> str:
         "plan": plan,
         "lock": plan.lock,
         "base_image": f"{base.reference.partition('@')[0]}@{base.digest}" if base else "",
-        "archives": [layer.name for layer in plan.layers if layer.kind != "wheels"],
+        "archives": [layer.name for layer in plan.archives],
         "groups": wheel_groups(plan),
         "addons": addon_groups(plan),
         "install": _install,

@@ -6,11 +6,11 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from typing import Protocol
 
 from rlbake.base.progress import Advance
 from rlbake.build import dpkg
 from rlbake.build.loader_cache import loader_cache, soname
-from rlbake.build.tar_gzip import LayerWriter
 from rlbake.model.lock import DebianFile, System
 from rlbake.model.platform import PLATFORM
 from rlbake.net.mirrors import snapshot
@@ -45,6 +45,14 @@ services: files
 """
 
 
+class Writer(Protocol):
+    """Takes the system's entries. Of two with the same path, it keeps the first."""
+
+    def add(self, entry: Entry) -> None: ...
+
+    def __contains__(self, path: str) -> bool: ...
+
+
 def _merged(path: str) -> str:
     return f"usr/{path}" if path.partition("/")[0] in _MERGED else path
 
@@ -73,7 +81,7 @@ def _unpacked(system: System, store: Store) -> Iterator[tuple[DebianFile, list[E
 class _Root:
     """Writes packages, and notes what is needed to configure them afterwards."""
 
-    def __init__(self, writer: LayerWriter) -> None:
+    def __init__(self, writer: Writer) -> None:
         self.writer = writer
         self.packages: list[dpkg.Installed] = []
         self.certificates: dict[str, bytes] = {}
@@ -173,7 +181,7 @@ def _settings(system: System) -> Iterator[Entry]:
     yield Entry.text("etc/apt/sources.list.d/debian.sources", "\n".join(stanzas))
 
 
-def write_system(writer: LayerWriter, system: System, store: Store, advance: Advance) -> None:
+def write_system(writer: Writer, system: System, store: Store, advance: Advance) -> None:
     # What is written first stays, so these come before the packages' own plain folders.
     for name in _MERGED:
         writer.add(Entry.symlink(name, f"usr/{name}"))

@@ -132,6 +132,15 @@ class System(_Entry):
     security: bool = False
     requested: tuple[str, ...] = ()
     packages: tuple[DebianFile, ...]
+    below: "System | None" = None
+    """The system of the variant that this one extends.
+
+    That stays the bottom layer, and a layer near the top holds what differs. A container engine shares
+    a layer between two images only if all the layers below it are the same too.
+    """
+
+    def files(self) -> tuple[DebianFile, ...]:
+        return tuple(dict.fromkeys((*self.packages, *(self.below.packages if self.below else ()))))
 
 
 class BaseImage(_Entry):
@@ -189,7 +198,7 @@ class Lock(_Entry):
 
     def files(self) -> Iterator[File]:
         """Every file that a build without add-ons reads, build dependencies included."""
-        yield from self.system.packages if self.system else ()
+        yield from self.system.files() if self.system else ()
         yield from self.toolchain
         yield from with_build_requirements(self.packages)
 

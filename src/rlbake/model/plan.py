@@ -8,7 +8,7 @@ from typing import Literal
 from rlbake.base.errors import InputError, did_you_mean
 from rlbake.model import released
 from rlbake.model.digest import lock_digest
-from rlbake.model.lock import Addon, Lock, Package, Route
+from rlbake.model.lock import Addon, Lock, Package, Route, System
 from rlbake.model.variant import SEARCH_PATHS, prepended
 
 # Goes up whenever the same lock would give other bytes. Recorded digests state it.
@@ -27,7 +27,7 @@ WORKDIR = "/workspace"
 COMMAND = ("/bin/bash",)
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
-Kind = Literal["system", "python", "cuda", "cuda-links", "wheels", "lock"]
+Kind = Literal["system", "system-changes", "python", "cuda", "cuda-links", "wheels", "lock"]
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,8 @@ class LayerPlan:
     """For "wheels", what it installs, in order. For "cuda-links", the wheels that it links to."""
     tier: Literal["", "gpu", "large", "small", "volatile", "addon"] = ""
     """For "wheels": how often its contents are expected to change."""
+    system: System | None = None
+    """For "system" and "system-changes"."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,12 @@ class Plan:
     @property
     def without(self) -> list[str]:
         return [addon.name for addon in self.lock.addons if addon.name not in self.routes]
+
+    @property
+    def archives(self) -> list[LayerPlan]:
+        """The layers that a Dockerfile adds as archives. ADD cannot delete a file, so the system is whole."""
+        system = [LayerPlan("system", "system", system=self.lock.system)] if self.lock.system else []
+        return system + [layer for layer in self.layers if layer.kind != "wheels" and not layer.system]
 
     def by_route(self, route: Route) -> list[str]:
         return _by_route(self.routes, route)
@@ -122,13 +130,15 @@ def _wheel_layers(lock: Lock, room: int) -> list[LayerPlan]:
 
 
 def _layers(lock: Lock) -> tuple[LayerPlan, ...]:
-    below = [LayerPlan("system", "system")] if lock.system else []
+    below = [LayerPlan("system", "system", system=lock.system.below or lock.system)] if lock.system else []
     below.append(LayerPlan("python", "python"))
     above = [LayerPlan("lock", "lock")]
     if any(file.prefix == "cuda" for file in lock.toolchain):
         below.append(LayerPlan("cuda", "cuda"))
         nvidia = tuple(p for p in lock.packages if p.name.startswith("nvidia-") and _is_gpu_library(p))
         above.insert(0, LayerPlan("cuda-links", "cuda-links", nvidia))
+    if lock.system and lock.system.below:
+        above.insert(0, LayerPlan("system-changes", "system-changes", system=lock.system))
     taken = len(below) + len(above) + len(lock.addons) + (lock.base_image.layers if lock.base_image else 0)
     return (*below, *_wheel_layers(lock, MAX_LAYERS - taken), *above)
 

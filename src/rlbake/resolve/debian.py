@@ -67,6 +67,21 @@ def resolve(variant: Variant, store: Store, known: Iterable[System]) -> System:
     )
 
 
+def on_top_of(system: System, inherited: System | None) -> System:
+    """`system`, with the inherited one below it if it only adds packages and security fixes to that."""
+    alone = system.model_copy(update={"below": None})
+    below = inherited and (inherited.below or inherited)
+    if below is None or (below.requested, below.security) == (system.requested, system.security):
+        return alone
+    files = {file.name: file for file in system.packages}
+    for old in below.packages:
+        new = files.get(old.name)
+        # After a new point release, mirrors no longer have the old files.
+        if new is None or (new != old and (old.archive, new.archive) != ("debian", "debian-security")):
+            return alone
+    return system.model_copy(update={"below": below})
+
+
 class _Apt:
     def __init__(self, folder: Path, variant: Variant) -> None:
         self.folder = folder

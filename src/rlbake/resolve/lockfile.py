@@ -85,11 +85,14 @@ def make_lock(
     relatives = list(_relatives(workspace, variant))
     known = fresh if upgrade.system else [*([own] if own else []), *relatives]
     extended = {path.stem for path in variant.files}
-    previous = own or next((lock for lock in relatives if lock.variant in extended), None)
+    parent = next((lock for lock in relatives if lock.variant in extended), None)
+    previous = own or parent
 
     base_image = _base_image(variant, None if upgrade.system else previous)
     systems = [lock.system for lock in known if lock.system]
     system = None if base_image else debian.resolve(variant, store, systems)
+    if system and not (own and own.system == system):
+        system = debian.on_top_of(system, parent.system if parent else None)
     toolchain = conda.resolve(variant, store, known)
     interpreter = conda.interpreter(toolchain, store)
     resolved = python.resolve(variant, store, interpreter, previous, upgrade.packages, upgrade.all_packages)
