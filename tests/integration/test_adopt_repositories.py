@@ -91,6 +91,41 @@ def test_a_bare_flash_attn_becomes_an_add_on_of_the_stacks_date(run, bench):
     assert bench.workspace.latest("paper").addons["flash-attn"].version == "2.7.4"
 
 
+@pytest.fixture
+def two_flash_attns(bench):
+    bench.index.wheel("nvidia-cuda-runtime-cu12", "12.4.127")
+    for torch in ("2.6.0", "2.7.0"):
+        bench.index.wheel("torch", torch, requires=["nvidia-cuda-runtime-cu12"])
+    for version in ("2.6.3", "2.7.4.post1", "2.8.3"):
+        bench.index.sdist("flash-attn", version, static=False, run="import torch")
+
+
+@pytest.mark.usefixtures("two_flash_attns")
+def test_an_old_torch_gets_a_flash_attn_whose_wheel_fits_and_a_warning_if_that_is_unavailable(run, bench):
+    done = run(project_files("method", requires=["torch==2.6.0", "flash-attn==2.8.3"]))
+    addon = bench.workspace.latest("paper").addons["flash-attn"]
+    assert (addon.version, addon.fallback, done["problem"]) == ("2.7.4.post1", None, None)
+    assert done["overrides"] == ["flash-attn"]
+    (warning,) = (note for note in done["notes"] if note.startswith("warning:"))
+    for words in (
+        "takes hours",
+        "torch>=2.7",
+        "2.7.4.post1+cu12torch2.6cxx11abiFALSE",
+        "--without flash-attn",
+    ):
+        assert words in warning
+
+
+@pytest.mark.usefixtures("two_flash_attns")
+@pytest.mark.parametrize(("pins", "version"), [({}, "2.8.3"), ({"flash-attn": "2.6.3"}, "2.6.3")])
+def test_a_new_torch_gets_a_flash_attn_with_a_fallback_unless_the_user_pins_another(
+    run, bench, pins, version
+):
+    done = run({"in.txt": "torch==2.7.0\nflash-attn==2.6.3"}, "in.txt", pins=pins)
+    assert bench.workspace.latest("paper").addons["flash-attn"].version == version
+    assert any("takes hours" in note for note in done["notes"]) == bool(pins)
+
+
 def test_later_commands_win_as_they_did_for_the_authors(run, bench):
     for version in ("1.0", "2.0"):
         bench.index.wheel("arrays", version)
@@ -229,7 +264,7 @@ def test_where_files_disagree_it_says_which_was_taken_and_from_chooses(run, benc
     }
     done = run(files)
     assert done["requirements"] == ["six==1.0", "vllm==2.0"]
-    assert "Not taken: Dockerfile, which has six 2.0. To take it: --from Dockerfile" in done["notes"]
+    assert any("asks for six 2.0" in note and "--from Dockerfile" in note for note in done["notes"])
     assert run(files, start=Path("Dockerfile"))["requirements"] == ["six==2.0", "vllm==2.0"]
 
 

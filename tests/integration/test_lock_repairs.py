@@ -5,6 +5,7 @@ from support.index import serving
 from support.locking import PYTHON, bench_in
 
 from rlbake.base.errors import VerdictError
+from rlbake.base.files import sha256_of
 from rlbake.model.lock import Lock
 
 CP = "cp" + PYTHON.replace(".", "")
@@ -59,6 +60,24 @@ def test_flash_attn_as_a_requirement_or_a_dependency_becomes_the_add_on(bench, r
     lock = bench.lock(f'requirements = ["{requirement}"]')
     assert [(addon.name, addon.version) for addon in lock.addons] == [("flash-attn", "2.8.3")]
     assert lock.package("flash-attn") is None
+
+
+def test_torch_is_not_downloaded_to_learn_what_an_sdist_already_lists(bench):
+    torch = bench.index.wheel("torch", "2.8.0")
+    bench.index.wheel("arrays")
+    bench.index.sdist("kernels", static=False, build_requires=["torch"], requires=["arrays"])
+    lock = bench.lock('requirements = ["kernels"]')
+    assert (set(lock.versions()), lock.package("kernels").build.native) == ({"kernels", "arrays"}, True)
+    assert not any(bench.store.root.parent.rglob("torch/__init__.py"))
+    assert not bench.store.has(sha256_of(torch))
+
+
+def test_an_sdist_that_needs_torch_and_lists_nothing_is_still_asked(bench, capsys):
+    bench.index.wheel("torch", "2.8.0")
+    bench.index.sdist("kernels", static=False, build_requires=["torch"])
+    assert set(bench.lock('requirements = ["kernels"]').versions()) == {"kernels"}
+    assert "will download torch" in capsys.readouterr().err
+    assert any(bench.store.root.parent.rglob("torch/__init__.py"))
 
 
 def test_a_deleted_pin_is_answered_with_the_nearest_release(bench):

@@ -18,7 +18,7 @@ from rlbake.adopt.draft import Draft
 from rlbake.adopt.recipe import Dropped, Place, Want
 from rlbake.adopt.routes import Routes
 from rlbake.adopt.survey import Survey
-from rlbake.adopt.wishes import Wishes, exact, line
+from rlbake.adopt.wishes import Wishes, line
 from rlbake.base import progress
 from rlbake.base.errors import InputError, VerdictError
 from rlbake.base.files import write_text
@@ -26,8 +26,10 @@ from rlbake.doctor.edits import Edit
 from rlbake.doctor.evidence import Source
 from rlbake.model.trainer import modules_in
 from rlbake.model.variant import Variant
+from rlbake.packages.reader.source_tree import PACKAGE_ROOTS
 from rlbake.resolve import conda, debian, repair, shipped_addons
 from rlbake.resolve.python import Choice, Resolver
+from rlbake.resolve.specifiers import exact
 from rlbake.store import Store
 from rlbake.workspace import Workspace
 
@@ -119,6 +121,8 @@ class Adoption:
         stack.choose_cuda(draft, _versions(choice))
         choice = self._start_from_a_shipped_stack(choice)
         self._settle(choice)
+        # An add-on's version may have moved out of the range that a package declares.
+        choice = self._choose()
         if self.request.lock:
             self._add_system_packages()
             choice = self._try_the_builds(choice)
@@ -147,7 +151,7 @@ class Adoption:
                 wishes.direct[name] = replace(want, specifier=f"=={pinned.public}")
 
     def _roots(self, directories: Sequence[Path]) -> list[Path]:
-        return [root for each in directories for root in (each, each / "src") if root.is_dir()]
+        return [each / root for each in directories for root in PACKAGE_ROOTS if (each / root).is_dir()]
 
     def _engines(self) -> list[str]:
         """The engine that training needs: the one that the commands name, or else the trainer's usual one."""
@@ -216,8 +220,11 @@ class Adoption:
                     differing.append(f"{name} {version}")
                 elif name in knowledge.STACK and not exact(str(limit)):
                     found.setdefault(name, (version.public, other.start))
-            but = f", which has {', '.join(differing[:4])}" if differing else ""
-            self.draft.notes.append(f"Not taken: {other.start}{but}. To take it: --from {other.start}")
+            asks = f" It asks for {', '.join(differing[:4])}." if differing else ""
+            self.draft.notes.append(
+                f"{other.start} is another way to install.{asks} "
+                f"To follow it instead, add --from {other.start}."
+            )
         return found
 
     # ---- Resolving
@@ -255,7 +262,7 @@ class Adoption:
     def _add(self, name: str, why: str) -> None:
         self.wishes.direct[name] = Want(name, Place(""), guessed=name not in knowledge.well_known())
         self.draft.requirements[name] = name
-        self.draft.explain(name, f"it is added, because {why}")
+        self.draft.explain(name, f"{why}, and the instructions do not install it. It is now a requirement")
 
     def _import_roots(self) -> list[Path]:
         local = self._local_sources()
@@ -271,7 +278,7 @@ class Adoption:
         trainer = self.workspace.trainers().of_checkout(roots)
         if (trainer or self.workspace.trainers().recognise(has)) and not has & set(knowledge.ENGINES):
             for engine in self._engines()[:1]:
-                self._add(engine, "training uses it and nothing installs it")
+                self._add(engine, "training uses it")
                 has.add(engine)
         entries = [*self._entries(), *(trainer.entry_modules(has) if trainer else ())]
         imports = survey.imported(entries, roots)
@@ -279,9 +286,7 @@ class Adoption:
         for module, file in sorted(imports.outside.items()):
             suppliers = [] if module in sys.stdlib_module_names else knowledge.suppliers(module)
             if suppliers and not has & set(suppliers):
-                self._add(
-                    suppliers[0], f"{self.checkout.relative(file)} imports {module} and nothing installs it"
-                )
+                self._add(suppliers[0], f"{self.checkout.relative(file)} imports {module}")
                 has.add(suppliers[0])
         present = self.workspace.trainers().present(has)
         for name in set(shipped_addons.names()) - has:
@@ -387,7 +392,10 @@ class Adoption:
                 if draft.requirements.pop(name, None):
                     draft.explain(name, f"it is an add-on, version {addon.version}, as in '{draft.extends}'")
             else:
-                stack.write_addon(draft, name, addon, self.wishes.direct.get(name), versions, self.store)
+                want = self.wishes.direct.get(name)
+                if name not in self.request.pins and not (want and want.source):
+                    addon = stack.fit_to_torch(draft, name, addon, versions)
+                stack.write_addon(draft, name, addon, want, versions, self.store)
         for name, version in choice.passed_over.items():
             if name in draft.requirements:
                 requirement = Requirement(draft.requirements[name])

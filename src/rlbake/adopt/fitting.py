@@ -13,11 +13,12 @@ from packaging.version import Version
 from rlbake.adopt import knowledge, sources
 from rlbake.adopt.draft import Draft
 from rlbake.adopt.recipe import Dropped, Want
-from rlbake.adopt.wishes import Wishes, exact, line
+from rlbake.adopt.wishes import Wishes, line
 from rlbake.base.errors import VerdictError
 from rlbake.model.variant import Override
 from rlbake.net.index import Index, IndexFile
 from rlbake.resolve import releases, shipped_addons
+from rlbake.resolve.specifiers import exact
 from rlbake.store import Store
 
 PYTHONS = ("3.12", "3.11", "3.10", "3.13", "3.9", "3.8")

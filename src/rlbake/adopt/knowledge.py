@@ -16,6 +16,7 @@ NEEDLESS_SYSTEM: str = _DATA["needless-system"]
 NEEDLESS_VARIABLES: str = _DATA["needless-variables"]
 SECRET_VARIABLES: str = _DATA["secret-variables"]
 MAKERS_WHEELS: dict[str, dict[str, str]] = _DATA["makers-wheels"]
+MISFITS: dict[str, list[dict[str, str]]] = _DATA["misfits"]
 _IMPORTS: dict[str, list[str]] = _DATA["imports"]
 
 

@@ -82,7 +82,7 @@ def from_repository(
         else:
             draft.notes.append(
                 f"{name} applies to {package} {versions[package]}, but the instructions do not apply it. "
-                f"To take it: --patch {name}"
+                f"To apply it, add --patch {name}."
             )
     for target, path in recipe.replaced.items():
         name, package = checkout.relative(path), packages.get(target.partition("/")[0], "")

@@ -98,6 +98,17 @@ def has_fallback(addon: Addon, name: str, versions: Mapping[str, str]) -> bool:
     )
 
 
+def fit_to_torch(draft: Draft, name: str, addon: Addon, versions: Mapping[str, str]) -> Addon:
+    """The add-on, in another release if this one is known not to work with the locked torch."""
+    for misfit in knowledge.MISFITS.get(name, ()) if "torch" in versions else ():
+        if versions["torch"] in SpecifierSet(misfit["torch"]) and addon.version in SpecifierSet(
+            misfit["releases"]
+        ):
+            draft.explain(name, f"{addon.version} is replaced, because {misfit['reason']}")
+            return addon.model_copy(update={"version": misfit["use"]})
+    return addon
+
+
 def write_addon(
     draft: Draft, name: str, addon: Addon, want: Want | None, versions: Mapping[str, str], store: Store
 ) -> None:
@@ -119,11 +130,35 @@ def write_addon(
     elif falls_back:
         how = "from its fallback, which needs no compiler"
     else:
-        how = (
-            "from a source build, which takes hours, because no wheel for this torch could be fetched. "
-            f"Name one under [addons.{name}.prebuilt], or build with --without {name}"
-        )
+        how = "from a source build"
+        draft.notes.append(_compile_warning(draft, name, addon, versions))
     draft.explain(name, f"it is an add-on, version {addon.version}, {how}")
+
+
+def _compile_warning(draft: Draft, name: str, addon: Addon, versions: Mapping[str, str]) -> str:
+    torch = f"torch {versions['torch']}" if "torch" in versions else "this stack"
+    lines = [f"warning: building this image will compile {name} {addon.version}, which takes hours."]
+    if addon.fallback:
+        lines += [
+            f"rlbake's fallback for it needs {' and '.join(addon.fallback.when)}, and you have {torch}."
+        ]
+    if url := _makers_wheel(draft, name, addon, versions):
+        lines += [f"Its prebuilt wheel could not be downloaded from {url}"]
+        lines += ["To avoid compiling, run adopt again on a machine that can download it."]
+    else:
+        lines += [f"To avoid compiling, name a wheel under [addons.{name}.prebuilt] in the variant."]
+    lines += [f"To leave it out, add --without {name} to `build` and `smoke`."]
+    return "\n  ".join(lines)
+
+
+def _makers_wheel(draft: Draft, name: str, addon: Addon, versions: Mapping[str, str]) -> str | None:
+    """The URL at which the add-on's maker would publish a wheel for this stack."""
+    torch = versions.get("torch")
+    for torches, template in knowledge.MAKERS_WHEELS.get(name, {}).items():
+        if draft.cuda and torch and torch in SpecifierSet(torches):
+            python, cuda = "cp" + draft.python.replace(".", ""), draft.cuda.partition(".")[0]
+            return template.format(version=addon.version, cuda=cuda, torch=minor(torch), python=python)
+    return None
 
 
 def _prebuilt(
@@ -147,11 +182,8 @@ def _prebuilt(
         for theirs in lock.addons:
             if same_stack and (theirs.name, theirs.version) == (name, addon.version) and theirs.prebuilt:
                 return {"url": str(theirs.prebuilt.url), "sha256": theirs.prebuilt.sha256}
-    for torches, template in knowledge.MAKERS_WHEELS.get(name, {}).items():
-        if ask_the_maker and draft.cuda and torch and Version(torch) in SpecifierSet(torches):
-            python, cuda = "cp" + draft.python.replace(".", ""), draft.cuda.partition(".")[0]
-            url = template.format(version=addon.version, cuda=cuda, torch=minor(torch), python=python)
-            candidates.append(Source("url", url))
+    if ask_the_maker and (url := _makers_wheel(draft, name, addon, versions)):
+        candidates.append(Source("url", url))
     for candidate in candidates:
         with contextlib.suppress(sources.NotCarried):
             return sources.table(candidate, store)

@@ -19,19 +19,14 @@ from rlbake.base.errors import InputError, did_you_mean
 from rlbake.doctor.evidence import Mention, Source
 from rlbake.doctor.inventory import applies
 from rlbake.resolve.python import Resolver
+from rlbake.resolve.specifiers import exact, requirement_line
 
 INSTALLERS = ("pip", "uv")
 _UV_KEYS_READ = {"sources", "workspace", "override-dependencies", "constraint-dependencies", "package"}
 
 
-def exact(specifier: str) -> Version | None:
-    clauses = [clause for clause in SpecifierSet(specifier) if clause.operator == "=="]
-    return Version(clauses[0].version) if clauses and "*" not in clauses[0].version else None
-
-
 def line(want: Want) -> str:
-    extras = f"[{','.join(sorted(want.extras))}]" if want.extras else ""
-    return f"{want.name}{extras}{want.specifier}"
+    return requirement_line(want.name, want.extras, want.specifier)
 
 
 def _can_both_hold(one: str, other: str) -> bool:
@@ -158,7 +153,7 @@ class Wishes:
             if extra := min(fitting, key=lambda extra: len(self._brings(own[0], [extra])), default=None):
                 extras.append(extra)
                 self.draft.explain(
-                    project.name, f"its extra '{extra}' is added, because training uses {engines[0]}"
+                    project.name, f"training uses {engines[0]}, so it is installed with the extra '{extra}'"
                 )
         return extras
 

@@ -8,7 +8,7 @@ import os
 import subprocess
 import tempfile
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -57,14 +57,17 @@ def use_project(folder: Path) -> None:
     _project = folder
 
 
-def run(*arguments: str | Path) -> subprocess.CompletedProcess[str]:
-    """Run uv with the user's settings for reaching an index, and with none of their other settings."""
+def run(*arguments: str | Path, own: Mapping[str, Any] | None = None) -> subprocess.CompletedProcess[str]:
+    """Run uv with the user's settings for reaching an index, and with none of their other settings.
+
+    `own` are settings of rlbake's that uv has no option for.
+    """
     dropped = (*_ANSWER_VARIABLES, "UV_CONFIG_FILE", "UV_NO_CONFIG")
     env = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
     # The file may hold credentials, so it lives in a private directory.
     with tempfile.TemporaryDirectory(prefix="rlbake-") as folder:
         settings = Path(folder, "uv.toml")
-        settings.write_text(tomlkit.dumps(access()), encoding="utf-8")
+        settings.write_text(tomlkit.dumps({**access(), **(own or {})}), encoding="utf-8")
         return programs.uv(*arguments, "--config-file", settings, "--system-certs", env=env)
 
 

@@ -27,6 +27,7 @@ from rlbake.resolve import explain, python_sources, releases, repair, shipped_ad
 from rlbake.resolve.python_builds import BuildLocker
 from rlbake.resolve.python_metadata import Metadata
 from rlbake.resolve.repair import Stuck
+from rlbake.resolve.specifiers import requirement_line
 from rlbake.resolve.uv import Pin
 from rlbake.store import Store, key_of
 
@@ -115,6 +116,8 @@ class Resolver:
     answers: dict[str, uv.Answer] = field(default_factory=dict)
     passed_over: dict[str, str] = field(default_factory=dict)
     """By package, a release with no wheel that an earlier attempt found a way around."""
+    torch_sdists: dict[tuple[str, str], Metadata | None] = field(default_factory=dict)
+    """By name and version, the sdists that need torch to build, and their dependencies if they list them."""
 
     def ask(self, question: uv.Question) -> uv.Answer:
         key = repr(question)
@@ -251,8 +254,7 @@ class _Resolution:
         lines = []
         for requirement in (Requirement(override.requirement) for override in self.variant.overrides):
             if address := self.addresses.get(canonicalize_name(requirement.name)):
-                extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
-                lines.append(f"{requirement.name}{extras} @ {address}")
+                lines.append(requirement_line(requirement.name, requirement.extras, f" @ {address}"))
             else:
                 lines.append(str(requirement))
         return lines
@@ -281,13 +283,34 @@ class _Resolution:
         stated = [*variant.requirements, *(line for a in variant.addons.values() for line in a.requires)]
         stated += [f"{name} @ {address}" for name, address in self.addresses.items()]
         prefer = {**self.resolver.prefer, **{name: package.version for name, package in self.before.items()}}
-        return self.resolver.ask(
-            dataclasses.replace(
+        torch_sdists = self.resolver.torch_sdists
+        while True:
+            question = dataclasses.replace(
                 self._question(stated, prefer),
                 overrides=self._overrides(),
                 wheels_only=sorted({*self.resolver.guessed, *self.passed_over, *wheels_only}),
+                known=[known for known in torch_sdists.values() if known],
+                may_install_torch=None in torch_sdists.values(),
             )
-        )
+            try:
+                return self.resolver.ask(question)
+            except uv.NeedsTorch as error:
+                release = error.name, error.version
+                # If uv asks again, it has not taken our answer.
+                torch_sdists[release] = None if release in torch_sdists else self._listed_by_sdist(*release)
+                if torch_sdists[release] is None:
+                    progress.say(f"uv will download torch, to find out what {error.name} depends on")
+
+    def _listed_by_sdist(self, name: str, version: str) -> Metadata | None:
+        """The sdist's PKG-INFO. Its build may compute other dependencies, so uv itself does not trust it."""
+        with self.store.scratch() as scratch:
+            source = tree.unpack(self.store, self._index_sdist(name, version), scratch / "source")
+            try:
+                listed = Metadata.parse((source.project / "PKG-INFO").read_text("utf-8", "replace"))
+            except (OSError, ValueError):
+                return None
+        # Older build tools left the dependencies out of that file.
+        return dataclasses.replace(listed, name=name, version=version) if listed.requires else None
 
     def _installed(self) -> dict[str, Pin]:
         considered: set[str] = set()

@@ -17,6 +17,7 @@ from packaging.version import Version
 from rlbake.base.errors import InputError, MachineError, RlbakeError, VerdictError
 from rlbake.model.variant import Build, Override, Variant, requirement_name
 from rlbake.resolve import releases
+from rlbake.resolve.specifiers import exact, requirement_line
 
 _ATTEMPTS_FOR_ADVICE = 25
 _NEVER = "sys_platform == 'never'"
@@ -192,15 +193,10 @@ def _stated(variant: Variant) -> dict[str, Requirement]:
 
 
 def _line(name: str, specifier: object, *requirements: Requirement | None) -> str:
-    extras = sorted({extra for each in requirements if each for extra in each.extras})
-    return f"{name}[{','.join(extras)}]{specifier}" if extras else f"{name}{specifier}"
-
-
-def _exact(requirement: Requirement) -> Version | None:
-    clauses = list(requirement.specifier)
-    if len(clauses) == 1 and clauses[0].operator == "==" and "*" not in clauses[0].version:
-        return Version(clauses[0].version)
-    return None
+    """A requirement that keeps the extras of all these."""
+    return requirement_line(
+        name, (extra for each in requirements if each for extra in each.extras), specifier
+    )
 
 
 def _replacements(variant: Variant, name: str, version: Version, problem: str) -> Iterator[Change]:
@@ -249,7 +245,7 @@ class _Need:
         return canonicalize_name(self.needed.name)
 
     def __str__(self) -> str:
-        version = _exact(self.consumer)
+        version = exact(self.consumer.specifier)
         return f"{self.consumer.name}{f' {version}' if version else ''} asks for {self.needed}"
 
 
@@ -286,11 +282,11 @@ class _Conflict:
                 day = min(release.day for release in fitting if release.day)
                 if self.policy.may_move_date:
                     yield Change("as-of", "as-of", str(day), f"{wanted} was not released before this day.")
-            elif version := _exact(wanted):
+            elif version := exact(wanted.specifier):
                 users = "".join(f"{need}. " for need in self.needs if need.needed == wanted)
                 problem = f"{users}The index has no {name} {version} for Python {variant.python}."
                 own = self.stated.get(name)
-                if own and _exact(own) and _exact(own) != version:
+                if own and exact(own.specifier) and exact(own.specifier) != version:
                     yield Change("override", name, str(own), problem)
                 yield from _replacements(variant, name, version, problem)
             elif not fitting and name in self.involved and self.stated[name].specifier:
@@ -352,11 +348,11 @@ class _Conflict:
     def other_consumers(self) -> Iterator[Change]:
         """If a package's needs cannot be met, its next release may do."""
         for need in self.needs:
-            name, version = canonicalize_name(need.consumer.name), _exact(need.consumer)
+            name, version = canonicalize_name(need.consumer.name), exact(need.consumer.specifier)
             if version and name not in self.variant.sources and name not in self.variant.addons:
                 yield from _replacements(self.variant, name, version, f"{need}, which cannot be met.")
 
 
 def _excludes(specifier: SpecifierSet, requirement: Requirement) -> bool:
-    version = _exact(requirement)
+    version = exact(requirement.specifier)
     return version is not None and not specifier.contains(version, prereleases=True)

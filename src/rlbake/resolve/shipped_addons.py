@@ -10,6 +10,7 @@ from packaging.specifiers import SpecifierSet
 
 from rlbake.model.variant import Addon
 from rlbake.resolve import releases
+from rlbake.resolve.specifiers import exact
 from rlbake.workspace import SHIPPED, Workspace
 
 
@@ -35,9 +36,8 @@ def like_shipped(name: str, wanted: SpecifierSet, python: str, as_of: datetime.d
     shipped = model(name)
     listed = [release for release in releases.of(name, python).values() if release.version in wanted]
     dated = [str(release.version) for release in listed if release.is_out_by(as_of) and not release.yanked]
-    exact = [clause.version for clause in wanted if clause.operator == "==" and "*" not in clause.version]
-    if exact:
-        version = exact[0].partition("+")[0]
+    if pinned := exact(wanted):
+        version = pinned.public
     elif shipped.version in dated or not listed:
         version = shipped.version
     else:

@@ -18,6 +18,7 @@ from rlbake.base.errors import InputError, MachineError, RlbakeError, VerdictErr
 from rlbake.model.platform import PLATFORM
 from rlbake.net import uv_settings
 from rlbake.packages.reader.wheel_tags import GLIBC_MINOR, wheel_rank
+from rlbake.resolve.python_metadata import Metadata
 
 _LAST_DAY = datetime.date(9000, 1, 1)  # Neither Python nor uv can count to the day after 9999-12-31.
 _NETWORK_HINT = "Check the network, and uv's index, proxy and credential settings."
@@ -54,6 +55,10 @@ class Question:
     """Packages whose sdists are neither chosen nor run."""
     later: Mapping[str, datetime.date] = field(default_factory=dict)
     """Packages that have a date of their own in place of `as_of`."""
+    known: Sequence[Metadata] = ()
+    """What these sdists depend on, so that their code is not run to find out."""
+    may_install_torch: bool = True
+    """Whether uv may download torch, which is gigabytes, to run an sdist's code."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +95,10 @@ class UnreadableSdist(VerdictError):
         )
 
 
+class NeedsTorch(UnreadableSdist):
+    """The sdist's code needs torch, and the question did not allow that."""
+
+
 def ask(question: Question) -> Answer:
     if not question.requirements:
         return Answer({})
@@ -98,7 +107,7 @@ def ask(question: Question) -> Answer:
         folder = Path(name)
         output = folder / "pylock.toml"
         output.write_text(_preferences(question.prefer))
-        done = uv_settings.run(*_command(question, folder, output))
+        done = uv_settings.run(*_command(question, folder, output), own=_settings(question))
         if done.returncode:
             raise _failure(done.stderr, question)
         entries = tomllib.loads(output.read_text()).get("packages", ())
@@ -111,6 +120,20 @@ def _preferences(versions: Mapping[str, str]) -> str:
     """uv keeps the versions that it finds in its output file."""
     packages = [{"name": name, "version": version} for name, version in versions.items()]
     return tomlkit.dumps({"lock-version": "1.0", "created-by": "rlbake", "packages": packages})
+
+
+def _settings(question: Question) -> dict[str, Any]:
+    entries = [
+        {
+            "name": known.name,
+            "version": known.version,
+            "requires-dist": list(known.requires),
+            "provides-extra": list(known.extras),
+        }
+        | ({"requires-python": known.python} if known.python else {})
+        for known in question.known
+    ]
+    return {"dependency-metadata": entries} if entries else {}
 
 
 def _command(question: Question, folder: Path, output: Path) -> list[str]:
@@ -134,6 +157,8 @@ def _command(question: Question, folder: Path, output: Path) -> list[str]:
         command += ["--overrides", listed("overrides.in", question.overrides)]
     if question.constraints:
         command += ["--constraints", listed("constraints.in", question.constraints)]
+    if not question.may_install_torch:
+        command += ["--build-constraints", listed("build.in", ["torch<0"])]
     if question.no_deps:
         command += ["--no-deps"]
     if question.sdists_only:
@@ -201,7 +226,9 @@ def _failure(stderr: str, question: Question) -> RlbakeError:
             f"The disk is full:\n{said}", "Free some room, for instance with `uv cache clean`."
         )
     if built := re.match(r"error: Failed to (?:download and )?build `([\w.-]+)==([^`]+)`", body):
-        return UnreadableSdist(canonicalize_name(built[1]), built[2], said)
+        needs_torch = not question.may_install_torch and re.search(r"(?s)No solution found.*\btorch\b", body)
+        kind = NeedsTorch if needs_torch else UnreadableSdist
+        return kind(canonicalize_name(built[1]), built[2], said)
     if body.startswith("error: No solution found"):
         explanation = re.sub(r"(?m)^(  cause: | {9})", "  ", body.partition("\n")[2])
         asked = {canonicalize_name(re.split(r"[^\w.-]", line)[0]) for line in question.requirements}
