@@ -57,9 +57,14 @@ def test_a_driver_that_is_too_old_or_absent_is_named():
 
 
 @pytest.mark.parametrize(
-    ("package", "path"), [("verl", "/opt/editable/1"), ("src/verl", "/opt/editable/1/src")]
+    ("package", "path"),
+    [
+        ("verl", "/opt/editable/1"),
+        ("src/verl", "/opt/editable/1/src"),
+        ("python/sglang", "/opt/editable/1/python"),
+    ],
 )
-def test_a_checkout_comes_first_on_the_path_in_either_layout(tmp_path, package, path):
+def test_a_checkout_comes_first_on_the_path_in_any_layout(tmp_path, package, path):
     (tmp_path / package).mkdir(parents=True)
     (tmp_path / package / "__init__.py").touch()
     session = replace(SESSION, editables=[run.Editable.read(tmp_path)])

@@ -14,6 +14,7 @@ from rlbake.engine import Mount, RunRequest, container_spec, gpu_environment
 from rlbake.engine.command_lines import APPTAINER_PREFIX, CommandLine
 from rlbake.engine.request import GPU_LIMITS, NO_SELINUX_LABEL
 from rlbake.model.plan import HOME, WORKDIR
+from rlbake.packages.reader.source_tree import PACKAGE_ROOTS
 from rlbake.publish.labels import Stack
 from rlbake.run.host import Host
 from rlbake.store import Store, prune_lock
@@ -34,7 +35,7 @@ FORWARDED = (
 class Editable:
     checkout: Path
     source: str
-    """The folder inside it that goes on PYTHONPATH: "." or "src"."""
+    """The folder inside it that goes on PYTHONPATH, such as "." or "src"."""
     packages: tuple[str, ...]
 
     @classmethod
@@ -43,7 +44,7 @@ class Editable:
         hint = "Name the root of a checkout: the folder that holds the package."
         if not checkout.is_dir():
             raise InputError(f"--editable: {checkout} is not a folder.", hint)
-        for source in ("src", "."):
+        for source in ("src", *(str(Path(root)) for root in PACKAGE_ROOTS)):
             if packages := sorted(path.parent.name for path in (checkout / source).glob("*/__init__.py")):
                 is_project = any((checkout / name).is_file() for name in ("pyproject.toml", "setup.py"))
                 if (checkout / "__init__.py").is_file() and not is_project:
