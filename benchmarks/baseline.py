@@ -17,7 +17,8 @@ from benchmarks.subjects import Subject
 from rlbake import engine
 from rlbake.engine.buildkit import buildx
 from rlbake.model.plan import VENV
-from rlbake.oci.image import Image, read_layout
+from rlbake.oci.image import Image
+from tests.support.layouts import read_layout
 
 DOCKERFILE = Path(__file__).with_name("baseline.Dockerfile")
 

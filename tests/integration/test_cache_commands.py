@@ -68,7 +68,8 @@ def test_prune_keeps_what_the_workspaces_locks_need_and_all_removes_that_too(ben
     wheel = bench.wheel(lock, "tool")
     wanted, stray = held(bench.store), bench.store.add_bytes(b"x" * 1000)
     (bench.store.directory("partial") / ("f" * 64)).write_bytes(b"x" * 24)
-    write_tree(bench.store.root, {"smoke/mine/1/report.json": "{}"})
+    write_tree(bench.store.root, {"smoke/mine/1/report.json": "{}", "homes/mine/.triton/kernel": "x"})
+    bench.store.remember("check", "a" * 64, {"findings": []})
     leave(bench.store)
     run = dataclasses.replace(rlbake, cache=bench.store.root, folder=bench.root)
 
@@ -78,8 +79,11 @@ def test_prune_keeps_what_the_workspaces_locks_need_and_all_removes_that_too(ben
     assert held(bench.store) == wanted | {stray}
     assert run("cache", "prune", "--json").succeeded().json["size"] == 1024
     assert held(bench.store) == wanted
+    assert (bench.store.root / "homes/mine").exists()
     run("cache", "prune", "--all").succeeded()
     assert held(bench.store) == set()
+    assert not (bench.store.root / "homes").exists()
+    assert bench.store.record("check", "a" * 64) is None
     assert (bench.store.root / "smoke/mine/1/report.json").exists()
     assert bench.wheel(lock, "tool").sha256 == wheel.sha256
 

@@ -8,10 +8,10 @@ import sys
 import pytest
 from support.caches import cache_with_downloads
 from support.index import refusing
+from support.layouts import read_layout
 
 from rlbake.base.files import sha256_of
 from rlbake.engine import RunRequest
-from rlbake.oci.image import read_layout
 from rlbake.workspace import SHIPPED
 
 

@@ -9,6 +9,7 @@ import uuid
 
 import pytest
 from support.index import serving
+from support.layouts import read_layout
 from support.made_images import make_image
 from support.registry import running_registry
 
@@ -16,7 +17,6 @@ from rlbake.base.files import sha256_of
 from rlbake.engine import RunRequest
 from rlbake.engine.buildkit import buildx
 from rlbake.oci.compare import INSTALLER_METADATA, differences
-from rlbake.oci.image import read_layout
 
 AWKWARD = """a "b" 'c' $HOME ${X:-y} `id` $(id) {{ 7 * 7 }} é # \\"""
 EXTENDS = '{% extends "rlbake/Dockerfile.j2" %}'

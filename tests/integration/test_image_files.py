@@ -7,13 +7,13 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from support.layouts import read_layout
 from support.made_images import FOLDER, Entry, make_image
 
 from rlbake.base.errors import MachineError
 from rlbake.base.files import sha256_of
 from rlbake.build import image_file, runtime_files
 from rlbake.oci import compare
-from rlbake.oci.image import read_layout
 from rlbake.store import Store
 
 

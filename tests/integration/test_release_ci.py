@@ -69,6 +69,20 @@ def test_a_change_selects_the_variants_that_it_feeds(workspace, path, variants):
     assert changed(workspace) == variants
 
 
+@pytest.mark.parametrize(
+    ("path", "touches"),
+    [
+        ("pyproject.toml", True),
+        ("src/rlbake/net/fetch.py", True),
+        ("src/rlbake/store/__init__.py", True),
+        ("src/rlbake/model/variant.py", True),
+        ("src/rlbake/doctor/live.py", False),
+    ],
+)
+def test_a_change_to_rlbake_itself_selects_a_variant_if_it_can_alter_an_image(path, touches):
+    assert bool(matrix.select(Workspace.open(REPOSITORY), ["tiny"], [REPOSITORY / path])) is touches
+
+
 def test_what_the_base_branch_gained_meanwhile_is_not_this_branchs_change(workspace):
     git(workspace, "branch", "topic")
     (workspace / "patches/tqdm/fix.patch").write_text("new")

@@ -9,12 +9,13 @@ from dataclasses import replace
 
 import pytest
 from support.cli import REPOSITORY
+from support.layouts import read_layout
 from support.made_images import Entry, make_layer
 from support.registry import PASSWORD, running_registry
 from support.releases import report_of, shipped_lock
 
 from rlbake.oci.compare import listing
-from rlbake.oci.image import Image, canonical, read_layout
+from rlbake.oci.image import Image, canonical
 from rlbake.workspace import Workspace
 
 

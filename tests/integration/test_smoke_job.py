@@ -12,10 +12,10 @@ from xml.etree import ElementTree
 
 import pytest
 from support.cli import REPOSITORY
+from support.layouts import read_layout
 from uv import find_uv_bin
 
 from rlbake.engine import Mount, RunRequest
-from rlbake.oci.image import read_layout
 from rlbake.smoke import identity, report
 from rlbake.smoke.job.steps import BY_NAME
 from rlbake.store import Store

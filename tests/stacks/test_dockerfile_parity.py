@@ -1,5 +1,6 @@
+from support.layouts import read_layout
+
 from rlbake.oci.compare import INSTALLER_METADATA, differences
-from rlbake.oci.image import read_layout
 
 
 def test_both_builders_make_the_same_vllm(rlbake, buildkit, tmp_path):

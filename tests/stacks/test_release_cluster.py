@@ -9,12 +9,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
+from support.layouts import read_layout
 from support.registry import PASSWORD, USER, running_registry
 from support.releases import shipped_lock
 
 from rlbake.engine import Mount, RunRequest
 from rlbake.model.digest import lock_digest
-from rlbake.oci.image import read_layout
 from rlbake.workspace import SHIPPED
 
 REPORT = """

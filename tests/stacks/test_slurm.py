@@ -11,10 +11,9 @@ import time
 from pathlib import Path
 
 import pytest
+from support.layouts import read_layout
 from support.registry import running_registry
 from support.unprivileged import DROP_ROOT, User, on_a_node
-
-from rlbake.oci.image import read_layout
 
 PACKAGES = ("slurmctld", "slurmd", "slurm-client", "slurm-wlm-basic-plugins", "libhwloc15", "liblua5.1-0")
 JOB = """

@@ -5,10 +5,10 @@ import signal
 import sys
 
 import pytest
+from support.layouts import read_layout
 from support.registry import running_registry
 from support.unprivileged import User
 
-from rlbake.oci.image import read_layout
 from rlbake.smoke import identity
 from rlbake.store import Store
 

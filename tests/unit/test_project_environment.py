@@ -1,10 +1,12 @@
 """The tool's own pins, and the sessions that nox offers."""
 
+import importlib.metadata
 import json
 import re
 import runpy
 import subprocess
 import sys
+import tomllib
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -27,6 +29,21 @@ def test_every_requirement_is_pinned_within_its_range_and_by_hash():
         versions = [version for name, version in hashed if name == canonicalize_name(requirement.name)]
         assert versions, requirement
         assert all(version in requirement.specifier for version in versions), requirement
+
+
+def test_the_declared_dependencies_are_exactly_those_that_the_tool_imports():
+    source = REPOSITORY / "src/rlbake"
+    imported = set()
+    # The smoke job imports what the image has.
+    for path in set(source.rglob("*.py")) - set(source.glob("smoke/job/**/*.py")):
+        imported.update(
+            re.findall(r"(?m)^ *(?:from (\w+)[\w.]* import |import (\w+)[\w.]*$)", path.read_text())
+        )
+    modules = {one or other for one, other in imported} - {*sys.stdlib_module_names, "_typeshed", "rlbake"}
+    suppliers = importlib.metadata.packages_distributions()
+    project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
+    declared = {canonicalize_name(Requirement(line).name) for line in project["dependencies"]}
+    assert {canonicalize_name(suppliers.get(module, [module])[0]) for module in modules} == declared
 
 
 def test_the_pins_name_no_index():

@@ -2,11 +2,12 @@ import json
 import os
 
 import pytest
+from support.layouts import read_layout
 from support.made_images import make_image
 
 from rlbake.base.errors import InputError, redact
 from rlbake.net import http
-from rlbake.oci.image import read_layout, write_layout
+from rlbake.oci.image import write_layout
 from rlbake.store import Store
 
 

@@ -3,7 +3,6 @@
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
-from pydantic_core import core_schema
 
 from rlbake.model.variant import VariantFile
 
@@ -11,10 +10,10 @@ from rlbake.model.variant import VariantFile
 class _ForToml(GenerateJsonSchema):
     """TOML has no null, so an optional key is one that may be left out."""
 
-    def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
+    def nullable_schema(self, schema: Any) -> JsonSchemaValue:
         return self.generate_inner(schema["schema"])
 
-    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
+    def default_schema(self, schema: Any) -> JsonSchemaValue:
         # What a file leaves out is inherited, so an empty default would mislead.
         described = super().default_schema(schema)
         return {key: value for key, value in described.items() if key != "default" or value}

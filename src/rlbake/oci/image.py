@@ -156,24 +156,3 @@ def _place(source: Path, target: Path) -> None:
         with source.open("rb") as reader, replacing(target) as writer:
             shutil.copyfileobj(reader, writer, 1 << 20)
         shutil.copystat(source, target)
-
-
-def read_layout(folder: Path) -> Image:
-    """The first image of an OCI layout. Its layers stay where they are."""
-    document = json.loads((folder / "index.json").read_bytes())
-    while "manifests" in document:
-        manifest = (folder / blob_name(document["manifests"][0]["digest"])).read_bytes()
-        document = json.loads(manifest)
-    config = (folder / blob_name(document["config"]["digest"])).read_bytes()
-    layers = tuple(
-        Layer(
-            digest=entry["digest"],
-            size=entry["size"],
-            diff_id=diff_id,
-            path=folder / blob_name(entry["digest"]),
-            name=entry.get("annotations", {}).get(LAYER_NAME, ""),
-            media_type=entry["mediaType"],
-        )
-        for entry, diff_id in zip(document["layers"], json.loads(config)["rootfs"]["diff_ids"], strict=True)
-    )
-    return Image(manifest, config, layers)
