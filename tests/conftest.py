@@ -18,6 +18,8 @@ NO_ENGINE = "needs a container engine"
 def pytest_configure():
     # A shell's background job ignores SIGINT, and the tests of Ctrl-C would then wait for ever.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Many containers set this. Each of the tests' rlbake processes would then spend two seconds compiling.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -264,7 +264,7 @@ def test_where_files_disagree_it_says_which_was_taken_and_from_chooses(run, benc
     }
     done = run(files)
     assert done["requirements"] == ["six==1.0", "vllm==2.0"]
-    assert any("asks for six 2.0" in note and "--from Dockerfile" in note for note in done["notes"])
+    assert any("Dockerfile (with six 2.0)" in note and "--from" in note for note in done["notes"])
     assert run(files, start=Path("Dockerfile"))["requirements"] == ["six==2.0", "vllm==2.0"]
 
 

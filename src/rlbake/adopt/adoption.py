@@ -210,7 +210,7 @@ class Adoption:
     def _preferred(self) -> dict[str, tuple[str, str]]:
         """Versions that other files give for what the chosen one leaves open, each with its file."""
         found = {name: (version, "uv.lock") for name, version in self.recipe.locked.items()}
-        taken = self.wishes.everything
+        taken, others = self.wishes.everything, []
         for other in self.subject.routes.others:
             theirs = fitting.pins_of({want.name: want for want in other.wants if want.role == "install"})
             differing = []
@@ -220,10 +220,11 @@ class Adoption:
                     differing.append(f"{name} {version}")
                 elif name in knowledge.STACK and not exact(str(limit)):
                     found.setdefault(name, (version.public, other.start))
-            asks = f" It asks for {', '.join(differing[:4])}." if differing else ""
+            others.append(f"{other.start} (with {', '.join(differing[:4])})" if differing else other.start)
+        if others:
             self.draft.notes.append(
-                f"{other.start} is another way to install.{asks} "
-                f"To follow it instead, add --from {other.start}."
+                f"The repository can also be installed from {', '.join(others)}. "
+                "To follow one of those files instead, add --from FILE."
             )
         return found
 

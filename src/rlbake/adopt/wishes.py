@@ -131,7 +131,7 @@ class Wishes:
             if rest := [
                 extra for extra in (*project.extras, *project.groups) if extra not in {*extras, *groups}
             ]:
-                taken = f"with {', '.join(sorted(extras))}" if extras else "with no extra"
+                taken = f"as {requirement_line(name, extras, '')}" if extras else "with no extra"
                 self.draft.notes.append(
                     f"{name} is installed {taken}. --extra NAME chooses from: {', '.join(rest)}."
                 )
