@@ -1,7 +1,7 @@
 """Compares `rlbake check` with real imports, on stacks in which nobody chose the faults.
 
-Popular packages are locked as of several dates. Then one dependency at a time is moved to an earlier or later
-release, whatever range the package declares. Every stack is really imported, which runs those packages' code.
+Popular packages are locked as of several dates. Then one dependency at a time is moved to earlier or later
+releases, whatever range the package declares, until the import fails. That runs those packages' code.
 What Python did is kept, so a second run repeats only the checks. The table of known faults is switched off.
 """
 
@@ -9,87 +9,84 @@ import argparse
 import json
 import multiprocessing
 import os
-import platform
-import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from benchmarks.accuracy import stacks, truth
-from benchmarks.accuracy.stacks import Trial
+from benchmarks.accuracy import stacks, trials, truth
+from benchmarks.accuracy.trials import Trial
 from rlbake import check
 from rlbake.base.files import write_text
-from rlbake.model.lock import Lock
-from rlbake.store import Store, key_of
+from rlbake.base.progress import say
+from rlbake.store import Store
 
 ROOT = Path(__file__).resolve().parents[2]
 Row = dict[str, Any]
+Spread = Callable[[Callable[..., Any], Iterable[tuple[Any, ...]]], list[Any]]
 # Most moves break nothing. One in this many of those is checked too, for false errors.
-_WORKING_MOVES_CHECKED = 4
+_HARMLESS_MOVES_CHECKED = 4
 
 
-def _observed(trial: Trial, base: Lock | None, store: Store) -> tuple[Lock | None, str]:
-    """The trial's lock, if it has one, and how importing it fails."""
-    python = platform.python_version()
-    key = key_of(str(trial), python, stacks.SUBJECTS["packages"][trial.package])
-    if (saved := store.record("accuracy", key)) is None:
-        lock = stacks.moved(trial, base, store) if base else stacks.base(trial, python, store)
-        saved = {"lock": lock and lock.dumps(), "failure": lock and truth.failure(lock, store)}
-        store.remember("accuracy", key, saved)
-    return (Lock.loads(saved["lock"], str(trial)) if saved["lock"] else None), saved["failure"] or ""
+def _trials(options: argparse.Namespace, store: Store, spread: Spread) -> list[Trial]:
+    def of_this_part(names: list[str]) -> list[str]:
+        return [name for name in names if stacks.is_kept_aside(name, names) == (options.part == "kept-aside")]
+
+    subjects = of_this_part(list(stacks.SUBJECTS["packages"]))
+    starts = [(subject, day, store) for day in stacks.SUBJECTS["dates"] for subject in subjects]
+    freezes = of_this_part([path.name for path in options.freeze])
+    found = spread(trials.dated, starts)
+    found += spread(trials.frozen, [(path, store) for path in options.freeze if path.name in freezes])
+    searches = [search for start in starts for search in trials.searches(*start)]
+    searches.sort(key=lambda search: stacks.lot(str(search)))
+    searches = searches[: round(len(searches) * options.share)]
+    say(f"Moving dependencies in {len(searches)} searches")
+    breakages = {trial.breakage for trial in found if trial and trial.failure}
+    for tried in spread(trials.bisected, [(search, store) for search in searches]):
+        # The nearest stack stands for each breakage, and each breakage is counted once.
+        new = {t.breakage: t for t in reversed(tried) if t.failure and t.breakage not in breakages}
+        breakages.update(new)
+        working = [trial for trial in tried if not trial.failure]
+        found += new.values()
+        found += [t for t in working if new or stacks.lot(t.name) % _HARMLESS_MOVES_CHECKED == 0]
+    return [trial for trial in found if trial and any(word in trial.name for word in options.only or [""])]
 
 
-def _judged(trial: Trial, lock: Lock, failure: str, store: Store) -> Row:
-    report = check.check_lock(lock, store, options=check.Options(known_faults=False, native=False))
-    explaining = [error for error in report.errors if error.explains(failure)]
-    others = [error for error in report.errors if error not in explaining]
+def _judged(trial: Trial, store: Store) -> Row:
+    options = check.Options(known_faults=False, errors_only=True)
+    report = check.check_lock(trial.lock, store, options=options)
     return {
-        "trial": str(trial),
-        "moved": bool(trial.dependency),
-        "failure": failure,
+        "trial": trial.name,
+        "moved": trial.moved,
+        "breakage": trial.failure and trial.breakage,
+        "failure": trial.failure,
         "status": report.status,
         "within_declared_ranges": not any(finding.kind == "metadata" for finding in report.findings),
-        "found": [error.symbol for error in explaining],
-        "errors": len(report.errors),
-        "false": [f"{e.where}: {e.message}" for e in others if not truth.confirms(e, lock, store)],
+        "found": any(error.explains(trial.failure) for error in report.errors),
+        "errors": [
+            {"where": error.where, "message": error.message, "ruling": truth.settle(error, trial.lock, store)}
+            for error in report.errors
+        ],
     }
 
 
-def _rows(start: Trial, store: Store, deadline: float) -> Iterator[Row]:
-    base, failure = _observed(start, None, store)
-    if base is None:
-        return
-    yield _judged(start, base, failure, store)
-    for trial in () if failure else stacks.moves(start, base, store):
-        if time.time() > deadline:
-            return
-        lock, broken = _observed(trial, base, store)
-        if lock and (broken or stacks.lot(str(trial)) % _WORKING_MOVES_CHECKED == 0):
-            yield _judged(trial, lock, broken, store)
-
-
-def _work(job: tuple[Trial, Path, float]) -> list[Row]:
-    start, cache, deadline = job
-    return list(_rows(start, Store(cache), deadline)) if time.time() < deadline else []
-
-
 def _table(rows: list[Row]) -> str:
-    broken = [row for row in rows if row["failure"]]
+    def share(some: list[Row], field: str, value: object) -> str:
+        return f"{sum(row[field] == value for row in some)} of {len(some)}"
+
+    broken, working = [row for row in rows if row["failure"]], [row for row in rows if not row["failure"]]
     allowed = [row for row in broken if row["within_declared_ranges"]]
-
-    def share(some: list[Row]) -> str:
-        return f"{sum(bool(row['found']) for row in some)} of {len(some)}"
-
+    rulings = Counter(error["ruling"] for row in rows for error in row["errors"])
     figures = {
-        "stacks as they were locked": sum(not row["moved"] for row in rows),
+        "ordinary stacks": sum(not row["moved"] for row in rows),
         "stacks with one dependency moved": sum(row["moved"] for row in rows),
-        "stacks that import, and do not pass": sum(
-            not r["failure"] and r["status"] != "passed" for r in rows
-        ),
-        "errors": sum(row["errors"] for row in rows),
-        "errors that Python does not confirm": sum(len(row["false"]) for row in rows),
-        "failing imports found": share(broken),
-        "the same, where all declared ranges are met": share(allowed),
+        "stacks that import and pass": share(working, "status", "passed"),
+        "errors that Python confirms": rulings["confirmed"],
+        "errors that Python refutes": rulings["false"],
+        "errors that could not be run alone": rulings["unsettled"],
+        "failing imports whose verdict is `failed`": share(broken, "status", "failed"),
+        "failing imports whose cause is found": share(broken, "found", True),
+        "the same, where all declared ranges are met": share(allowed, "found", True),
     }
     return "| | count |\n|---|---|\n" + "".join(f"| {name} | {value} |\n" for name, value in figures.items())
 
@@ -97,24 +94,27 @@ def _table(rows: list[Row]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="nox -s accuracy --", description=__doc__)
     parser.add_argument("--part", choices=("development", "kept-aside"), default="kept-aside")
-    parser.add_argument("--seconds", type=float, default=86400, help="start nothing new after this long")
+    parser.add_argument("--freeze", type=Path, nargs="+", default=[], help="outputs of `pip freeze` to add")
+    parser.add_argument("--share", type=float, default=1, help="make only this share of the searches")
+    parser.add_argument("--only", action="append", help="check only the stacks whose names have this text")
+    parser.add_argument("--imports-only", action="store_true", help="fill the cache, and check nothing")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--cache", type=Path, default=ROOT / "reports/accuracy-cache", help="about 4 GB")
+    parser.add_argument("--cache", type=Path, default=ROOT / "reports/accuracy-cache", help="about 20 GB")
     parser.add_argument("--output", type=Path, default=ROOT / "reports/accuracy", help="gets .json and .md")
     options = parser.parse_args()
-    aside = options.part == "kept-aside"
-    packages = [name for name in stacks.SUBJECTS["packages"] if stacks.is_kept_aside(name) == aside]
-    starts = [Trial(package, date) for package in packages for date in stacks.SUBJECTS["dates"]]
-    starts.sort(key=lambda start: stacks.lot(str(start)))  # A run that is cut short is still a fair sample.
-    deadline = time.time() + options.seconds
-    rows: list[Row] = []
-    with multiprocessing.get_context("fork").Pool(options.jobs) as pool:
-        for done in pool.imap_unordered(
-            _work, [(start, options.cache.absolute(), deadline) for start in starts]
-        ):
-            rows += done
-            write_text(options.output.with_suffix(".json"), json.dumps(rows, indent=2) + "\n")
-            write_text(options.output.with_suffix(".md"), _table(rows))
+    store = Store(options.cache.absolute())
+    with multiprocessing.get_context("spawn").Pool(options.jobs, maxtasksperchild=20) as pool:
+
+        def spread(work: Callable[..., Any], jobs: Iterable[tuple[Any, ...]]) -> list[Any]:
+            return pool.starmap(work, jobs, chunksize=1)
+
+        chosen = _trials(options, store, spread)
+        if options.imports_only:
+            return
+        say(f"Checking {len(chosen)} stacks")
+        rows = spread(_judged, [(trial, store) for trial in chosen])
+    write_text(options.output.with_suffix(".json"), json.dumps(rows, indent=2) + "\n")
+    write_text(options.output.with_suffix(".md"), _table(rows))
     print(_table(rows))
 
 

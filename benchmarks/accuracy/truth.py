@@ -1,60 +1,113 @@
-"""Really imports a lock's entry modules, from its wheels unpacked side by side."""
+"""Really imports a lock's modules. Each wheel is installed once, in a directory of its own."""
 
+import ast
+import contextlib
+import functools
 import json
 import subprocess
-import sys
-import zipfile
 from pathlib import Path
+from typing import Literal
 
+from benchmarks.accuracy.stacks import MODEL
 from rlbake.check import Finding
-from rlbake.model.lock import Lock
-from rlbake.store import Store
+from rlbake.model.lock import Lock, Package
+from rlbake.net import uv_settings
+from rlbake.packages.interpreter import interpreter
+from rlbake.store import Store, key_of
+
+Ruling = Literal["confirmed", "false", "unsettled"]
 
 _START = """
-import importlib, inspect, json, site, sys
+import importlib, json, os, site, sys
 directories, given = json.loads(sys.argv[1])
 sys.path += directories
 for directory in directories:
     site.addsitedir(directory)
 """
 _IMPORT = "for name in given:\n    importlib.import_module(name)"
-# Raises unless the symbol is there: as a module, an attribute or a parameter.
-_LOOK_UP = """
-import pkgutil
-holder, _, name = given.rpartition(".")
-try:
-    pkgutil.resolve_name(given)
-except (ImportError, AttributeError):
-    found = pkgutil.resolve_name(holder)
-    parameters = inspect.signature(found).parameters if callable(found) else {}
-    assert name in parameters and parameters[name].default is not inspect.Parameter.empty
+# The one step of a function that a finding is about. It raises as the function would.
+_USE = """
+import inspect, pkgutil
+kind, symbol, raises = given
+holder, _, name = symbol.rpartition(".")
+if kind == "missing-module":
+    importlib.import_module(symbol)
+elif kind == "missing-name" and "cannot import name" in raises:
+    exec(f"from {holder} import {name}")
+elif kind == "missing-name":
+    getattr(pkgutil.resolve_name(holder), name)
+elif "unexpected keyword" in raises:
+    inspect.signature(pkgutil.resolve_name(holder)).bind_partial(**{name: None})
+else:
+    sys.exit("This use cannot be run alone.")
 """
+_OFFLINE = {"HF_HUB_OFFLINE": "1", "DO_NOT_TRACK": "1", "OMP_NUM_THREADS": "1"}
 
 
-def _unpacked(sha256: str, store: Store) -> Path:
-    directory = store.directory("unpacked") / sha256[:16]
-    with store.exclusive(f"unpack-{sha256}"):
+@functools.cache
+def _python(store: Store) -> Path:
+    return interpreter(MODEL.toolchain, store)
+
+
+def _installed(package: Package, store: Store) -> Path:
+    directory = store.directory("installed") / f"{package.name}-{package.version}"
+    with store.exclusive(f"install-{package.sha256}"):
         if not directory.is_dir():
-            with store.scratch() as draft, zipfile.ZipFile(store.path(sha256)) as archive:
-                archive.extractall(draft / "wheel")
-                (draft / "wheel").rename(directory)
+            with store.scratch() as draft:
+                (draft / package.filename).symlink_to(store.path(package.sha256))
+                options = ("--no-deps", "--no-cache", "--python", str(_python(store)))
+                target = ("--target", str(draft / "site"), str(draft / package.filename))
+                uv_settings.run("pip", "install", *options, *target).check_returncode()
+                (draft / "site").rename(directory)
     return directory
 
 
 def _run(lock: Lock, store: Store, code: str, given: object) -> str:
-    directories = [str(_unpacked(package.sha256, store)) for package in lock.packages]
-    command = [sys.executable, "-IS", "-Wignore", "-c", _START + code, json.dumps([directories, given])]
-    with store.scratch() as home:
-        done = subprocess.run(command, capture_output=True, text=True, cwd=home, env={"HOME": str(home)})
-    return done.stderr.strip()[-3000:] or f"exit status {done.returncode}" if done.returncode else ""
+    """The end of the traceback, or nothing. It is kept, so that a second run repeats only the checks."""
+    key = key_of(sorted(package.sha256 for package in lock.packages), code, given)
+    if (saved := store.record("truth", key)) is None:
+        directories = [_installed(package, store) for package in lock.packages]
+        libraries = [str(path) for directory in directories for path in directory.glob("nvidia/*/lib")]
+        argument = json.dumps([list(map(str, directories)), given])
+        command = [str(_python(store)), "-I", "-Wignore", "-c", f"{_START}{code}\nos._exit(0)", argument]
+        with store.scratch() as home:
+            env = _OFFLINE | {"HOME": str(home), "PATH": "/usr/bin", "LD_LIBRARY_PATH": ":".join(libraries)}
+            done = subprocess.run(command, capture_output=True, text=True, cwd=home, env=env)
+        text = done.stderr.strip().replace(f"{store.directory('installed')}/", "")[-6000:]
+        saved = {"failure": (text or f"exit status {done.returncode}") if done.returncode else ""}
+        store.remember("truth", key, saved)
+    return str(saved["failure"])
 
 
 def failure(lock: Lock, store: Store) -> str:
-    """The end of the traceback. Empty if the entry modules import."""
+    """How importing the entry modules fails. Empty if it does not."""
     return _run(lock, store, _IMPORT, lock.entry)
 
 
-def confirms(finding: Finding, lock: Lock, store: Store) -> bool:
-    """For an error in a function, which importing does not run: whether Python agrees about the symbol."""
-    settles = finding.kind in ("missing-module", "missing-name", "signature")
-    return settles and bool(_run(lock, store, _LOOK_UP, finding.symbol))
+def _runs_on_import(finding: Finding, lock: Lock, store: Store) -> bool:
+    path, _, line = finding.where.partition(":")
+    package = lock.package(finding.consumer)
+    if not (package and line):
+        return True
+    with contextlib.suppress(SyntaxError):
+        for node in ast.walk(ast.parse((_installed(package, store) / path).read_bytes())):
+            is_function = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+            if is_function and node.body[0].lineno <= int(line) <= node.end_lineno:
+                return False
+    return True
+
+
+def settle(finding: Finding, lock: Lock, store: Store) -> Ruling:
+    """Whether Python raises what the error says. It is `unsettled` if something else is raised first."""
+    if finding.explains(failure(lock, store)):
+        return "confirmed"
+    path = finding.where.partition(":")[0]
+    if _runs_on_import(finding, lock, store):
+        module = path.partition(".")[0].partition("-")[0].removesuffix("/__init__").replace("/", ".")
+        raised = _run(lock, store, _IMPORT, [module])
+        if not raised or finding.explains(raised):
+            return "confirmed" if raised else "false"
+    raised = _run(lock, store, _USE, [finding.kind, finding.symbol, finding.raises])
+    if not raised:
+        return "false"
+    return "confirmed" if finding.explains(raised) else "unsettled"

@@ -225,10 +225,10 @@ def test_a_module_for_another_version_is_dead(bench):
     assert [finding.symbol for finding in bench.pair(app, LIB, "0.5")] == ["lib.ancient", "lib.older"]
 
 
-def test_vendored_code_counts_only_if_it_is_imported(bench):
-    vendored = {"third_party/__init__.py": "", "third_party/copy.py": "from lib import ancient"}
-    assert bench.pair(vendored, LIB) == []
-    assert len(bench.pair(vendored | {"main.py": "from .third_party import copy"}, LIB)) == 1
+@pytest.mark.parametrize("path", ["train.py", "_train.py", "third_party/train.py", "tests/test_train.py"])
+def test_a_module_counts_whatever_it_is_called_unless_it_is_a_test(bench, path):
+    assert len(bench.pair({path: "from lib import ancient"}, LIB)) == 1
+    assert bench.pair({path: "import pytest\nfrom lib import ancient"}, LIB) == []
 
 
 def test_a_namespace_may_be_filled_by_a_package_that_is_not_pinned(bench):

@@ -42,6 +42,18 @@ FAULTS = {
         {"old.py": "raise ImportError('lib.old has moved to lib.new')"},
         {"old.py": "if __name__ == 'x':\n    raise ImportError('no')"},
     ),
+    "a name that a module's __getattr__ refuses by name, though the module makes others": (
+        "missing-name",
+        "lib.old",
+        "import lib\nlib.old",
+        *variants(
+            "for made in 'ab':\n    globals()[made] = 1\nGONE = ['{}']\n"
+            "def __getattr__(name):\n    if name in GONE:\n"
+            "        raise AttributeError('It has no attribute old')\n    return 1",
+            "old",
+            "older",
+        ),
+    ),
     "a relative import by name": (
         "missing-module",
         "lib.old",
@@ -396,6 +408,12 @@ PROVIDED = {
         "class App(lib.Base):\n    name = lib.Text()\n"
         "    def go(self):\n        self.name.upper()\nApp().go()",
         "class Base: ...\nclass Text:\n    def __get__(self, owner, kind):\n        return 'a'",
+    ),
+    "a name that is made at run time, in a module whose __getattr__ refuses all others": (
+        "lib.made",
+        "for name in ['ma' + 'de']:\n    globals()[name] = 1\n"
+        "def __getattr__(name):\n    if name not in ('a',):\n"
+        "        raise AttributeError(f'There is no {name}')\n    return 1",
     ),
     "a proxy whose hook is assigned": (
         "lib.Proxy().upper()",

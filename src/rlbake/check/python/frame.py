@@ -34,6 +34,8 @@ class Outcome:
     value: Value = UNKNOWN
     fault: Fault | None = None
     """What the call certainly raises."""
+    returns: bool = True
+    """False if every way through the function ends in a `raise`."""
 
 
 @dataclass(eq=False)

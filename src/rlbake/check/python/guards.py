@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection
 
-from rlbake.check import tables
 from rlbake.check.python.faults import ANY_EXCEPTION, is_caught
 from rlbake.check.python.survey import Survey
 from rlbake.check.python.values import Unit
@@ -11,13 +10,13 @@ from rlbake.check.python.walks import Edge
 
 # A name that is written in more files than this is surely used somewhere.
 MOST_REFERRERS = 30
+_USES_A_TEST_RUNNER = re.compile(r"(?m)^(?:import|from) pytest\b|^class \w+\(unittest\.TestCase\)")
 
 
 class Guards:
     def __init__(self, survey: Survey, entries: Collection[str]) -> None:
         self._survey, self._entries = survey, entries
         self._references: dict[Unit, list[tuple[Unit, Edge]]] = {}
-        self._internal = re.compile(tables.table("modules")["internal-modules"])
 
     def protect(self, unit: Unit, exception: str) -> bool:
         """Whether every way to `unit` within its package is dead, gated or catches `exception`."""
@@ -34,7 +33,7 @@ class Guards:
         for unit in (waiting := [start]):
             referrers = self._referrers(unit)
             if not referrers:
-                public = unit.module in self._entries or not self._internal.search(unit.module)
+                public = unit.module in self._entries or not self._is_a_test(unit.module)
                 if public and (not unit.name or unit == start or self._is_imported(unit, seen)):
                     return True
                 barred = True
@@ -48,6 +47,11 @@ class Guards:
                     seen.add(source)
                     waiting.append(source)
         return not barred
+
+    def _is_a_test(self, name: str) -> bool:
+        """Some wheels ship their tests. Nothing imports those, and yet users do not start them."""
+        module = self._survey.program.module(name)
+        return bool(module and _USES_A_TEST_RUNNER.search(module.text))
 
     def _is_imported(self, unit: Unit, seen: set[Unit]) -> bool:
         """For a function that nothing names: whether its module is imported anywhere but behind gates."""

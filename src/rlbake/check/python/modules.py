@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from rlbake.check import tables
 from rlbake.check.python import reads
+from rlbake.check.python.faults import Fault
 from rlbake.check.python.outline import Definition, Outline, decode
 from rlbake.check.python.values import UNKNOWN, Const, Foreign, Function, Items, Scope, Value, constant, force
 from rlbake.packages.reader.distribution import Distribution
@@ -34,6 +35,7 @@ _WRITES_OWN_NAMES = re.compile(
     r"|sys\.modules(?:\[__name__\](?! *=)|\.get\(__name__)|import_module\(__name__\)"
     r"|global_enum|_convert_\(|\.export_to\("
 )
+_NO_NAME = "no_module_has_this"
 _LISTED = re.compile(r"\n__all__ = \[([^\]]*)\]\s*$")
 _MODULE_ATTRIBUTES = {*dir(sys.modules[__name__]), *dir(type(sys)), "__path__", "__annotations__", "__all__"}
 
@@ -242,11 +244,23 @@ class Module(Value):
                 declared = None  # That code never runs, so an import in it that leads nowhere proves nothing.
             if isinstance(hook := hook and force(hook), Function) and not self.is_lazy:
                 outcome = self.program.evaluator(self.scope).ask_hook(hook, Const(name))
-                if outcome.fault is None or outcome.fault.exception != "AttributeError":
+                if outcome.returns:
                     return declared or outcome.value
+                if (
+                    outcome.fault
+                    and outcome.fault.text
+                    and self.is_open
+                    and self._singles_out(hook, name, outcome.fault)
+                ):
+                    return None
             elif hook or declared or self._lazily_exports(name):
                 return declared or UNKNOWN
         return Foreign(f"{self.name}.{name}") if self.is_open else None
+
+    def _singles_out(self, hook: Function, name: str, refusal: Fault) -> bool:
+        """Whether `__getattr__` says what became of this name, in other words than it has for any other."""
+        other = self.program.evaluator(self.scope).ask_hook(hook, Const(_NO_NAME)).fault
+        return other is None or other.text.replace(_NO_NAME, name) != refusal.text
 
     def _lazily_exports(self, name: str) -> bool:
         """For a module that replaces itself with an object which imports on demand."""

@@ -222,7 +222,8 @@ class Program:
         names: set[str] = set()
         for distribution in self._stack.distributions.values():
             paths = (*distribution.python_files, *distribution.libraries)
-            if any(path.endswith(".pth") or "/thirdparty_files/" in path for path in distribution.sizes):
+            listed = distribution.name in tables.table("modules")["extend-the-path"]
+            if listed or any(path.endswith(".pth") for path in distribution.sizes):
                 names.update(part.partition(".")[0] for path in paths for part in path.split("/"))
             else:
                 packages = (path for path in paths if path.endswith("/__init__.py"))

@@ -66,8 +66,9 @@ def run(frame: Frame, function: Function, names: Names) -> Outcome:
     try:
         ends = [NONE] if walk_function(inner_frame) else []
     except Raised as raised:
-        return Outcome(fault=raised.fault)
-    return Outcome(either([*inner_frame.returns, *ends], inner_frame.returns_at_gate))
+        return Outcome(fault=raised.fault, returns=False)
+    results = [*inner_frame.returns, *ends]
+    return Outcome(either(results, inner_frame.returns_at_gate), returns=bool(results))
 
 
 def stores(frame: Frame, method: Function, name: str) -> list[Value]:
