@@ -106,9 +106,11 @@ def install() -> None:
         pip = [python, "-m", "pip", "--quiet", "--disable-pip-version-check"]
         run(*pip, "install", "--require-hashes", "--requirement", first, hint=network)
         first.unlink()
-    into_venv = uv("pip", "install", "--python", str(python))
+    into_venv = uv("pip", "install", "--python", str(python), "--compile-bytecode")
     run(*into_venv, "--require-hashes", "--requirement", PINS, hint=network)
     run(*into_venv, "--no-deps", "--no-build-isolation", "--editable", ROOT, hint="Could not install rlbake.")
+    # Where PYTHONDONTWRITEBYTECODE is set, every command would otherwise spend two seconds compiling.
+    run(python, "-m", "compileall", "-q", ROOT / "src", hint="Correct that file.")
     stamp.write_text(state)
 
 

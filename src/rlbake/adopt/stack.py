@@ -114,6 +114,7 @@ def write_addon(
 ) -> None:
     """Choose how the add-on gets into the image, with a compile as the last resort."""
     table = addon.model_dump(by_alias=True, exclude_defaults=True)
+    table.pop("without", None)  # That advice is for the shipped variant's trainer.
     falls_back = has_fallback(addon, name, versions)
     if not falls_back:
         table.pop("fallback", None)

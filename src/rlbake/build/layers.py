@@ -56,6 +56,12 @@ def layer_files(lock: Lock, planned: LayerPlan) -> Sequence[File]:
     return planned.packages if planned.kind == "wheels" else _toolchain(lock, planned.kind)
 
 
+def expected_size(files: Sequence[File]) -> int:
+    """A guess at the size of the layers that are made from these files."""
+    # Bytecode adds a little to wheels. Debian and conda compress harder than gzip does.
+    return round(sum((file.size or 0) * (1.1 if isinstance(file, Package) else 1.3) for file in files))
+
+
 def _system_inputs(system: System) -> list[Any]:
     return [[system.suite, str(system.date), system.security], *(file.sha256 for file in system.packages)]
 
@@ -120,11 +126,9 @@ class LayerMaker:
         from rlbake.net.fetch import missing
 
         files = [file for layer in planned for file in layer_files(self.lock, layer)]
-        # Bytecode adds a little to wheels. Debian and conda compress harder than gzip does.
-        output = sum((file.size or 0) * (1.1 if isinstance(file, Package) else 1.8) for file in files)
         inputs = (file for layer in planned for file in self._inputs(layer))
         download = sum(file.size or 0 for file in missing(self.store, inputs))
-        self.store.require_room(int(output + download), f"build '{self.lock.variant}'")
+        self.store.require_room(expected_size(files) + download, f"build '{self.lock.variant}'")
 
     def _download(self, planned: Sequence[LayerPlan], on_file: Callable[[File], None] | None = None) -> Ready:
         from rlbake.net.fetch import fetch

@@ -17,6 +17,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, mod
 
 from rlbake.base.errors import InputError
 from rlbake.check.report import Finding, Severity
+from rlbake.model.family import is_of_type
 from rlbake.model.toml_file import TomlFile
 from rlbake.model.variant import EnvName, PackageName
 
@@ -141,7 +142,7 @@ class KnownFault(_Table):
         """As far as versions tell. An `unmet` fault needs the wheel's metadata as well."""
         if python and not SpecifierSet(self.python).contains(python):
             return False
-        if self.model and not any(_letters(model).startswith(_letters(self.model)) for model in models):
+        if self.model and not any(is_of_type(model, self.model) for model in models):
             return False
         return self.follows_from_versions and all(
             name in versions and allowed.contains(versions[name], prereleases=True)
@@ -168,11 +169,6 @@ class KnownFault(_Table):
 class _File(_Table):
     format: Literal[1] = 1
     fault: tuple[KnownFault, ...] = ()
-
-
-def _letters(model: str) -> str:
-    """'qwen3-vl', 'qwen3_vl' and 'Qwen/Qwen3-VL-8B' all begin alike in this form."""
-    return re.sub(r"[^a-z0-9]", "", model.rpartition("/")[2].lower())
 
 
 def _files(directory: Path) -> list[Path]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rlbake.base.progress import human_size
-from rlbake.build.layers import LayerMaker, layer_files, layer_key
+from rlbake.build.layers import LayerMaker, expected_size, layer_files, layer_key
 from rlbake.check.report import Finding
 from rlbake.ci.markdown import markdown_table
 from rlbake.model.lock import CondaFile, File, Lock, Package
@@ -85,11 +85,6 @@ def changes(before: Lock, after: Lock) -> list[Change]:
     return found
 
 
-def _expected_size(files: Sequence[File]) -> int:
-    # Bytecode adds a little to wheels. Debian and conda compress harder than gzip does.
-    return round(sum((file.size or 0) * (1.1 if isinstance(file, Package) else 1.3) for file in files))
-
-
 def download(before: Lock, after: Lock, store: Store) -> Download:
     """Add-ons and a base image are left out: a lock need not know their size."""
 
@@ -100,7 +95,7 @@ def download(before: Lock, after: Lock, store: Store) -> Download:
     old, new = layers(before), layers(after)
     made = {key: LayerMaker(after, store).cached(layer) for key, layer in new.items()}
     sizes = {
-        key: built.layer.size if (built := made[key]) else _expected_size(layer_files(after, layer))
+        key: built.layer.size if (built := made[key]) else expected_size(layer_files(after, layer))
         for key, layer in new.items()
     }
     shared = next((n for n, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1]), len(old))

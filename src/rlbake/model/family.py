@@ -27,6 +27,12 @@ def same_type(one: str, other: str) -> bool:
     return _letters(one) == _letters(other)
 
 
+def is_of_type(model: str, wanted: str) -> bool:
+    """'Qwen/Qwen3-VL-8B' and 'qwen3_vl_moe' are both of the type 'qwen3-vl'."""
+    model, wanted = (_letters(name.rpartition("/")[2]) for name in (model, wanted))
+    return model.startswith(wanted)
+
+
 def _regular_expression(text: str) -> str:
     try:
         re.compile(text)

@@ -3,8 +3,6 @@
 import functools
 import hashlib
 import os
-import re
-import struct
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -14,18 +12,17 @@ from typing import IO, NamedTuple, cast
 from isal import isal_zlib
 
 from rlbake.net.fetch import download
+from rlbake.packages import zips
 from rlbake.packages.reader.distribution import Distribution, UnreadableError
 from rlbake.packages.reader.ranges import NoRangesError, RemoteFile
+from rlbake.packages.wheel_file import WheelFile, site_path
 from rlbake.store import Store
 
 _CHUNK = 1 << 20
 LARGEST_SOURCE = 32 << 20
-_LOCAL_HEADER = struct.Struct("<26xHH")
-_DATA_DIRECTORY = re.compile(r"[^/]+\.data/(purelib/|platlib/)?")
 _DAMAGE: tuple[type[Exception], ...] = (
     zipfile.BadZipFile,
     cast(type[Exception], isal_zlib.error),
-    struct.error,
     EOFError,
     RuntimeError,
     UnicodeError,
@@ -93,21 +90,19 @@ def on_index(
     return distribution
 
 
-def _open(file: Path | IO[bytes]) -> zipfile.ZipFile:
+def _open(file: Path | IO[bytes]) -> WheelFile:
     try:
-        with zipfile.ZipFile(file) as archive:
+        with WheelFile(file) as archive:
             return archive
     except _DAMAGE as error:
         raise UnreadableError(f"the wheel is damaged: {error}") from None
 
 
-def _members(archive: zipfile.ZipFile) -> dict[str, _Member]:
+def _members(archive: WheelFile) -> dict[str, _Member]:
     """The files that are installed in site-packages, by their path there."""
     members = {}
     for entry in archive.infolist():
-        path = entry.filename
-        if ".data/" in path and (directory := _DATA_DIRECTORY.match(path)):
-            path = path[directory.end() :] if directory[1] else ""
+        path = site_path(entry.filename)
         if path and not path.endswith("/"):
             members[path] = _Member(
                 entry.header_offset, entry.compress_size, entry.file_size, entry.compress_type, entry.CRC
@@ -146,8 +141,8 @@ def _inflated(members: dict[str, _Member], span: _Span, path: str) -> Iterator[b
     """A member in chunks. Unlike zipfile, this shares no file position between threads, and it is faster."""
     member, crc = members[path], 0
     try:
-        data = member.offset + _LOCAL_HEADER.size
-        data += sum(_LOCAL_HEADER.unpack(b"".join(span(member.offset, data))))
+        header = b"".join(span(member.offset, member.offset + zips.LOCAL_HEADER_SIZE))
+        data = member.offset + zips.data_offset(header)
         chunks = span(data, data + member.stored_size)
         for chunk in chunks if member.method == zipfile.ZIP_STORED else _decompressed(chunks):
             crc = isal_zlib.crc32(chunk, crc)
