@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import enum
 import re
+from collections.abc import Callable
 
 from rlbake.check import tables
 from rlbake.check.python import intrinsics
@@ -55,8 +56,16 @@ def attribute(
 
     Unless `judge`, a missing attribute is merely unknown, which spares a search for code that binds it.
     """
+    found = as_written(user, value, name, certain, judge)
+    if isinstance(found, Fault) and found.binder and (path := found.binder()):
+        return Excused(fault=found, reason=f"{path} may supply it")
+    return found
+
+
+def as_written(user: Module, value: Value, name: str, certain: bool, judge: bool = True) -> Value | Fault:
+    """As `attribute`, before any search of whole packages for code that binds the name from outside."""
     value = without_none(value)
-    if name in _INTROSPECTION or (name in ("__dict__", "__all__") and isinstance(value, Module | Class)):
+    if name in _INTROSPECTION or (name in ("__dict__", "__all__") and isinstance(value, (Module, Class))):
         return GATE
     if isinstance(value, Module):
         return _of_module(user, value, name) if judge or value.lookup(name) else UNKNOWN
@@ -66,7 +75,7 @@ def attribute(
         return intrinsics.attribute_of_constant(value, name)
     if isinstance(value, Table):
         return Method(value, name)
-    if isinstance(value, Instance | Class | Super) and name != "__class__":
+    if isinstance(value, (Instance, Class, Super)) and name != "__class__":
         return _of_class(user, value, name, certain, judge)
     if isinstance(value, Function) and judge:
         return _of_function(user, value, name)
@@ -86,8 +95,8 @@ def _written(distributions: list[Distribution], name: str, pattern: str) -> str:
     return next(filter(None, (distribution.writes(name, pattern) for distribution in distributions)), "")
 
 
-def _unless_bound(fault: Fault, path: str) -> Value | Fault:
-    return Excused(fault=fault, reason=f"{path} may supply it") if path else fault
+def _unless_bound(fault: Fault, binder: Callable[[], str]) -> Fault:
+    return dataclasses.replace(fault, binder=binder)
 
 
 def _of_module(user: Module, module: Module, name: str) -> Value | Fault:
@@ -96,14 +105,14 @@ def _of_module(user: Module, module: Module, name: str) -> Value | Fault:
         return settled(module, name, found)
     if module.owner is None or module.owner is user.owner:
         return UNKNOWN
-    return _unless_bound(_missing_from_module(module, name), injector(user, module, name))
+    return _unless_bound(_missing_from_module(module, name), lambda: injector(user, module, name))
 
 
 def _of_function(user: Module, function: Function, name: str) -> Value | Fault:
     """A package that exports a function under its module's name hides that module from `package.name`."""
     home = function.module
     hides = home.name.endswith(f".{function.qualname}") and home.owner is not user.owner
-    if not (hides and isinstance(force(home.scope.names.get(name, UNKNOWN)), Class | Function)):
+    if not (hides and isinstance(force(home.scope.names.get(name, UNKNOWN)), (Class, Function))):
         return UNKNOWN
     fault = Fault(
         kind="attribute",
@@ -114,7 +123,7 @@ def _of_function(user: Module, function: Function, name: str) -> Value | Fault:
         message=f"{home.name} of {home.owner} is a function here, not the module that has {name}",
         there=function.place,
     )
-    return _unless_bound(fault, _written(_used_by(home), name, _ASSIGNED_FROM_OUTSIDE))
+    return _unless_bound(fault, lambda: _written(_used_by(home), name, _ASSIGNED_FROM_OUTSIDE))
 
 
 def _missing_from_module(module: Module, name: str) -> Fault:
@@ -168,7 +177,7 @@ def settled(module: Module, name: str, value: Value) -> Value:
             return held if held.items and name not in module.mutated else UNKNOWN
         return held
 
-    return Lazy(checked) if isinstance(value, Lazy | Table | Items) else value
+    return Lazy(checked) if isinstance(value, (Lazy, Table, Items)) else value
 
 
 def _of_class(
@@ -251,7 +260,7 @@ def _declared_in_body(cls: Class, name: str, value: Value) -> Value:
     value = force(value)
     if isinstance(value, Instance) and value.of.member("__get__"):
         return UNKNOWN  # A descriptor gives some other object in its place.
-    if isinstance(value, Class | Instance) or (isinstance(value, Const) and value.origin):
+    if isinstance(value, (Class, Instance)) or (isinstance(value, Const) and value.origin):
         return value
     if isinstance(value, Const) and isinstance(value.value, bool):
         return intrinsics.as_assigned(name, cls.module.text)
@@ -275,8 +284,9 @@ def _absent(user: Module, value: Instance | Class, cls: Class, name: str, certai
         definers = [*everyone, *_dependants(cls)]
     else:
         definers = [] if isinstance(value, Instance) and value.exact else _used_by(user)
-    binder = _written(definers, name, _DEFINED) or _written(everyone, name, _ASSIGNED_FROM_OUTSIDE)
-    return _unless_bound(fault, binder)
+    return _unless_bound(
+        fault, lambda: _written(definers, name, _DEFINED) or _written(everyone, name, _ASSIGNED_FROM_OUTSIDE)
+    )
 
 
 def _is_closed(cls: Class, name: str) -> bool:
@@ -367,7 +377,7 @@ def declared(scope: Scope, annotation: ast.expr | None) -> Value:
             return UNKNOWN
         nothing = [Const(None)] if generic == "Optional" else []
         return either([*(declared(scope, part) for part in parts), *nothing])
-    if not isinstance(annotation, ast.Name | ast.Attribute):
+    if not isinstance(annotation, (ast.Name, ast.Attribute)):
         return UNKNOWN
     typing_only = scope.module.for_typing.get(annotation.id) if isinstance(annotation, ast.Name) else None
     named = force(typing_only or scope.module.program.evaluator(scope).evaluate(annotation))

@@ -57,6 +57,7 @@ _DEEPEST = 7
 _SHORT = 1600
 _RETURNS_TUPLE = re.compile(r"return (?:\(|[\w.]+, )")
 _REFUSES = re.compile(r"\n {4,8}if [^\n]*\b(?:None|not)\b[^\n]*:\n +raise (?:Value|Type)Error")
+_DICT = Foreign("builtins.dict")
 _READING_METHODS = ("get", "keys", "items", "values", "copy", "index", "count")
 _READING_FUNCTIONS = {
     Foreign(f"builtins.{name}") for name in ("len", "print", "list", "tuple", "sorted", "str")
@@ -71,7 +72,8 @@ def call_expression(frame: Frame, node: ast.Call) -> Value:
     arguments = _arguments(frame, node)
     forwards = arguments.keywords and any(keyword.arg is None for keyword in node.keywords)
     spreads = forwards or any(isinstance(argument, ast.Starred) for argument in node.args)
-    if frame.eager or spreads:
+    # A dict may be filled further and then spread into a call, so it is never left for later.
+    if frame.eager or (callee == _DICT if frame.skimming else spreads):
         result = call_value(frame, force(callee), arguments, node)
     else:
         scope = frame.scope.snapshot()
@@ -105,8 +107,9 @@ def _arguments(frame: Frame, node: ast.Call) -> Arguments:
                 optional |= table.sometimes
         else:
             more_keywords = True
-    optional = optional.difference(keywords)
-    keywords |= dict.fromkeys(sorted(optional), UNKNOWN)
+    if optional:
+        optional = optional.difference(keywords)
+        keywords |= dict.fromkeys(sorted(optional), UNKNOWN)
     return Arguments(tuple(positional), keywords, more_positional, more_keywords, optional)
 
 
@@ -127,13 +130,13 @@ def _forget_changed(frame: Frame, node: ast.Call, callee: Value, arguments: Argu
 
 def forget(frame: Frame, name: str) -> None:
     held = frame.scope.names.get(name)
-    if frame.scope.function and held is not None and not isinstance(held, Unknown | Instance | Const):
+    if frame.scope.function and held is not None and not isinstance(held, (Unknown, Instance, Const)):
         frame.scope.bind(name, expressions.derived(frame, lambda: unless_mutable(force(held)), held))
 
 
 def call_value(frame: Frame, callee: Value, arguments: Arguments, node: ast.Call) -> Value:
     callee = without_none(callee)
-    if isinstance(callee, Foreign | Function):
+    if isinstance(callee, (Foreign, Function)):
         name = callee.name if isinstance(callee, Foreign) else callee.symbol
         if (answer := tables.answer(name)) is not None:
             return Const(answer)
@@ -202,7 +205,7 @@ def _probe(frame: Frame, asks: bool, given: Sequence[Value], node: ast.Call) -> 
     if isinstance(found, Fault):
         return Const(False) if asks else given[2]
     found = force(found)
-    if isinstance(found, Function | Bound | Class | Module | Const):
+    if isinstance(found, (Function, Bound, Class, Module, Const)):
         return Const(True) if asks else found
     # A helper that asks this of whatever it is given is looking at data, not at a version.
     about_code = isinstance(
@@ -376,7 +379,7 @@ def _is_short(function: Function) -> bool:
 def _unread_result(function: Function) -> Value:
     """Of a function that is too long to follow. If it answers yes or no from versions, it is a gate."""
     answers = function.node.returns is not None and dotted(function.node.returns) == "bool"
-    answers = answers or bool(re.search(r"\breturn (?:True|False)\b", function.text))
+    answers = answers or "return True" in function.text or "return False" in function.text
     return GATE if answers and intrinsics.looks_at_code(function.text) else UNKNOWN
 
 

@@ -86,7 +86,7 @@ class Class(Value):
         for node in self.node.bases:
             base = self._evaluate(node.value if isinstance(node, ast.Subscript) else node)
             if not (isinstance(base, Foreign) and base.name.rpartition(".")[2] in _INERT_BASES):
-                bases.append(base if isinstance(base, Class | Foreign) else Foreign("?"))
+                bases.append(base if isinstance(base, (Class, Foreign)) else Foreign("?"))
         lines: list[list[Class | Foreign]] = [
             base.order if isinstance(base, Class) else [base] for base in bases
         ]
@@ -178,7 +178,7 @@ class Class(Value):
     @functools.cached_property
     def strings(self) -> set[str]:
         """The words that its own body holds as strings."""
-        fields = (node for node in self.node.body if isinstance(node, ast.Assign | ast.AnnAssign))
+        fields = (node for node in self.node.body if isinstance(node, (ast.Assign, ast.AnnAssign)))
         text = "\n".join([*map(ast.unparse, fields), *(method.text for method in self.methods)])
         return set(re.findall(r"[\"'](\w+)[\"']", text))
 
@@ -301,7 +301,7 @@ class Class(Value):
         fields: dict[str, Parameter | None] = {}
         for entry in reversed(self.classes):
             if (entry.is_struct or entry.is_named_tuple) if by_base else entry._dataclass is not None:
-                if any(isinstance(statement, ast.If | ast.Try) for statement in entry.node.body):
+                if any(isinstance(statement, (ast.If, ast.Try)) for statement in entry.node.body):
                     return None
                 fields |= dict(entry._declared_fields())
         parameters = sorted(filter(None, fields.values()), key=lambda parameter: not parameter.positional)
@@ -329,7 +329,7 @@ class Class(Value):
     def _has_default(self, name: str) -> bool:
         return any(
             name in map(dotted, node.targets if isinstance(node, ast.Assign) else [node.target])
-            if isinstance(node, ast.Assign | ast.AnnAssign) and node.value
+            if isinstance(node, (ast.Assign, ast.AnnAssign)) and node.value
             else getattr(node, "name", None) == name
             for node in self.node.body
         )
@@ -352,11 +352,11 @@ def _sets_by_probe(method: Function, name: str) -> bool:
 
 
 def _lasting(value: Value) -> Value:
-    return value if isinstance(value, Instance | Class | Module | Elements) else UNKNOWN
+    return value if isinstance(value, (Instance, Class, Module, Elements)) else UNKNOWN
 
 
 def _name_bound_by(node: ast.stmt) -> str:
-    if isinstance(node, ast.Assign | ast.AnnAssign):
+    if isinstance(node, (ast.Assign, ast.AnnAssign)):
         return dotted(node.targets[0] if isinstance(node, ast.Assign) else node.target)
     return node.name if isinstance(node, ast.ClassDef) else ""
 
@@ -368,7 +368,7 @@ def _flag(node: ast.expr | None, default: bool) -> bool:
 def _definitions(node: ast.AST) -> Iterator[Definition]:
     if isinstance(node, Definition):
         yield node
-    elif isinstance(node, ast.If | ast.Try | ast.ExceptHandler):
+    elif isinstance(node, (ast.If, ast.Try, ast.ExceptHandler)):
         for child in ast.iter_child_nodes(node):
             yield from _definitions(child)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from rlbake.check.python import calls, expressions
 from rlbake.check.python.classes import Class
 from rlbake.check.python.frame import Frame
-from rlbake.check.python.outline import Definition
+from rlbake.check.python.outline import Definition, nodes_in
 from rlbake.check.python.signatures import Arguments
 from rlbake.check.python.values import UNKNOWN, Function, Instance, Lazy, Value, dotted
 
@@ -30,7 +30,7 @@ def define(frame: Frame, node: Definition | ast.ClassDef) -> None:
     if frame.observer:
         for expression in _evaluated_at_definition(node, module.postpones_annotations):
             # A bare name cannot be at fault, and working out its value may take another module's parse.
-            if frame.observer.word or not isinstance(expression, ast.Name | ast.Constant):
+            if frame.observer.word or not isinstance(expression, (ast.Name, ast.Constant)):
                 expressions.evaluate(frame, expression)
     value: Function | Class
     if isinstance(node, ast.ClassDef):
@@ -115,31 +115,38 @@ def is_opaque(function: Function) -> bool:
 
 
 def bound_in(body: Sequence[ast.stmt]) -> Iterator[str]:
-    for node in (node for statement in body for node in ast.walk(statement)):
+    for node in nodes_in(*body):
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             yield node.id
         elif isinstance(node, ast.alias):
             yield node.asname or node.name.partition(".")[0]
-        elif isinstance(node, Definition | ast.ClassDef):
+        elif isinstance(node, (Definition, ast.ClassDef)):
             yield node.name
 
 
 def changed_in(loop: ast.stmt) -> set[str]:
     """The names that a loop may rebind, or whose containers it may change."""
     names = set()
-    for node in ast.walk(loop):
-        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+    for node in nodes_in(loop):
+        kind = type(node)
+        if kind is ast.Name and type(node.ctx) is not ast.Load:
             names.add(node.id)
-        elif (isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load)) or (
-            isinstance(node, ast.Attribute) and node.attr in ("append", "extend", "add", "update", "pop")
+        elif (kind is ast.Subscript and type(node.ctx) is not ast.Load) or (
+            kind is ast.Attribute and node.attr in ("append", "extend", "add", "update", "pop")
         ):
             names.add(dotted(node.value))
     return names
 
 
+def passed_in(test: ast.expr) -> list[str]:
+    """The names that are arguments of its calls."""
+    made = (node for node in nodes_in(test) if type(node) is ast.Call)
+    return [argument.id for call in made for argument in call.args if type(argument) is ast.Name]
+
+
 def only_imports(body: Sequence[ast.stmt]) -> bool:
-    return any(isinstance(node, ast.Import | ast.ImportFrom) for node in body) and not any(
-        isinstance(node, ast.Call) for statement in body for node in ast.walk(statement)
+    return any(isinstance(node, (ast.Import, ast.ImportFrom)) for node in body) and not any(
+        isinstance(node, ast.Call) for node in nodes_in(*body)
     )
 
 

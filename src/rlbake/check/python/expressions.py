@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rlbake.check.python import calls, imports, intrinsics, operators, statements, tuples
-from rlbake.check.python.attributes import Alias, attribute, settled, unpatched
+from rlbake.check.python.attributes import Alias, as_written, attribute, settled, unpatched
 from rlbake.check.python.classes import Class
 from rlbake.check.python.faults import Excused, Fault
 from rlbake.check.python.frame import Frame
@@ -82,7 +82,7 @@ def _name(frame: Frame, node: ast.Name) -> Value:
                 if name in frame.module.rebound:
                     return intrinsics.as_assigned(name, frame.module.text)
                 return noted(frame, settled(frame.module, name, value))
-            outer = scope is not frame.scope and isinstance(value, Table | Items)
+            outer = scope is not frame.scope and isinstance(value, (Table, Items))
             return settled(frame.module, name, value) if outer else value
         scope = scope.parent
     if name in ("__name__", "__package__"):
@@ -102,7 +102,7 @@ def noted(frame: Frame, value: Value) -> Value:
         return value
     for option in value.options if isinstance(value, Either) else (value,):
         definition = option.function if isinstance(option, Bound) else option
-        if isinstance(definition, Function | Class):
+        if isinstance(definition, (Function, Class)):
             frame.refer(Unit(definition.module.name, definition.qualname))
     return value
 
@@ -118,8 +118,8 @@ def read_attribute(frame: Frame, base: Value, name: str, node: ast.expr) -> Valu
     module = frame.module
     if not frame.eager:
         return Lazy(lambda: _or_unknown(attribute(module, base, name, judge=False)))
-    found = attribute(module, base, name, frame.certain)
-    if isinstance(found, Excused) and frame.observer and isinstance(holder := force(base), Module | Class):
+    found = (as_written if frame.is_moot else attribute)(module, base, name, frame.certain)
+    if isinstance(found, Excused) and frame.observer and isinstance(holder := force(base), (Module, Class)):
         original = unpatched(module, holder, name)
         if isinstance(original, Fault) and is_read_first(frame.scope, name, node.lineno):
             found = original
@@ -192,7 +192,7 @@ def _operation(frame: Frame, node: ast.BinOp | ast.UnaryOp) -> Value:
     nodes = [node.left, node.right] if isinstance(node, ast.BinOp) else [node.operand]
     parts = [evaluate(frame, part) for part in nodes]
     may_be_union = isinstance(node.op, ast.BitOr) and frame.scope.parent is None
-    if may_be_union and isinstance(force(parts[0]), Class | Alias):
+    if may_be_union and isinstance(force(parts[0]), (Class, Alias)):
         return Alias(frame.scope.snapshot(), node)
     if isinstance(node.op, ast.BitOr) and any(isinstance(part, Table) for part in parts):
         return operators.merged(*parts)
@@ -258,6 +258,8 @@ def truth(frame: Frame, node: ast.expr) -> Value:
 
 
 def _truth_of(frame: Frame, node: ast.expr, value: Value) -> Value:
+    if frame.skimming:
+        return UNKNOWN
     value = force(value)
     if frame.observer and (fault := tuples.truth_fault(frame.module, value, node)):
         frame.fail(fault, node)
@@ -314,6 +316,8 @@ def _lambda(frame: Frame, node: ast.Lambda) -> Value:
 
 
 def _comprehension(frame: Frame, node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp) -> Value:
+    if frame.skimming:
+        return UNKNOWN
     first, *others = node.generators
     source = evaluate(frame, first.iter)
     results = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
@@ -328,7 +332,7 @@ def _comprehension(frame: Frame, node: ast.ListComp | ast.SetComp | ast.Generato
             return [evaluate(frame, result) for result in results][-1]
 
     source = force(source)
-    plain = not (others or first.ifs or isinstance(node, ast.DictComp | ast.SetComp))
+    plain = not (others or first.ifs or isinstance(node, (ast.DictComp, ast.SetComp)))
     if plain and isinstance(source, Items) and 0 < len(source.items) <= _LONGEST_LOOP:
         items = (_inside(frame, {}, lambda item=item: turn(item)) for item in source.items)  # type: ignore[misc]
         return Items(tuple(items), list)
@@ -340,7 +344,7 @@ def _comprehension(frame: Frame, node: ast.ListComp | ast.SetComp | ast.Generato
 
 
 def _or_unknown(found: Value | Fault) -> Value:
-    return UNKNOWN if isinstance(found, Fault | Excused) else found
+    return UNKNOWN if isinstance(found, (Fault, Excused)) else found
 
 
 _RULES: dict[type[ast.expr], Callable[[Frame, Any], Value]] = {

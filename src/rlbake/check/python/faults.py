@@ -2,7 +2,7 @@
 
 import builtins
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from rlbake.check.python.values import Place, Unknown
@@ -30,6 +30,8 @@ class Fault:
     """An import statement raises it, for a module or a name that is not there."""
     optional: bool = False
     """It is about keywords that are passed only under a condition."""
+    binder: Callable[[], str] | None = None
+    """For a missing attribute: looks for a file that may supply it."""
 
     @property
     def raises(self) -> str:
@@ -40,7 +42,7 @@ class Fault:
         return self.symptom or re.escape(self.text)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Excused(Unknown):
     """An attribute that seems to be missing, and that something may still supply."""
 

@@ -1,9 +1,8 @@
 """The state of a walk through one body of code: how sure it is to get here, and what would catch a fault."""
 
 import ast
-import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -20,6 +19,8 @@ class Observer(Protocol):
 
     word: str
     """The name of the function or class whose uses are wanted, if any are."""
+    passed_over: Container[ast.AST]
+    """Statements of which only the names are wanted (see skimming.py)."""
 
     def fault(self, frame: "Frame", fault: Fault, place: Place, dropped: str = "") -> None: ...
     def refer(self, frame: "Frame", target: Unit) -> None: ...
@@ -106,6 +107,8 @@ class Frame:
         """The walk works out a call, which a fault that is certain ends."""
         self.binding = False
         """The walk only binds a module's or a class's names, and goes on whatever is raised."""
+        self.skimming = False
+        """The walk is in a statement that is passed over, and decides no condition."""
         self.for_typing = False
         """The walk is under `if TYPE_CHECKING`."""
         self.unpacked: ast.expr | None = None
@@ -131,6 +134,11 @@ class Frame:
         return self.gated or self.left_at_gate
 
     @property
+    def is_moot(self) -> bool:
+        """Whether a fault here would change nothing, so that it is not worth a search to confirm it."""
+        return self.muted and not self.attempts
+
+    @property
     def eager(self) -> bool:
         """Whether what an expression raises matters here, so that it can't be left for later."""
         return self.observer is not None or bool(self.attempts)
@@ -148,19 +156,15 @@ class Frame:
     def place(self, node: ast.expr | ast.stmt | ast.alias) -> Place:
         return Place(self.module, node.lineno)
 
-    @contextlib.contextmanager
-    def assuming(self, test: ast.expr | None, verdict: Value, wanted: bool = True) -> Iterator[None]:
-        """Inside, the walk is where `test`, whose truth is `verdict`, came out as `wanted`."""
-        before = self.doubt, self.gated, self.decided
+    def assuming(self, test: ast.expr | None, verdict: Value, wanted: bool = True) -> "_Restorer":
+        """Inside this context, the walk is where `test`, whose truth is `verdict`, came out as `wanted`."""
+        restorer = _Restorer(self)
         if isinstance(verdict, Const) and verdict.value == wanted:
             self.decided = [*self.decided, (test, verdict)] if test else self.decided
         else:
             self.doubt += 1
             self.gated = self.gated or isinstance(verdict, Const) or is_gate(verdict)
-        try:
-            yield
-        finally:
-            self.doubt, self.gated, self.decided = before
+        return restorer
 
     def fail(self, fault: Fault, node: ast.expr | ast.stmt | ast.alias) -> None:
         """`fault` is raised here. Returns if the walk is to go on regardless."""
@@ -190,3 +194,16 @@ class Frame:
     def refer(self, target: Unit) -> None:
         if self.observer and (not target.name or target.name.rpartition(".")[2] == self.observer.word):
             self.observer.refer(self, target)
+
+
+class _Restorer:
+    """A class, because `contextlib.contextmanager` costs more than most branches take to walk."""
+
+    def __init__(self, frame: Frame) -> None:
+        self._frame, self._before = frame, (frame.doubt, frame.gated, frame.decided)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *error: object) -> None:
+        self._frame.doubt, self._frame.gated, self._frame.decided = self._before

@@ -106,7 +106,7 @@ def _imported(frame: Frame, source: Value, alias: ast.alias) -> Value:
     user = None if frame.observer and is_read_first(frame.scope, name, alias.lineno) else frame.module
     text = f"cannot import name '{name}' from '{source.name}'"
     fault = dataclasses.replace(missing_name(source, name, "ImportError", text), on_import=True)
-    if binder := injector(user, source, name):
+    if not frame.is_moot and (binder := injector(user, source, name)):
         frame.drop(fault, alias, f"{binder} may supply it")
     elif _has_no_file(frame, source, name):
         frame.drop(fault, alias, "it may be a submodule that is made when the package is built or imported")

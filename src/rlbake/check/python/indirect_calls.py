@@ -30,7 +30,7 @@ def follow(frame: Frame, name: str, arguments: Arguments, node: ast.Call) -> Val
         calls.call_value(frame, subject.of, Arguments((), keywords, False, True), node)
     elif name == "builtins.setattr" and len(given) == 3:
         onto, function = force(given[0]), force(given[2])
-        if isinstance(onto, Class | Module) and isinstance(function, Function) and _text(given[1]):
+        if isinstance(onto, (Class, Module)) and isinstance(function, Function) and _text(given[1]):
             frame.observer.patch(frame, onto, _text(given[1]), function)
     return None
 

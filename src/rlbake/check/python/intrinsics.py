@@ -110,7 +110,7 @@ def compute(function: Callable[..., Any], operands: Sequence[Value]) -> Value:
     if len(known) == len(operands):
         try:
             result = function(*(operand.value for operand in known))
-            if not isinstance(result, str | list | tuple) or len(result) <= _LONGEST_TEXT:
+            if not isinstance(result, (str, list, tuple)) or len(result) <= _LONGEST_TEXT:
                 return lifted(result, origins(known))
         except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError):
             pass
@@ -119,13 +119,13 @@ def compute(function: Callable[..., Any], operands: Sequence[Value]) -> Value:
 
 def compare(program: Program, op: ast.cmpop, left: Value, right: Value) -> Value:
     left, right = force(left), force(right)
-    if isinstance(op, ast.In | ast.NotIn) and isinstance(left, Const):
+    if isinstance(op, (ast.In, ast.NotIn)) and isinstance(left, Const):
         if isinstance(right, Table) and (right.complete or left.value in list(right.entries)):
             right = Const(list(right.entries))
         elif right == Foreign("os.environ"):
             right = Const([left.value] if program.variable(str(left.value)) is not None else [])
     # torch.__version__ is a string that compares as a version does.
-    ordering = isinstance(op, ast.Lt | ast.LtE | ast.Gt | ast.GtE)
+    ordering = isinstance(op, (ast.Lt, ast.LtE, ast.Gt, ast.GtE))
     if ordering and any(map(_is_torch_version, (left, right))):
         left, right = (compute(lambda side: Version(str(side)), [side]) for side in (left, right))
     result = compute(_COMPARISONS[type(op)], [left, right])
@@ -148,7 +148,7 @@ def _is_version(value: Value) -> bool:
 def attribute_of_constant(value: Const, name: str) -> Value:
     if name in _METHODS:
         return Method(value, name)
-    if isinstance(value.value, Version | Requirement | _PythonVersion) and name[0] in string.ascii_lowercase:
+    if isinstance(value.value, (Version, Requirement, _PythonVersion)) and name[0] in string.ascii_lowercase:
         return compute(operator.attrgetter(name), [value])
     return unknown_from(value)
 
@@ -249,7 +249,6 @@ _QUESTIONS: dict[str, Callable[[Module, str, Arguments], Value | Fault]] = {
 }
 # For when transformers is not among the packages that are read.
 _TRANSFORMERS_ASKS = re.compile(r"transformers(?:\.utils(?:\.import_utils)?)?\.is_(\w+)_available")
-_ASKS_WHAT_IS_INSTALLED = re.compile(r"__version__|\bversion\(|find_spec\(")
 _LOOKS_AT_CODE = re.compile(
     r"__version__|\bversion\(|\bVersion\(|version\.parse\(|find_spec\(|signature\(|hasattr\((?!self\b)"
 )
@@ -262,7 +261,9 @@ def is_unread(program: Program, name: str) -> bool:
 
 
 def asks_what_is_installed(text: str) -> bool:
-    return bool(_ASKS_WHAT_IS_INSTALLED.search(text))
+    return (
+        "__version__" in text or "find_spec(" in text or bool(re.search(r"version\((?<!\wversion\()", text))
+    )
 
 
 def looks_at_code(text: str) -> bool:

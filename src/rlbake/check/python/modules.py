@@ -35,6 +35,7 @@ _WRITES_OWN_NAMES = re.compile(
     r"|sys\.modules(?:\[__name__\](?! *=)|\.get\(__name__)|import_module\(__name__\)"
     r"|global_enum|_convert_\(|\.export_to\("
 )
+_MANY_STARS = 20
 _NO_NAME = "no_module_has_this"
 _LISTED = re.compile(r"\n__all__ = \[([^\]]*)\]\s*$")
 _MODULE_ATTRIBUTES = {*dir(sys.modules[__name__]), *dir(type(sys)), "__path__", "__annotations__", "__all__"}
@@ -56,7 +57,6 @@ class Module(Value):
         self.stores: dict[Definition, reads.Cell[list[tuple[str, Value]]]] = {}
         """What each method assigns to attributes of `self`."""
         self.binding = False
-        self._exports_below: set[bytes] | None = None
         self._read_bit = reads.bit(("module", name.partition(".")[0]))
         self._scope: reads.Cell[Scope] | None = None
         self._found: dict[str, reads.Cell[Value | None]] = {}
@@ -112,7 +112,9 @@ class Module(Value):
 
     @functools.cached_property
     def reads_versions(self) -> bool:
-        return bool(re.search(r"__version__|\bversion\(|\bVersion\(|\bversion\.parse\(", self.text))
+        return "__version__" in self.text or bool(
+            re.search(r"ersion(?<=\b[vV]ersion)(?:\(|\.parse\()", self.text)
+        )
 
     @functools.cached_property
     def handed_to_functions(self) -> set[str]:
@@ -139,7 +141,10 @@ class Module(Value):
         try:
             yield
         except SyntaxError as error:
-            self.note_damage(f"it does not parse: {error.msg} (line {error.lineno or 1})")
+            self.note_syntax_error(error)
+
+    def note_syntax_error(self, error: SyntaxError) -> None:
+        self.note_damage(f"it does not parse: {error.msg} (line {error.lineno or 1})")
 
     @property
     def scope(self) -> Scope:
@@ -239,7 +244,7 @@ class Module(Value):
             return UNKNOWN
         hook = self.scope.names.get("__getattr__")
         if hook is not None or self.is_lazy:
-            declared = self.for_typing.get(name) or self._starred(name, self.typing_stars, set())
+            declared = self.for_typing.get(name) or self._declared_by_star(name)
             if isinstance(declared, Foreign) and name not in self.for_typing:
                 declared = None  # That code never runs, so an import in it that leads nowhere proves nothing.
             if isinstance(hook := hook and force(hook), Function) and not self.is_lazy:
@@ -262,10 +267,26 @@ class Module(Value):
         other = self.program.evaluator(self.scope).ask_hook(hook, Const(_NO_NAME)).fault
         return other is None or other.text.replace(_NO_NAME, name) != refusal.text
 
+    def _declared_by_star(self, name: str) -> Value | None:
+        """transformers has 400 such imports, of 2,000 files. A good first guess spares the rest."""
+        if len(self.typing_stars) > _MANY_STARS and self.owner:
+            letters = name.lower().replace("_", "")
+            alike = [
+                star for star in self.typing_stars if star.rpartition(".")[2].replace("_", "") in letters
+            ]
+            found = self._starred(name, sorted(alike, key=len), set())
+            if found and not isinstance(found, Foreign):
+                return found
+            holders = {path.rpartition("/")[0].replace("/", ".") for path in self.owner.mentioning(name)}
+            holders |= {holder.rpartition(".")[0] for holder in holders}
+            stars = [s for s in self.typing_stars if s in holders or not _is_package(self.program.module(s))]
+            return self._starred(name, stars, set())
+        return self._starred(name, self.typing_stars, set())
+
     def _lazily_exports(self, name: str) -> bool:
         """For a module that replaces itself with an object which imports on demand."""
         assert self.owner
-        if re.search(rf"\b{name}\b", self.text):
+        if name in self.text and re.search(rf"\b{name}\b", self.text):
             return True
         if self._answers_by_pattern(name):
             return True
@@ -275,11 +296,8 @@ class Module(Value):
         # or below the packages that it names.
         below = [*self.typing_stars, *([] if self.for_typing else [self.name])]
         folders = tuple(name.replace(".", "/") + "/" for name in below)
-        if self._exports_below is None:
-            texts = (self.owner.source(path) for path in self.owner.python_files if path.startswith(folders))
-            lists = (text[text.find(b"__all__") :] if b"__all__" in text else b"" for text in texts)
-            self._exports_below = {word for text in lists for word in re.findall(rb'"(\w+)"', text)}
-        return name.encode() in self._exports_below
+        texts = (self.owner.source(path) for path in self.owner.mentioning(name) if path.startswith(folders))
+        return any(f'"{name}"'.encode() in text.partition(b"__all__")[2] for text in texts)
 
     def _answers_by_pattern(self, name: str) -> bool:
         """Whether the class that replaces this module answers for any name, or for all of this form."""
@@ -335,7 +353,7 @@ class Module(Value):
         assert self.owner
         if "__all__" in self.text:
             listed = self.text.count("__all__") == 1 and constant(self.scope.names.get("__all__", UNKNOWN))
-            hidden = bool(listed and isinstance(listed.value, list | tuple) and name not in listed.value)
+            hidden = bool(listed and isinstance(listed.value, (list, tuple)) and name not in listed.value)
         else:
             hidden = name.startswith("_")
         if not hidden or self.binding or self.is_lazy or self.is_open:
@@ -352,3 +370,7 @@ class Module(Value):
         return bool(aliases) and (
             not self.is_package or child in self.text or "sys.modules.items" in self.text
         )
+
+
+def _is_package(module: Module | None) -> bool:
+    return module is not None and module.is_package

@@ -32,7 +32,7 @@ def truth_of(value: Value) -> Value:
         return Const(bool(value.items))
     if isinstance(value, Table) and (value.entries or value.complete):
         return Const(bool(value.entries))
-    if isinstance(value, Module | Class | Function | Bound):
+    if isinstance(value, (Module, Class, Function, Bound)):
         return Const(True)
     if isinstance(value, Either):
         return _agreed([truth_of(option) for option in value.options], value)
@@ -51,12 +51,12 @@ def compared(program: Program, op: ast.cmpop, left: Value, right: Value) -> Valu
     if isinstance(left, Either):
         return _agreed([compared(program, op, option, right) for option in left.options], left)
     if isinstance(right, Const) and not isinstance(left, Const):
-        an_object = isinstance(left, Module | Class | Function | Items | Table) or (
+        an_object = isinstance(left, (Module, Class, Function, Items, Table)) or (
             isinstance(left, Instance) and left.exact
         )
         differs = an_object if right.value is None else intrinsics.is_other_device(right.value)
-        if differs and isinstance(op, ast.Is | ast.IsNot | ast.Eq | ast.NotEq):
-            return Const(isinstance(op, ast.IsNot | ast.NotEq))
+        if differs and isinstance(op, (ast.Is, ast.IsNot, ast.Eq, ast.NotEq)):
+            return Const(isinstance(op, (ast.IsNot, ast.NotEq)))
     return intrinsics.compare(program, op, left, right)
 
 

@@ -18,6 +18,8 @@ from rlbake.check.python.parser import Parser
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef
 
+_WORDS_ONLY = re.sub(rb"\W", b" ", bytes(range(256)))
+_PLAIN_FIELDS = {"ctx", "op", "ops", "attr", "arg", "name", "module", "level", "type_comment", "conversion"}
 _STRING = (
     r'"""(?:[^"\\]++|\\.|"(?!""))*+"""'
     r"|'''(?:[^'\\]++|\\.|'(?!''))*+'''"
@@ -150,10 +152,35 @@ class Outline:
         return self._text.split("\n")
 
 
+def nodes_in(*roots: ast.AST) -> list[Any]:
+    """What `ast.walk` gives, less operators and contexts, in a third of its time."""
+    nodes: list[Any] = list(roots)
+    for node in nodes:
+        for field in _inner_fields(type(node)):
+            inner = getattr(node, field, None)
+            if type(inner) is list:
+                nodes += filter(None, inner)
+            elif inner is not None:
+                nodes.append(inner)
+    return nodes
+
+
+@functools.cache
+def _inner_fields(kind: Any) -> tuple[str, ...]:
+    if kind in (ast.Name, ast.Constant, ast.alias, ast.MatchSingleton):
+        return ()
+    return tuple(field for field in getattr(kind, "_fields", ()) if field not in _PLAIN_FIELDS)
+
+
+def words_in(text: str) -> list[str]:
+    """Its ASCII words, several times quicker than a regular expression finds them."""
+    return text.encode("ascii", "replace").translate(_WORDS_ONLY).decode().split()
+
+
 def decode(source: bytes) -> str:
     """Raises SyntaxError."""
     try:
-        encoding, _ = tokenize.detect_encoding(io.BytesIO(source).readline)
+        encoding = "ascii" if source.isascii() else tokenize.detect_encoding(io.BytesIO(source).readline)[0]
         return source.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
     except (UnicodeError, LookupError) as error:
         raise SyntaxError(str(error)) from None

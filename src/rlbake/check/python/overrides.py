@@ -10,7 +10,7 @@ from rlbake.check.python import definitions
 from rlbake.check.python.classes import Class
 from rlbake.check.python.faults import Fault
 from rlbake.check.python.modules import Module
-from rlbake.check.python.outline import Definition
+from rlbake.check.python.outline import Definition, nodes_in
 from rlbake.check.python.signatures import Arguments, Signature
 from rlbake.check.python.values import UNKNOWN, Awaitable, Function, Items, Place, dotted, force, options
 
@@ -41,7 +41,7 @@ def replacement_faults(module: Module, name: str, function: Function) -> Iterato
     base = force(module.scope.names.get(name, UNKNOWN))
     if not isinstance(base, Function) or function.decorated is not None or base.decorated is not None:
         return
-    for node in (node for statement in module.outline.statements for node in ast.walk(statement)):
+    for node in nodes_in(*module.outline.statements):
         if isinstance(node, Definition) and node is not base.node:
             caller = Function(node, module.scope)
             arguments = {part.arg for part in ast.walk(node.args) if isinstance(part, ast.arg)}
@@ -109,9 +109,7 @@ def _calls_in(function: Function, name: str) -> Iterator[tuple[str | None, _Call
         return
     with function.module.parsing():
         unpacked: dict[ast.expr, list[ast.expr]] = {}
-        for node in (
-            n for statement in function.module.outline.body(function.node) for n in ast.walk(statement)
-        ):
+        for node in nodes_in(*function.module.outline.body(function.node)):
             if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Tuple):
                 source = node.value.value if isinstance(node.value, ast.Await) else node.value
                 unpacked[source] = node.targets[0].elts
@@ -135,7 +133,7 @@ def _calls_as_callback(cls: Class, caller: Function, name: str) -> Iterator[_Cal
     if not re.search(rf"self\.{name}\b(?!\()", caller.text):
         return
     with caller.module.parsing():
-        nodes = (n for statement in caller.module.outline.body(caller.node) for n in ast.walk(statement))
+        nodes = nodes_in(*caller.module.outline.body(caller.node))
         for call in (node for node in nodes if isinstance(node, ast.Call)):
             subject, _, word = dotted(call.func).rpartition(".")
             member = cls.member(word) if subject == "self" else None
@@ -166,7 +164,7 @@ def _calls_elsewhere(base: Function, providers: list[Class], name: str) -> Itera
     if owner is None or name in _EVERYDAY or owner.definitions[name] > related:
         return
     for module in program.mentioning(owner, f".{name}("):
-        for node in (node for statement in module.outline.statements for node in ast.walk(statement)):
+        for node in nodes_in(*module.outline.statements):
             if isinstance(node, Definition):
                 for subject, found in _calls_in(Function(node, module.scope), name):
                     head = (subject or "").partition(".")[0]

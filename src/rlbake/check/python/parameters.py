@@ -63,7 +63,7 @@ def typed(function: Function, value: Value) -> Value:
 
 def plain_value(value: Value) -> Value:
     """An argument as far as it is known without further work."""
-    return value if isinstance(value, Const | Instance | Class) else UNKNOWN
+    return value if isinstance(value, (Const, Instance, Class)) else UNKNOWN
 
 
 def outcome_key(function: Function, arguments: Arguments) -> Hashable:
@@ -72,7 +72,7 @@ def outcome_key(function: Function, arguments: Arguments) -> Hashable:
     for value in (*arguments.positional, *arguments.keywords.values()):
         if isinstance(value, Const) and isinstance(value.value, Hashable):
             parts.append((type(value.value), value.value, value.origin))
-        elif isinstance(value, Unknown | Instance | Class | Module | Foreign):
+        elif isinstance(value, (Unknown, Instance, Class, Module, Foreign)):
             parts.append(value)
         else:
             return None

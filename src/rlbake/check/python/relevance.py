@@ -7,10 +7,9 @@ from collections.abc import Collection, Iterator
 from rlbake.check import tables
 from rlbake.check.python.classes import ASSIGNED_FIELD
 from rlbake.check.python.modules import Module
-from rlbake.check.python.outline import Definition
+from rlbake.check.python.outline import Definition, nodes_in, words_in
 from rlbake.check.python.values import Function
 
-_WORD = re.compile(r"[A-Za-z_]\w*")
 _BOUND = re.compile(r"\b(\w+)(?: = |: )")
 _IMPORTED = [
     re.compile(rf"{lead}(\w+)")
@@ -22,9 +21,9 @@ _FROM_IMPORT = re.compile(r"from ([\w.]+ import (?:\([^)]*\)|.*))")
 
 def imported(text: str) -> tuple[list[str], list[str]]:
     """The packages that this text may import, and every word in its `from` statements."""
-    listed = _WORD.findall(" ".join(_LISTED_IMPORTS.findall(f"\n{text}")))
+    listed = words_in(" ".join(_LISTED_IMPORTS.findall(f"\n{text}")))
     packages = {*listed, *(name for pattern in _IMPORTED for name in pattern.findall(text))}
-    return sorted(packages), sorted(set(_WORD.findall(" ".join(_FROM_IMPORT.findall(text)))))
+    return sorted(packages), sorted(set(words_in(" ".join(_FROM_IMPORT.findall(text)))))
 
 
 class Relevance:
@@ -39,6 +38,7 @@ class Relevance:
         """Those of them that other modules of the package may import."""
         self.subclasses: set[str] = set()
         self._read: set[Definition] = set()
+        self._vocabularies: dict[Definition, set[str]] = {}
         nodes = [found for statement in module.outline.statements for found in _flattened(statement)]
         for node in nodes:
             self._learn(node)
@@ -49,17 +49,17 @@ class Relevance:
 
     def _learn(self, node: ast.AST) -> None:
         found: list[str] = []
-        if isinstance(node, ast.Import | ast.ImportFrom):
+        if isinstance(node, (ast.Import, ast.ImportFrom)):
             for alias in node.names:
                 source = (node.module or "") if isinstance(node, ast.ImportFrom) else alias.name
                 if source.partition(".")[0] in self._top_levels or alias.name in self.words:
                     found.append(alias.asname or alias.name.partition(".")[0])
-        elif isinstance(node, ast.Assign | ast.AnnAssign):
-            names = [part for part in ast.walk(node) if isinstance(part, ast.Name)]
+        elif isinstance(node, (ast.Assign, ast.AnnAssign)):
+            names = [part for part in nodes_in(node) if isinstance(part, ast.Name)]
             if any(name.id in self.words for name in names):
                 found = [name.id for name in names if isinstance(name.ctx, ast.Store)]
         elif isinstance(node, ast.ClassDef):
-            if any(self.words.intersection(_WORD.findall(ast.unparse(base))) for base in node.bases):
+            if any(self.words.intersection(words_in(ast.unparse(base))) for base in node.bases):
                 found = [node.name]
                 self.subclasses.add(node.name)
         elif isinstance(node, Definition) and node not in self._read and self._mentions(node):
@@ -74,7 +74,7 @@ class Relevance:
         made: set[str] = set()
         returns = False
         for line in self._text(node).split("\n"):
-            named = _WORD.findall(line)
+            named = words_in(line)
             if named and not (self.words.isdisjoint(named) and made.isdisjoint(named)):
                 returns = returns or named[0] == "return"
                 if named[0] == "self":
@@ -87,20 +87,26 @@ class Relevance:
         return "\n".join([*outline.lines[node.lineno - 1 : node.body[0].lineno], outline.body_text(node)])
 
     def _mentions(self, node: Definition) -> bool:
-        text = self._text(node)
-        if len(self.words) < 40 and not any(word in text for word in self.words):
-            return False
-        return not self.words.isdisjoint(_WORD.findall(text))
+        if node not in self._vocabularies:
+            self._vocabularies[node] = set(words_in(self._text(node)))
+        return not self.words.isdisjoint(self._vocabularies[node])
 
     def wanted(self, function: Function) -> bool:
+        return self._inherits(function) or self._mentions(function.node)
+
+    def words_for(self, function: Function) -> set[str]:
+        if not self._inherits(function):
+            return self.words
+        return {*self.words, "super", *(parameter.arg for parameter in function.node.args.args[:1])}
+
+    def _inherits(self, function: Function) -> bool:
         bases = function.scope.owner.classes if function.scope.owner else []
         others = {base.module.package for base in bases} - {self.module.package}
-        inherits = bool(others - tables.foundations() if self._trusting else others)
-        return inherits or self._mentions(function.node)
+        return bool(others - tables.foundations() if self._trusting else others)
 
 
 def _flattened(node: ast.AST) -> Iterator[ast.AST]:
     yield node
-    if isinstance(node, ast.If | ast.Try | ast.ExceptHandler | ast.With | ast.ClassDef):
+    if isinstance(node, (ast.If, ast.Try, ast.ExceptHandler, ast.With, ast.ClassDef)):
         for child in ast.iter_child_nodes(node):
             yield from _flattened(child)

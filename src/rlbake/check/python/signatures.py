@@ -2,13 +2,13 @@
 
 import ast
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from rlbake.check.python.faults import Fault
 from rlbake.check.python.values import Function, Place, Value
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Arguments:
     positional: tuple[Value, ...] = ()
     keywords: dict[str, Value] = field(default_factory=dict)
@@ -19,10 +19,11 @@ class Arguments:
     """Those of `keywords` that are passed only under a condition."""
 
     def after(self, receiver: Value) -> "Arguments":
-        return replace(self, positional=(receiver, *self.positional))
+        positional = (receiver, *self.positional)
+        return Arguments(positional, self.keywords, self.more_positional, self.more_keywords, self.optional)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Parameter:
     name: str
     optional: bool
@@ -32,7 +33,7 @@ class Parameter:
     annotation: ast.expr | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Signature:
     name: str
     symbol: str

@@ -26,7 +26,9 @@ from rlbake.check.python.values import (
     Function,
     Instance,
     Items,
+    Layer,
     Lazy,
+    Names,
     Narrowed,
     Scope,
     Table,
@@ -41,21 +43,24 @@ from rlbake.check.python.values import (
     without_none,
 )
 
-Names = dict[str, Value]
+_Rule = Callable[[Frame, Any], bool | None]
+_BRANCHING = {ast.If, ast.Try, ast.For, ast.With}
 
 
-def walk_function(frame: Frame) -> bool:
+def walk_function(frame: Frame, part: Sequence[ast.stmt] | None = None) -> bool:
     function = frame.scope.function
     assert function
-    with frame.module.parsing():
-        falls_through = block(frame, frame.module.outline.body(function.node))
+    try:
+        falls_through = block(frame, frame.module.outline.body(function.node) if part is None else part)
         for inner, gated in frame.inner:
             inner_frame = frame.enter(inner, parameters(inner, definitions.ANY_ARGUMENTS), frame.observer)
             inner_frame.doubt, inner_frame.gated, inner_frame.attempts = 1, gated, []
             walk_function(inner_frame)
         return falls_through
-    frame.returns.append(UNKNOWN)
-    return False
+    except SyntaxError as error:
+        frame.module.note_syntax_error(error)
+        frame.returns.append(UNKNOWN)
+        return False
 
 
 def run(frame: Frame, function: Function, names: Names) -> Outcome:
@@ -87,18 +92,49 @@ def block(frame: Frame, body: Sequence[ast.stmt]) -> bool:
     """Whether the walk can come out at the end of `body`."""
     for index, node in enumerate(body):
         rule = _RULES.get(type(node))
-        if rule and rule(frame, node) is False:
+        if rule is None:
+            continue
+        if frame.observer and node in frame.observer.passed_over:
+            goes_on = _skim(frame, rule, node)
+        elif frame.scope.function is None and type(node) in _BRANCHING and type(frame.scope.names) is dict:
+            goes_on = _in_a_layer(frame, rule, node)
+        else:
+            goes_on = rule(frame, node)
+        if goes_on is False:
             if frame.observer:
                 _dead(frame, body[index + 1 :])
             return False
     return True
 
 
+def _skim(frame: Frame, rule: _Rule, node: ast.stmt) -> bool | None:
+    # A `return` that is passed over may never be taken, and what follows is checked harder if it is certain.
+    before = frame.observer, frame.attempts, frame.may_have_left
+    frame.observer, frame.attempts, frame.skimming = None, [], True
+    try:
+        return rule(frame, node)
+    finally:
+        frame.observer, frame.attempts, frame.may_have_left = before
+        frame.skimming = False
+
+
+def _in_a_layer(frame: Frame, rule: _Rule, node: ast.stmt) -> bool | None:
+    """Each branch takes a copy of the names. A module may have thousands, so only the new ones are copied."""
+    scope = frame.scope
+    below, scope.names = scope.names, Layer({}, scope.names)
+    try:
+        return rule(frame, node)
+    finally:
+        added, scope.names, scope.shared = scope.names, below, True
+        for name, value in added.items():
+            scope.bind(name, value)
+
+
 def _dead(frame: Frame, body: Sequence[ast.stmt]) -> None:
     """Dead code is still walked for what it refers to, which may be dead for the same reason."""
     if body:
         before = frame.scope.names, frame.may_have_left, frame.left_at_gate, frame.attempts
-        frame.scope.names, frame.attempts = dict(frame.scope.names), []
+        frame.scope.names, frame.attempts = frame.scope.names.copy(), []
         with frame.assuming(None, GATE):
             block(frame, body)
         frame.scope.names, frame.may_have_left, frame.left_at_gate, frame.attempts = before
@@ -106,18 +142,20 @@ def _dead(frame: Frame, body: Sequence[ast.stmt]) -> None:
 
 
 def _branch(frame: Frame, body: Sequence[ast.stmt], names: Names) -> Names | None:
-    frame.scope.names = dict(names)
+    frame.scope.names = names.copy()
     return frame.scope.names if block(frame, body) else None
 
 
 def _join(frame: Frame, ends: list[Names | None], gate: bool) -> bool:
     live = [names for names in ends if names is not None]
     if len(live) > 1:
-        joined = dict(live[0])
+        joined = live[0].copy()
         for names in live[1:]:
-            for name, value in names.items():
-                held = joined.setdefault(name, value)
-                if held is not value:
+            for name in [*names, *(joined.keys() - names.keys())]:
+                held, value = joined.get(name), names.get(name)
+                if held is None or value is None:
+                    joined[name] = held or value or UNKNOWN
+                elif held is not value:
                     joined[name] = either([_widened(held), _widened(value)], gate)
                 elif isinstance(value, Narrowed):
                     joined[name] = value.original
@@ -143,7 +181,8 @@ def _if(frame: Frame, node: ast.If) -> bool:
         elif frame.binding and frame.scope.parent is None and not verdict.origin:
             frame.module.perhaps.update(definitions.bound_in(other))
         elif frame.binding and frame.scope.owner:
-            frame.scope.names = dict.fromkeys(definitions.bound_in(other), UNKNOWN) | frame.scope.names
+            unbound = (name for name in definitions.bound_in(other) if name not in frame.scope.names)
+            frame.scope.names = frame.scope.names | dict.fromkeys(unbound, UNKNOWN)
         with frame.assuming(node.test, verdict, verdict.value):
             return block(frame, taken)
     before = frame.scope.names | _narrowed(frame, node.test)
@@ -154,13 +193,11 @@ def _if(frame: Frame, node: ast.If) -> bool:
 
 def _narrowed(frame: Frame, test: ast.expr) -> Names:
     """The local names that `test` passes to a function, as `isinstance` and its like are used."""
-    made = (node for node in ast.walk(test) if isinstance(node, ast.Call))
-    names = [argument.id for call in made for argument in call.args if isinstance(argument, ast.Name)]
-    held = frame.scope.names if frame.scope.function else {}
+    held = frame.scope.names
     return {
         name: Narrowed(original=_widened(value))
-        for name in names
-        if isinstance(value := held.get(name), Lazy | Either | Items | Narrowed)
+        for name in (definitions.passed_in(test) if frame.scope.function else ())
+        if isinstance(value := held.get(name), (Lazy, Either, Items, Narrowed))
         or (isinstance(value, Instance) and not value.is_self)
     }
 
@@ -178,7 +215,7 @@ def _bind_for_typing(frame: Frame, body: list[ast.stmt]) -> None:
 
 def _try(frame: Frame, node: ast.Try) -> bool:
     before = frame.scope.names
-    frame.scope.names = dict(before)
+    frame.scope.names = before.copy()
     attempt = Attempt({handler: _caught_by(frame, handler) for handler in node.handlers}, frame.doubt)
     outer, frame.attempts = frame.attempts, [*frame.attempts, attempt]
     taken, completes = None, False
@@ -212,7 +249,8 @@ def _try(frame: Frame, node: ast.Try) -> bool:
         left = frame.left_at_gate
         with frame.assuming(None, GATE if fallback or definitions.catches_misfit(handler) else UNKNOWN):
             caught_as = {handler.name: UNKNOWN} if handler.name else {}
-            ends.append(_branch(frame, handler.body, after_body | before | caught_as))
+            undone = {name: before[name] for name in after_body if name in before}
+            ends.append(_branch(frame, handler.body, after_body | undone | caught_as))
         frame.left_at_gate = left or (attempt.undecided and frame.left_at_gate)
         gate = gate or (fallback and not raises_again(handler))
     return _join(frame, ends, gate) and block(frame, node.finalbody)
@@ -269,9 +307,9 @@ def _with(frame: Frame, node: ast.With | ast.AsyncWith) -> bool:
 
 
 def _loop(frame: Frame, node: ast.For | ast.AsyncFor | ast.While) -> bool:
-    for name in definitions.changed_in(node) & frame.scope.names.keys():
-        held = frame.scope.names[name]
-        frame.scope.bind(name, held if isinstance(held, Instance | Unknown) else forgotten(held))
+    for name in definitions.changed_in(node):
+        if (held := frame.scope.names.get(name)) is not None:
+            frame.scope.bind(name, held if isinstance(held, (Instance, Unknown)) else forgotten(held))
     source: Value
     if isinstance(node, ast.While):
         source = unknown_from(expressions.truth(frame, node.test))
@@ -291,7 +329,7 @@ def _loop(frame: Frame, node: ast.For | ast.AsyncFor | ast.While) -> bool:
 
 
 def _match(frame: Frame, node: ast.Match) -> bool:
-    subject = unknown_from(force(expressions.evaluate(frame, node.subject)))
+    subject = UNKNOWN if frame.skimming else unknown_from(force(expressions.evaluate(frame, node.subject)))
     before = frame.scope.names | _narrowed(frame, ast.Call(node.subject, [node.subject], []))
     ends: list[Names | None] = [before]
     for case in node.cases:
@@ -320,16 +358,16 @@ def _assign(frame: Frame, node: ast.Assign | ast.AnnAssign) -> None:
         if frame.scope.owner or frame.for_typing:
             assign(frame, targets[0], UNKNOWN)
         return
-    if isinstance(targets[0], ast.Tuple | ast.List):
+    if isinstance(targets[0], (ast.Tuple, ast.List)):
         frame.unpacked = node.value.value if isinstance(node.value, ast.Await) else node.value
     value = _consider(frame, node.value)
     if isinstance(node, ast.AnnAssign) and frame.scope.function:
         value = _annotated(frame.scope.snapshot(), node, value)
-    if isinstance(node.value, ast.Name) and isinstance(value, Table | Items):
+    if isinstance(node.value, ast.Name) and isinstance(value, (Table, Items)):
         calls.forget(frame, node.value.id)  # Two names for one container: a change through either is missed.
         value = frame.scope.names.get(node.value.id, value)
     for target in targets:
-        if frame.observer and isinstance(target, ast.Tuple | ast.List):
+        if frame.observer and isinstance(target, (ast.Tuple, ast.List)):
             unpacking.check(frame, target, node.value, value)
         assign(frame, target, value)
 
@@ -337,7 +375,7 @@ def _assign(frame: Frame, node: ast.Assign | ast.AnnAssign) -> None:
 def _annotated(scope: Scope, node: ast.AnnAssign, value: Value) -> Value:
     """The annotation stands in for a value that is unknown, or is a field that will be filled later."""
     filled_later = isinstance(node.target, ast.Attribute) or (isinstance(value, Items) and not value.items)
-    if not (filled_later or isinstance(value, Lazy | Unknown)):
+    if not (filled_later or isinstance(value, (Lazy, Unknown))):
         return value
 
     def chosen() -> Value:
@@ -345,7 +383,7 @@ def _annotated(scope: Scope, node: ast.AnnAssign, value: Value) -> Value:
         if is_gate(held) or isinstance(held, Instance) or not (filled_later or isinstance(held, Unknown)):
             return held
         kind = without_none(declared(scope, node.annotation))
-        return kind if isinstance(kind, Instance | Elements) else held
+        return kind if isinstance(kind, (Instance, Elements)) else held
 
     return Lazy(chosen)
 
@@ -353,7 +391,7 @@ def _annotated(scope: Scope, node: ast.AnnAssign, value: Value) -> Value:
 def assign(frame: Frame, target: ast.expr, value: Value) -> None:
     if isinstance(target, ast.Name):
         frame.scope.bind(target.id, value)
-    elif isinstance(target, ast.Tuple | ast.List):
+    elif isinstance(target, (ast.Tuple, ast.List)):
         stars = [index for index, part in enumerate(target.elts) if isinstance(part, ast.Starred)]
         for index, part in enumerate(target.elts):
             position = index - len(target.elts) if stars and index > stars[0] else index
@@ -377,7 +415,7 @@ def _assign_attribute(frame: Frame, target: ast.Attribute, value: Value) -> None
     if isinstance(base, Instance) and base.is_self:
         frame.assigned.append((target.attr, either([value, GATE]) if frame.muted else value))
     onto = force(base) if frame.observer else None
-    if frame.observer and isinstance(onto, Class | Module) and isinstance(given := force(value), Function):
+    if frame.observer and isinstance(onto, (Class, Module)) and isinstance(given := force(value), Function):
         frame.observer.patch(frame, onto, target.attr, given)
 
 
@@ -408,7 +446,7 @@ def _leave(frame: Frame, node: ast.Return | ast.Break | ast.Continue) -> bool:
 
 
 def _raise(frame: Frame, node: ast.Raise) -> bool:
-    if frame.observer or frame.attempts or frame.certain:
+    if frame.eager or (frame.certain and not frame.skimming):
         frame.fail(raised_by(frame, node.exc, frame.decided), node)
     return frame.scope.function is None and not frame.doubt
 
@@ -439,7 +477,7 @@ def _widened(value: Value) -> Value:
     return value.original if isinstance(value, Narrowed) else value
 
 
-_RULES: dict[type[ast.stmt], Callable[[Frame, Any], bool | None]] = {
+_RULES: dict[type[ast.stmt], _Rule] = {
     node_class("TypeAlias"): _type_alias,
     ast.Expr: _expression,
     ast.If: _if,

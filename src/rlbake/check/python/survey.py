@@ -144,14 +144,15 @@ class Survey:
         `borrowed` are names that stand for something of theirs in the package's other modules. If `trusting`,
         a class that inherits only from a foundation is not read for that reason.
         """
+        own = module.package in self.stack.entries.own
 
         def compute() -> tuple[list[Any], list[str], list[str]]:
             relevant = relevance.Relevance(module, providers, borrowed, trusting)
-            records = self._walk(module).records(relevant.wanted)
+            records = self._walk(module).records(relevant.wanted, None if own else relevant.words_for)
             sightings = _rows(sighting for record in records for sighting in record.sightings)
             return sightings, sorted(relevant.exports), sorted(relevant.subclasses)
 
-        question = ("uses", tuple(sorted(providers)), tuple(sorted(borrowed)), trusting)
+        question = ("uses", tuple(sorted(providers)), tuple(sorted(borrowed)), trusting, own)
         sightings, exports, subclasses = self._ask(module, question, compute)
         return Uses(list(map(Sighting._make, sightings)), exports, subclasses)
 

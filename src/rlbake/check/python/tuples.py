@@ -88,7 +88,7 @@ def index_fault(user: Module, value: Value, index: Value) -> Fault | None:
 
 def truth_fault(user: Module, value: Value, node: ast.expr) -> Fault | None:
     """A tuple is always true, so a flag that became `(flag, detail)` takes the wrong branch in silence."""
-    if not isinstance(value, Items | Either):
+    if not isinstance(value, (Items, Either)):
         return None
     found = _returned(user, value)
     if len(found) < len(options(value)) or any(o.kind is not tuple or len(o.items) < 2 for o in found):

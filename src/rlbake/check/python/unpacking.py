@@ -29,7 +29,7 @@ _CONTEXT_MANAGERS = ("contextmanager", "asynccontextmanager")
 def check(frame: Frame, target: ast.Tuple | ast.List, source: ast.expr, value: Value) -> None:
     """For `target = source`, which came to `value`."""
     fault = tuples.unpack_fault(frame.module, value, target.elts)
-    if fault is None and all(isinstance(option, Const | Instance | Awaitable) for option in options(value)):
+    if fault is None and all(isinstance(option, (Const, Instance, Awaitable)) for option in options(value)):
         function = _called(frame, source.value if isinstance(source, ast.Await) else source)
         fault = _scalar_fault(function, value, len(target.elts)) if function else None
     if fault:
@@ -38,7 +38,7 @@ def check(frame: Frame, target: ast.Tuple | ast.List, source: ast.expr, value: V
 
 def check_yielded(frame: Frame, target: ast.expr, source: ast.expr, entered: bool = False) -> None:
     """For `for target in source`, or `with source as target`."""
-    if not (frame.observer and isinstance(target, ast.Tuple | ast.List)):
+    if not (frame.observer and isinstance(target, (ast.Tuple, ast.List))):
         return
     function = _called(frame, source)
     if function is None or "yield" not in function.text:
@@ -69,7 +69,7 @@ def _yielded(function: Function, call: Place) -> list[Value]:
         return []
     with function.module.parsing():
         for node in (n for part in function.module.outline.body(function.node) for n in ast.walk(part)):
-            if isinstance(node, ast.Yield | ast.YieldFrom):
+            if isinstance(node, (ast.Yield, ast.YieldFrom)):
                 whole = node.value if isinstance(node, ast.Yield) else None
                 if not isinstance(whole, ast.Tuple) or any(isinstance(e, ast.Starred) for e in whole.elts):
                     return []

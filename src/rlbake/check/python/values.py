@@ -1,7 +1,10 @@
-"""What an expression is known to be."""
+"""What an expression is known to be.
+
+Values never change. They are not frozen only because a frozen dataclass takes three times as long to make.
+"""
 
 import ast
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,6 +20,9 @@ _MOST_OPTIONS = 12
 
 class Value:
     __slots__ = ()
+
+
+Names = dict[str, Value]
 
 
 class Place(NamedTuple):
@@ -39,7 +45,7 @@ class Unit(NamedTuple):
     name: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Unknown(Value):
     gate: bool = False
     """It depends on a version or a probe, so code that it guards may be written for other versions."""
@@ -48,14 +54,14 @@ class Unknown(Value):
 UNKNOWN, GATE = Unknown(), Unknown(gate=True)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Narrowed(Unknown):
     """A value that a condition has looked at, and so may be of a narrower class inside its branches."""
 
     original: Value = UNKNOWN
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Const(Value):
     value: Any
     origin: frozenset[str] = frozenset()
@@ -65,7 +71,7 @@ class Const(Value):
 NONE = Const(None)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Items(Value):
     """A tuple, list or set of known length."""
 
@@ -77,7 +83,7 @@ class Items(Value):
     received: Place | None = None
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Table(Value):
     """A dict that certainly has these keys, and no others if it is complete."""
 
@@ -89,7 +95,7 @@ class Table(Value):
     """Keys that some branch has taken out, as code does with what it knows will be refused."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Elements(Value):
     """A list or, if `keyed`, a dict, of which only the class of the elements is known."""
 
@@ -97,14 +103,14 @@ class Elements(Value):
     keyed: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Foreign(Value):
     """Something with no source here: in the standard library, an extension, or another package."""
 
     name: str
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Method(Value):
     """A method of a constant or a container."""
 
@@ -112,21 +118,46 @@ class Method(Value):
     name: str
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Either(Value):
     options: tuple[Value, ...]
     gate: bool = False
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Awaitable(Value):
     result: Value
+
+
+class Layer(dict[str, Value]):
+    """The names that are bound inside one statement. It answers for earlier ones, but does not list them."""
+
+    __slots__ = ("below",)
+
+    def __init__(self, added: Mapping[str, Value], below: dict[str, Value]) -> None:
+        super().__init__(added)
+        self.below = below
+
+    def __missing__(self, name: str) -> Value:
+        return self.below[name]
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or name in self.below
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
+
+    def copy(self) -> "Layer":
+        return Layer(self, self.below)
+
+    def __or__(self, other: Any) -> Any:
+        return Layer({**self, **other}, self.below)
 
 
 @dataclass(eq=False, slots=True)
 class Scope:
     module: "Module"
-    names: dict[str, Value] = field(default_factory=dict)
+    names: Names = field(default_factory=dict)
     parent: "Scope | None" = None
     prefix: str = ""
     """What the qualified names of definitions here start with."""
@@ -146,11 +177,11 @@ class Scope:
 
     def bind(self, name: str, value: Value) -> None:
         if self.shared and name in self.names:
-            self.names, self.shared = dict(self.names), False
+            self.names, self.shared = self.names.copy(), False
         self.names[name] = value
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Function(Value):
     node: Definition
     scope: Scope
@@ -180,13 +211,13 @@ class Function(Value):
         return self.module.outline.body_text(self.node)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Bound(Value):
     function: Function
     receiver: Value
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Instance(Value):
     of: "Class"
     exact: bool = False
@@ -194,7 +225,7 @@ class Instance(Value):
     is_self: bool = False
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Super(Value):
     after: "Class"
     receiver: Value

@@ -1,10 +1,11 @@
 """Walks one module's top level and its functions, and records their faults and what they refer to."""
 
+import ast
 import dataclasses
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import partial
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from rlbake.check.python.modules import Module
 from rlbake.check.python.overrides import override_faults, replacement_faults, subclass_faults
 from rlbake.check.python.parameters import parameters
 from rlbake.check.python.reads import Cell
+from rlbake.check.python.skimming import Skim
 from rlbake.check.python.values import Function, Place, Scope, Unit
 
 _ANSWERS_YES_OR_NO = re.compile(r"\breturn (?:True|False)\b")
@@ -71,6 +73,7 @@ class Record:
 
     def __init__(self, walk: "ModuleWalk", unit: str) -> None:
         self._walk, self._unit, self.word = walk, unit, walk.word
+        self.passed_over: Container[ast.AST] = ()
         self.edges: dict[Edge, None] = {}
         self.sightings: list[Sighting] = []
         self.callees: dict[Unit, None] = {}
@@ -158,9 +161,11 @@ class Record:
         if isinstance(onto, Class) and function.node.args.args and function.node not in frame.scope.calls:
             self.walk_function(function, onto)
 
-    def walk_function(self, function: Function, of: Class | None = None) -> None:
+    def walk_function(self, function: Function, of: Class | None = None, skim: Skim | None = None) -> None:
+        if skim:
+            self.passed_over = skim.passed_over
         names = parameters(function, definitions.arguments_of(function, of))
-        statements.walk_function(Frame(function.scope).enter(function, names, self))
+        statements.walk_function(Frame(function.scope).enter(function, names, self), skim and skim.body)
 
 
 class ModuleWalk:
@@ -198,15 +203,31 @@ class ModuleWalk:
 
     def records_with(self, wanted: Callable[[str], object]) -> list[Record]:
         """Of the top level, and of the classes and functions whose text is `wanted`."""
-        return [*self.top_level(wanted), *self._of_functions(lambda function: wanted(function.text))]
+        found = self.top_level(wanted)
+        return found + list(map(self.record, self._units(lambda function: wanted(function.text))))
 
-    def records(self, wanted: Callable[[Function], object]) -> list[Record]:
-        """Of the top level, every class and the `wanted` functions."""
-        return [*self.top_level(bool), *map(self.record, list(self.classes)), *self._of_functions(wanted)]
+    def records(
+        self, wanted: Callable[[Function], object], words: Callable[[Function], set[str]] | None = None
+    ) -> list[Record]:
+        """Of the top level, every class and the `wanted` functions, which are skimmed if `words` is given."""
+        found = [*self.top_level(bool), *map(self.record, list(self.classes))]
+        return found + [
+            self._skimmed(unit, words) if words else self.record(unit) for unit in self._units(wanted)
+        ]
 
-    def _of_functions(self, wanted: Callable[[Function], object]) -> list[Record]:
-        units = [name for name, functions in self.functions.items() if any(map(wanted, functions))]
-        return list(map(self.record, units))
+    def _units(self, wanted: Callable[[Function], object]) -> list[str]:
+        return [name for name, functions in self.functions.items() if any(map(wanted, functions))]
+
+    def _skimmed(self, unit: str, words: Callable[[Function], set[str]]) -> Record:
+        record = Record(self, unit)
+
+        def walk() -> None:
+            for function in self.functions[unit]:
+                with self.module.parsing():
+                    record.walk_function(function, skim=Skim(function, words(function)))
+
+        self._guarded(record, walk)
+        return record if all(sighting.dropped for sighting in record.sightings) else self.record(unit)
 
     def _fill(self, record: Record, unit: str) -> None:
         if not unit:
