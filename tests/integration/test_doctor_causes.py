@@ -320,3 +320,135 @@ def test_an_entry_module_that_a_release_no_longer_loads_does_not_give_will_fail(
         )
     assert doctor("verl==0.5.9\nvllm==3.1").healthy
     assert doctor("verl==0.7.9\nvllm==3.1").cause.finding.symbol == "vllm.api.Old"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "error"),
+    [
+        ("def get_peft_model(model): ...", "def get_peft_model(model, config): ...", "get_peft_model() missing 1 required positional argument: 'config'"),
+        ("def get_peft_model(a, b): ...", "def get_peft_model(a): ...", "get_peft_model() takes 1 positional argument but 2 were given"),
+        ("class LoraConfig:\n    r: int = 8", "class LoraConfig:\n    r: int", "LoraConfig.__init__() missing 1 required positional argument: 'r'"),
+        ("class LoraConfig:\n    r: int", "class LoraConfig: ...", "__init__() got an unexpected keyword argument 'r'"),
+        ("class LoraConfig:\n    r: int", "class LoraConfig: ...", "Unexpected keyword argument 'r'"),
+    ],
+)  # fmt: skip
+def test_a_refused_call_is_found_in_a_range_of_releases(index, doctor, old, new, error):
+    releases(index, "peft", "peft/api.py", {"1.0": old, "1.1": old, "1.2": new})
+    paste = f"    config = LoraConfig(r=8)\nTypeError: {error}"
+    assert doctor(paste).cause.commands == ("pip install peft==1.1",)
+    assert doctor(f"peft==1.1\n{paste}").cause is None
+
+
+def test_a_subclass_that_no_package_has_is_judged_by_the_base_that_it_is_named_after(index, doctor):
+    trainer = "class Trainer:\n    def log(self, logs{}):\n        {}\n".format
+    texts = {"7.0": trainer("", "self.old = 1"), "7.1": trainer(", start=None", "pass")}
+    releases(index, "transformers", "transformers/trainer.py", texts)
+    assert doctor("AttributeError: 'MyTrainer' object has no attribute 'old'").cause.commands == (
+        "pip install transformers==7.0",
+    )
+    error = "TypeError: MyTrainer.log() takes 2 positional arguments but 3 were given"
+    cause = doctor(pastes.traceback(error, ("transformers/trainer.py", 9, "self.log(logs, start)"))).cause
+    assert "From 7.1" in cause.finding.message
+    assert cause.commands == ("pip install transformers==7.0",)
+
+
+def test_the_names_of_a_compiled_module_are_read_from_its_stub(index, doctor):
+    for version, stub in (("2.5", ""), ("2.6", "int1: dtype = ...")):
+        index.wheel(
+            "torch",
+            version,
+            files={"torch/__init__.py": "from torch._C import *", "torch/_C/__init__.pyi": stub},
+        )
+    assert doctor("AttributeError: module torch has no attribute int1").cause.commands == (
+        "pip install torch==2.6",
+    )
+
+
+def test_a_name_error_leads_to_the_optional_package_whose_import_was_passed_over(index, doctor):
+    code = "try:\n    from decord import VideoReader\nexcept ImportError:\n    pass\n"
+    releases(index, "peft", "peft/api.py", {"1.0": code})
+
+    def undefined(name, pins=""):
+        error = f"NameError: name '{name}' is not defined"
+        return doctor(pins + pastes.traceback(error, ("peft/api.py", 9, ""))).cause
+
+    assert undefined("VideoReader").commands == ("pip install decord",)
+    assert undefined("VideoReader", "decord==0.6.0\n").commands == ("python -c 'import decord'",)
+    assert undefined("typo") is None
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "ImportError: Using this class requires `peft>=1.1`: run it again afterwards",
+        "AssertionError: That is not supported. Please upgrade peft to 1.1 or higher",
+        "RuntimeError: PEFT >= 1.1 is required but found 1.0",
+        "ImportError: Found an incompatible version of peft. Found version 1.0, but only versions above 1.1 are supported",
+        "ImportError: This library needs PEFT 1.1 or less. Got PEFT 1.2.",
+        "trl 3.0 requires peft<1.2,>=1.1, but you have peft 1.2 which is incompatible.",
+    ],
+)
+def test_a_requirement_that_is_stated_in_words_is_met(index, doctor, error):
+    releases(index, "peft", "peft/api.py", {"1.0": "", "1.1": "", "1.2": ""})
+    assert doctor(error).cause.commands == ("pip install peft==1.1",)
+
+
+def test_a_stated_requirement_that_is_met_or_private_is_no_cause(index, doctor):
+    releases(index, "peft", "peft/api.py", {"1.0": "", "1.1": ""})
+    assert doctor("peft==1.1\nRuntimeError: this feature of the library requires peft>=1.1").cause is None
+    assert doctor("RuntimeError: this feature of the library requires inhouse>=1.1").cause is None
+
+
+@pytest.mark.parametrize(
+    "error",
+    ["ImportError: PyAV is not installed, and is necessary for video.", "ImportError:\nThis class requires the av library but it was not found."],
+)  # fmt: skip
+def test_a_package_that_the_error_asks_for(doctor, error):
+    assert doctor(error).cause.commands == ("pip install av",)
+
+
+def test_a_declared_range_counts_only_where_the_error_is_between_the_two_packages(index, doctor):
+    releases(index, "peft", "peft/api.py", {"1.0": "", "1.1": "", "2.0": ""})
+    index.wheel("trl", "3.0", requires=["peft<2"], files={"trl/__init__.py": ""})
+    frames = ("trl/__init__.py", 1, ""), ("peft/api.py", 1, "")
+
+    def cause(error, peft):
+        return doctor(f"trl==3.0\npeft=={peft}\n{pastes.traceback(error, *frames)}").cause
+
+    assert cause("TypeError: not callable", "2.0").commands == ("pip install peft==1.1",)
+    assert cause("TypeError: not callable", "1.1") is None
+    assert cause("TimeoutError: no answer", "2.0") is None
+
+
+def test_a_misspelt_config_key(index, doctor):
+    releases(index, "verl", CONFIG, {"3.0": "model:\n  enable_activation_offload: false\n"})
+    cause = doctor("verl==3.0\nCould not override 'model.enable_activation_offloading'.").cause
+    assert "Write model.enable_activation_offload in its place" in cause.finding.advice
+
+
+def test_the_versions_that_pip_lists_tell_an_old_python_from_a_stale_mirror(index, doctor):
+    for version, python in (("1.0", ">=3.8"), ("1.1", ">=3.10"), ("1.2", ">=3.10")):
+        index.wheel("peft", version, requires_python=python)
+
+    def message(listed):
+        log = f"ERROR: Could not find a version that satisfies the requirement peft==1.2 (from versions: {listed})"
+        return doctor(log).cause.finding.message
+
+    assert "needs Python 3.10 or later" in message("1.0")
+    assert "mirror" in message("1.0, 1.1")
+    assert "mirror" in message("none")
+
+
+def test_a_source_build_on_a_system_that_has_no_wheels(index, doctor):
+    index.wheel("vllm", "3.0", tag="cp38-abi3-manylinux2014_x86_64")
+    index.sdist("vllm", "3.0")
+    cause = doctor("creating build\\lib.win-amd64-cpython-312\nERROR: Failed building wheel for vllm").cause
+    assert "WSL" in cause.finding.advice
+
+
+def test_a_bare_value_error_is_looked_for_in_the_stated_wheels(index, doctor):
+    code = "import transformers\ndef start():\n    first, second = transformers.pair()\n"
+    releases(index, "vllm", "vllm/api.py", {"3.0": code})
+    releases(index, "transformers", "transformers/__init__.py", {"7.0": "def pair():\n    return 1, 2\n"})
+    assert doctor("vllm==3.0\ntransformers==7.0\nValueError: this is not allowed").checked
+    assert not doctor("vllm==3.0\ntransformers==7.0\nTimeoutError: no answer").checked

@@ -1,10 +1,12 @@
 """The table of known faults: its entries, a workspace's own, and the answers that come from it."""
 
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
 from packaging.version import Version
+from support import pastes
 from support.reports import REPORTS, assert_answered
 
 from rlbake import doctor
@@ -38,7 +40,7 @@ def test_a_public_report_gets_its_answer_from_the_table(answer, name):
 def test_each_entry_has_a_source_and_names_only_what_exists():
     trainers = {trainer.name for trainer in shipped_trainers()}
     for fault in FAULTS:
-        assert fault.source, fault.id
+        assert fault.source.startswith("https://"), fault.id
         assert not fault.patch or (SHIPPED / "patches" / f"{fault.patch}.patch").is_file(), fault.id
         assert fault.fix_for.keys() <= trainers, fault.id
         assert {proof.package for proof in fault.proof} <= fault.when.keys(), fault.id
@@ -70,6 +72,8 @@ def test_each_entrys_own_error_leads_to_it_and_not_to_another(tmp_path):
         "ValueError: too many values to unpack (expected 3)",
         "RuntimeError: stack expects each tensor to be equal size, but got [3] at entry 0 and [4] at entry 1",
         "RuntimeError: CUDA error: an illegal memory access was encountered",
+        "Fatal Python error: Floating point exception",
+        "KeyError: 'default'",
         "ray.exceptions.ActorDiedError: The actor died unexpectedly before finishing this task.",
     ],
 )
@@ -152,6 +156,51 @@ def test_a_hang_is_recognised_from_words_alone(answer, words, known):
     found = answer(words)
     assert (found.cause and found.cause.finding.known) == known
     assert known or "py-spy" in found.to_send[0]
+
+
+def test_a_word_that_only_contains_hang_or_stall_is_no_hang(answer):
+    found = answer("verl 0.4.1: the multi-node install fails since I changed the image.")
+    assert found.cause is None
+    assert "py-spy" not in " ".join(found.to_send)
+
+
+@pytest.mark.parametrize(
+    "noise",
+    [
+        "[INFO:app] Without it you will get `ImportError: No module named 'flash_attn'`",
+        "/e/site-packages/vllm/x.py:8: RuntimeWarning: Failed to read it:\nNo module named 'flash_attn'",
+    ],
+)
+def test_an_error_that_a_notice_or_a_warning_quotes_is_not_the_failure(answer, noise):
+    assert answer(f"{noise}\n\nOSError: Too many open files").cause.finding.known == "too-many-open-files"
+
+
+@pytest.mark.parametrize(("frame", "engine"), [(None, "vllm"), ("vllm", "vllm"), ("sglang", "sglang")])
+def test_a_refused_model_is_blamed_on_the_engine_that_refused_it(answer, frame, engine):
+    error = "ValueError: Model architectures ['Qwen3VLForConditionalGeneration'] are not supported for now."
+    found = answer(pastes.traceback(error, (f"{frame}/registry.py", 1, "")) if frame else error)
+    assert found.cause.finding.provider == engine
+
+
+def test_any_error_in_a_package_that_predates_the_model_is_put_down_to_that(answer):
+    def cause(version, path):
+        trace = pastes.traceback("AssertionError: 2 embeddings for 1 image", (path, 1, ""))
+        return answer(f"Qwen3-VL-8B with vllm=={version}\n{trace}").cause
+
+    found = cause("0.10.0", "vllm/utils.py")
+    assert (found.basis, found.commands) == ("symptom", ("pip install vllm==0.11.0",))
+    assert cause("0.11.0", "vllm/utils.py") is None
+    assert cause("0.10.0", "datasets/load.py") is None
+
+
+def test_an_assert_with_no_message_is_known_by_its_line(answer):
+    trace = pastes.traceback("AssertionError", ("vllm/config.py", 1, 'assert "factor" in rope_scaling'))
+    assert answer(trace).cause.finding.known == "vllm-asserts-a-rope-factor"
+
+
+def test_every_command_is_valid_shell():
+    script = "\n".join(command for fault in FAULTS for command in fault.run)
+    assert subprocess.run(["bash", "-n"], input=script, text=True, capture_output=True).stderr == ""
 
 
 def test_an_error_that_its_versions_rule_out_is_listed_as_similar(answer):

@@ -90,13 +90,18 @@ class Case:
     def context(self) -> str:
         """All that the input mentions, for a pattern that may match anywhere."""
         frames = (f"{f.path} {f.function} {f.text}" for e in self.evidence.failures for f in e.frames)
-        packages = (name for name in sorted(FAMILIAR) if self.inventory.has(name))
+        packages = (self.named(name) for name in sorted(FAMILIAR) if self.inventory.has(name))
         gpus = self.evidence.host.get("gpu", ())
         return "\n".join([self.text, *frames, *packages, *gpus, *self.evidence.models])
 
     def package_of(self, module: str) -> str:
         own = (t.package for t in self.trainers if t.package and t.top_module == module.partition(".")[0])
         return next(own, None) or as_listed(imported(module), self.inventory.known)
+
+    def raised_in(self, failure: Failure) -> str:
+        """The package of the innermost frame. Empty for the user's own code."""
+        frame = failure.frames[-1] if failure.frames else None
+        return self.package_of(frame.top_level) if frame and frame.path else ""
 
     @functools.cached_property
     def running(self) -> list[str]:

@@ -10,7 +10,17 @@ from rlbake.check import Finding
 from rlbake.check.known_faults import KnownFault
 from rlbake.doctor import errors, nearest
 from rlbake.doctor.case import Case, Cause
-from rlbake.doctor.causes import config_key, imports, install, missing_name, model_type, option, table, wheels
+from rlbake.doctor.causes import (
+    config_key,
+    imports,
+    install,
+    missing_name,
+    model_type,
+    option,
+    requirement,
+    table,
+    wheels,
+)
 from rlbake.doctor.edits import Edit
 from rlbake.doctor.evidence import Evidence, Failure
 from rlbake.doctor.inventory import Inventory
@@ -20,7 +30,7 @@ from rlbake.store import Store
 from rlbake.workspace import SHIPPED, Workspace
 
 _MOST_LOOKED_UP = 4
-_HANG = re.compile("hang|hung|stuck|freez|frozen|stall|deadlock|time(?:s|d)? ?out|\u5361", re.I)
+_HANG = re.compile(rf"{errors.HANG}|time[sd]? ?out", re.I)
 
 _Step = Callable[[], Cause | None]
 
@@ -108,7 +118,7 @@ def _steps(case: Case, analysis: wheels.Analysis) -> Iterator[tuple[_Step, bool]
 
     def looked_up(failure: Failure) -> Iterator[tuple[_Step, bool]]:
         yield partial(model_type.explain, case, failure), True
-        yield partial(imports.out_of_range, case, failure), True
+        yield partial(requirement.checked_by_a_library, case, failure), True
         yield partial(imports.built_for_another_torch, case, failure, needs_a_command=True), True
         if errors.may_be_a_mismatch(failure) and not imports.is_about_a_whole_package(case, failure):
             yield analysis.explain, True
@@ -116,13 +126,16 @@ def _steps(case: Case, analysis: wheels.Analysis) -> Iterator[tuple[_Step, bool]
         yield partial(imports.missing_package, case, failure), True
         yield partial(imports.broken_package, case, failure), True
         yield partial(missing_name.explain, case, failure), True
-        yield partial(imports.asked_for, case, failure), False
+        yield partial(imports.swallowed, case, failure), True
+        yield partial(requirement.stated_in_words, case, failure), True
+        yield partial(requirement.asked_for, case, failure), False
 
     yield from listed(table.in_failures(case, failures[:1]))
     # An installer's log holds the tracebacks of builds, and Hydra's errors look like missing attributes.
     if install.has_failed(case):
         yield from listed(table.in_text(case))
         yield partial(install.explain, case), True
+        yield from listed(table.in_text(case, general=True))
     elif not failures:
         yield from listed(table.in_text(case))
     yield partial(config_key.explain, case), True
@@ -138,9 +151,13 @@ def _steps(case: Case, analysis: wheels.Analysis) -> Iterator[tuple[_Step, bool]
         yield from listed(table.in_text(case))
         for line in case.evidence.logged[:_MOST_LOOKED_UP]:
             yield partial(model_type.explain, case, line), True
+            yield partial(requirement.stated_in_words, case, line), True
     if failures:
         yield analysis.explain, True
     yield from listed(table.in_failures(case, real[:1] or failures, general=True))
+    for failure in real[:1]:
+        yield from listed(table.too_old_for_the_model(case, failure))
+        yield partial(requirement.declared, case, failure), True
     if not real:
         yield from listed(table.in_text(case, general=True))
         yield from listed(table.in_words(case))
@@ -148,6 +165,8 @@ def _steps(case: Case, analysis: wheels.Analysis) -> Iterator[tuple[_Step, bool]
         failures or case.evidence.logged or any(_HANG.search(c.message) for c in case.evidence.complaints)
     ):
         yield analysis.predict, True
+    if not failures:
+        yield partial(requirement.reported_by_pip, case), True
 
 
 def _to_send(case: Case, failure: Failure) -> Iterator[str]:

@@ -7,16 +7,20 @@ import re
 from collections.abc import Sequence
 
 from rlbake.doctor.evidence import Failure
-from rlbake.doctor.names import imported
+from rlbake.doctor.names import imported, requirement_for
 
 # A process that dies in native code leaves no exception, only a line from the shell or the launcher.
 CRASH = r"segmentation fault|illegal instruction|\(core dumped\)|\bsigsegv\b|^killed$"
 
+# A person's words for a run that has stopped. The escape is Chinese for "stuck".
+HANG = r"\b(?:hang|hung|stuck|freez|frozen|stall|deadlock)|\u5361[\u4f4f\u6b7b\u5728]"
+
 NO_MODULE = re.compile(r"no module named '?([a-z_][\w.]{0,200})", re.I)
-NO_NAME = re.compile(r"cannot import name '(\w{1,100})' from '([a-z_][\w.]{0,200})'", re.I)
-NO_ATTRIBUTE = re.compile(r"module '([a-z_][\w.]{0,200})' has no attribute '(\w{1,100})'", re.I)
-NO_SYMBOL = re.compile(r"undefined symbol:\s*_ZN?K?\d(?:c10|at|torch)", re.I)
-LIBRARY_OF = re.compile(r"(?:-packages/|^\w+: )([a-z_]\w{0,60})[\w./-]{0,200}\.so\b", re.I)
+# Quotes get lost in titles and retyped messages, and Markdown eats a symbol's first underscore.
+NO_NAME = re.compile(r"cannot import name '?(\w{1,100})'? from '?(?!partially)([a-z_][\w.]{0,200}\b)", re.I)
+NO_ATTRIBUTE = re.compile(r"module '?([a-z_][\w.]{0,200})'? has no attribute '?(\w{1,100})", re.I)
+NO_SYMBOL = re.compile(r"undefined symbol:\s*_?Z(?:T[VI])?N?K?\d(?:c10|at|torch|caffe2)", re.I)
+_LIBRARY = re.compile(r"[\w./+-]{1,400}\.so\b", re.I)
 _SYMBOL = re.compile(
     r"(?:import name|attribute|keyword argument) '?(\w{3,100})|module named '([\w.]{3,200})'"
     r"|(\w{3,100})\(\) (?:takes|missing)",
@@ -26,11 +30,11 @@ _WRAPPER = re.compile(
     r"engine ?core|initialization failed|failed to (?:import|start|be inspected)|ray::|actor died"
     r"|see root cause"
     r"|child ?failed|worker died|actor is dead|non-zero exit status|ninja build failed"
-    r"|error building extension"
+    r"|error building extension|object's requirements defined correctly|unhandled (?:system|cuda) error"
     r"|engine process|^$|^\W*$",
     re.I,
 )
-_OF_A_MISMATCH = ("importerror", "modulenotfounderror", "attributeerror", "typeerror")
+_OF_AN_INTERFACE = ("importerror", "modulenotfounderror", "attributeerror", "typeerror")
 _TYPE = re.compile(r"[a-z]{1,50}(?:error|exception)|exception", re.I)
 
 
@@ -60,19 +64,39 @@ def described(failure: Failure) -> str:
 def packages_in(failure: Failure) -> list[str]:
     """The packages that a failure points at, the most likely first."""
     text = failure.text
-    modules = [
-        match[1] for pattern in (NO_MODULE, NO_ATTRIBUTE, LIBRARY_OF) for match in pattern.finditer(text)
-    ]
+    modules = [match[1] for pattern in (NO_MODULE, NO_ATTRIBUTE) for match in pattern.finditer(text)]
+    modules += filter(None, [library_of(failure)])
     modules += [match[2] for match in NO_NAME.finditer(text)]
     modules += ["torch"] if NO_SYMBOL.search(text) else []
     frames = [frame.top_level for frame in reversed(failure.frames) if frame.path]
     return list(dict.fromkeys(map(imported, [*frames[:1], *modules, *frames[1:]])))
 
 
+def library_of(failure: Failure) -> str:
+    """The top-level module of the compiled file that the error names."""
+    found = _LIBRARY.search(failure.text)
+    if found is None:
+        return ""
+    _, installed, inside = found[0].rpartition("-packages/")
+    parts = [re.split(r"[.-]", part)[0] for part in inside.split("/")]
+    return parts[0] if installed else next(filter(requirement_for, reversed(parts)), "")
+
+
+def statement(failure: Failure) -> str:
+    """The error's own words. Later lines are often the reporter's, unless the first says almost nothing."""
+    return failure.message if len(failure.message) >= 40 else " ".join([failure.message, *failure.detail[:3]])
+
+
+def is_about_an_interface(failure: Failure) -> bool:
+    """Whether it says that something is missing or was called wrongly."""
+    unpacking = "to unpack" in failure.message
+    return unpacking or failure.type.lower() in _OF_AN_INTERFACE or bool(symbols_in(failure))
+
+
 def may_be_a_mismatch(failure: Failure) -> bool:
     """Whether packages that do not fit fail in this way. A timeout or a full GPU is not worth a search."""
-    unpacking = "to unpack" in failure.message
-    return unpacking or failure.type.lower() in _OF_A_MISMATCH or bool(symbols_in(failure))
+    refused = failure.type.lower() in ("valueerror", "") and not re.search(CRASH, failure.message, re.I)
+    return refused or is_about_an_interface(failure)
 
 
 def symbols_in(failure: Failure) -> list[str]:

@@ -83,6 +83,8 @@ class Failure:
     line: int
     frames: tuple[Frame, ...] = ()
     detail: list[str] = field(default_factory=list)
+    before: str = ""
+    """With no frames, the line above. It is often the code that failed, quoted without its frame."""
 
     @property
     def headline(self) -> str:

@@ -102,12 +102,24 @@ def _as_given(move: Move) -> _Tried:
     return _Tried(tuple(move), exact)
 
 
+def _has_wheels(case: Case, package: str) -> bool:
+    """To resolve a source release, uv would run its build."""
+    try:
+        history = case.history(package)
+        return bool(history.versions) and history.files[history.versions[-1]].filename.endswith(".whl")
+    except MachineError:
+        case.notes.append("The package index could not be read, so the fix was not tried.")
+        return False
+
+
 def _resolved(case: Case, move: Move) -> _Tried | None:
     """None if it cannot be installed. Other main packages move too, but only if they must."""
     from rlbake.resolve.python import solve
     from rlbake.resolve.uv import Unsatisfiable
 
     moved = names_in(move)
+    if not all(_has_wheels(case, name) for name in moved):
+        return _as_given(move)
     kept = {name: version for name, version in main_packages(case).items() if name not in moved}
     exact = [f"{name}=={version}" for name, version in kept.items()]
     progress.say(f"Resolving {' '.join(move)}")

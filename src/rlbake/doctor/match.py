@@ -44,6 +44,9 @@ def _rank(match: Match) -> tuple[object, ...]:
 def shows(failure: Failure, symptom: str, raises: str, symbol: str) -> bool:
     """Whether the failure has this symptom, in any letter case, wrapped, cut short or with no type."""
     text = " ".join(failure.text.split())
+    # A failed assert has no message, and only its line tells it from another.
+    if not failure.message and failure.type.lower() == "assertionerror":
+        text = f"{text} {failure.frames[-1].text if failure.frames else failure.before}"
     typed = re.fullmatch(r"([\w.]+): (.*)", raises, re.S)
     kind, message = typed.groups() if typed else ("", raises)
     if symptom and re.search(symptom, text, re.I):

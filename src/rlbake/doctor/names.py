@@ -17,6 +17,7 @@ TRAINERS = tuple(shipped_trainers().packages())
 # The packages whose versions decide whether a run starts, the most telling first.
 CORE = (*TRAINERS, *ENGINES, "transformers", "torch", "flash-attn", "ray")
 OPTION_FILES: dict[str, str] = _DATA["option-files"]
+PINNED_BY: dict[str, str] = _DATA["pinned-by"]
 # People call a trainer by the name that they import.
 TRAINER_MODULES = {
     t.top_module: t.package for t in shipped_trainers() if t.top_module and t.package and t.on_index
@@ -40,6 +41,7 @@ _SPOKEN = {
     "flashattention": "flash-attn",
     "flashattn": "flash-attn",
     "transformer": "transformers",
+    "pyav": "av",
     "hf-hub": "huggingface-hub",
     "torchtriton": "triton",
     "matplotlib-base": "matplotlib",
@@ -108,6 +110,11 @@ def imported(module: str) -> str:
 def homes_of(name: str) -> list[str]:
     """The packages that usually define a class or function of this name."""
     return [package for package, pattern in _DATA["definitions"].items() if re.fullmatch(pattern, name)]
+
+
+def bases_called(name: str) -> list[str]:
+    """The packages with a class of this name that projects derive their own classes from."""
+    return [package for package, pattern in _DATA["bases"].items() if re.fullmatch(pattern, name)]
 
 
 def as_listed(name: str, listed: Collection[str]) -> str:

@@ -8,13 +8,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from rlbake.doctor.calls import Call, Function
 from rlbake.doctor.releases import Release
 
 _STAR = re.compile(r"^\s*from\s+(\.*)([\w.]*)\s+import\s+\*", re.M)
 _LAZY = re.compile(r"LazyModule|^def __getattr__", re.M)
 _MANY_STARS = 40
 _MOST_DEPTH = 5
-_Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 def _parsed(text: str) -> list[ast.stmt]:
@@ -24,9 +24,11 @@ def _parsed(text: str) -> list[ast.stmt]:
         return []
 
 
-def _file_of(release: Release, module: str) -> str | None:
+def _files_of(release: Release, module: str) -> list[str]:
+    """Its source, and its stub, which is all that shows the names of a compiled module."""
     stem = module.replace(".", "/")
-    return next((path for path in (f"{stem}/__init__.py", f"{stem}.py") if path in release.files.sizes), None)
+    paths = (f"{stem}{ending}" for ending in ("/__init__.py", ".py", "/__init__.pyi", ".pyi"))
+    return [path for path in paths if path in release.files.sizes]
 
 
 def has_module(release: Release, module: str) -> bool:
@@ -38,21 +40,25 @@ def has_name(release: Release, module: str, name: str, depth: int = 0) -> bool:
     """Whether `from module import name` can work."""
     if has_module(release, f"{module}.{name}"):
         return True
-    path = _file_of(release, module)
-    if path is None or depth > _MOST_DEPTH:
-        return False
-    text = release.text(path)
-    if re.search(rf"\b{name}\b", text):
-        if _LAZY.search(text) and f'"{name}"' in text:
-            return True
-        if name in _bound(_parsed(text)):
-            return True
-    return any(has_name(release, other, name, depth + 1) for other in _starred(path, text, name))
+    paths = _files_of(release, module) if depth <= _MOST_DEPTH else []
+    # NumPy's __getattr__ lists the names that it has removed, and its stub the ones that it has.
+    has_a_stub = any(path.endswith(".pyi") for path in paths)
+    for path in paths:
+        text = release.text(path)
+        if re.search(rf"\b{name}\b", text):
+            if not has_a_stub and _LAZY.search(text) and f'"{name}"' in text:
+                return True
+            if name in _bound(_parsed(text)):
+                return True
+    starred = (other for path in paths for other in _starred(path, release.text(path), name))
+    return any(
+        has_name(release, other, name, depth + 1) for other in dict.fromkeys(starred) if other != module
+    )
 
 
 def _bound(body: list[ast.stmt]) -> Iterator[str]:
     for node in body:
-        if isinstance(node, _Function | ast.ClassDef):
+        if isinstance(node, Function | ast.ClassDef):
             yield node.name
         elif isinstance(node, ast.Import | ast.ImportFrom):
             yield from (alias.asname or alias.name.partition(".")[0] for alias in node.names)
@@ -83,6 +89,20 @@ def _starred(path: str, text: str, name: str) -> list[str]:
     return [module for module in modules if shared(module) == most or module.endswith(".auto")]
 
 
+def guarded_import(text: str, name: str) -> str | None:
+    """The module from which a file takes this name, if it does so only under a `try` or an `if`."""
+    blocks = (node for node in _parsed(text) if isinstance(node, ast.Try | ast.If))
+    for node in (inner for block in blocks for inner in ast.walk(block)):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for alias in node.names:
+                if (alias.asname or alias.name.partition(".")[0]) != name:
+                    continue
+                if isinstance(node, ast.Import):
+                    return alias.name
+                return None if node.level else node.module
+    return None
+
+
 def modules_defining(release: Release, name: str) -> list[str]:
     """The modules in which a class or function of this name is written."""
     paths = _files_defining(release, name)
@@ -106,21 +126,27 @@ def _files_defining(release: Release, name: str) -> list[str]:
 class Definitions:
     """Finds one package's classes and functions by name, trying first where other releases had them."""
 
+    preferred: list[str] = field(default_factory=list)
+    """Files that count first, where several define one name."""
     foreign_bases: dict[str, str] = field(default_factory=dict)
     """Base classes that came from another package, each with its module."""
     _places: dict[str, list[str]] = field(default_factory=dict)
 
-    def find(self, release: Release, name: str) -> tuple[ast.ClassDef | _Function, str] | None:
+    def find(self, release: Release, name: str) -> tuple[ast.ClassDef | Function, str] | None:
         """The definition, and the text of its file."""
         pattern, places = _definition(name), self._places.setdefault(name, [])
         path = next((path for path in places if pattern.search(release.text(path))), None)
         if path is None:
-            path = next(iter(_files_defining(release, name)), None)
+            # A model's classes never leave its file, and to search a release that predates it is slow.
+            if any(f"/models/{name[:3].lower()}" in place for place in places):
+                return None
+            defining = _files_defining(release, name)
+            path = next((path for path in (*self.preferred, *defining) if path in defining), None)
             if path is None:
                 return None
             places.append(path)
         text = release.text(path)
-        nodes = [n for n in _parsed(text) if isinstance(n, ast.ClassDef | _Function) and n.name == name]
+        nodes = [n for n in _parsed(text) if isinstance(n, ast.ClassDef | Function) and n.name == name]
         return (nodes[-1], text) if nodes else None
 
     def _lineage(self, release: Release, name: str, depth: int = 0) -> Iterator[ast.ClassDef]:
@@ -135,21 +161,33 @@ class Definitions:
             elif origin or _definition(base).search(found[1]):
                 yield from self._lineage(release, base, depth + 1)
 
-    def takes(self, release: Release, owner: str, function: str, keyword: str) -> bool:
-        """Whether `owner.function`, or the plain function if there is no owner, knows this keyword."""
-        if not owner:
-            found = self.find(release, function)
-            return bool(found and isinstance(found[0], _Function) and _knows(found[0], keyword))
-        for node in self._lineage(release, owner):
-            methods = [m for m in node.body if isinstance(m, _Function) and m.name == function]
-            if any(_knows(method, keyword) for method in methods):
+    def accepts(self, release: Release, call: Call) -> bool:
+        return self._answer(release, call) is True
+
+    def refuses(self, release: Release, call: Call) -> bool:
+        """Whether the release has what is called, in a form that does not take this call."""
+        return self._answer(release, call) is False
+
+    def _answer(self, release: Release, call: Call) -> bool | None:
+        if not call.owner:
+            found = self.find(release, call.function)
+            return call.fits(found[0]) if found and isinstance(found[0], Function) else None
+        answer = None
+        for node in self._lineage(release, call.owner):
+            methods = [m for m in node.body if isinstance(m, Function) and m.name == call.function]
+            if any(map(call.fits, methods)):
                 return True
-            if methods and not methods[-1].args.kwarg:
+            # What **kwargs takes goes on to a base class.
+            if methods and not (call.keyword and methods[-1].args.kwarg):
                 return False
-            fields = (n.target for n in node.body if isinstance(n, ast.AnnAssign))
-            if function == "__init__" and any(isinstance(n, ast.Name) and n.id == keyword for n in fields):
+            fields = {ast.unparse(n.target): n.value for n in node.body if isinstance(n, ast.AnnAssign)}
+            if call.function == "__init__" and call.keyword in fields:
                 return True
-        return False
+            if call.function == "__init__" and call.omitted and fields:
+                if call.omitted in fields:
+                    return fields[call.omitted] is not None
+                answer = True
+        return answer
 
     def has_attribute(self, release: Release, owner: str, name: str, on_the_class: bool) -> bool:
         """Unless `on_the_class`, an attribute that a method assigns to `self` counts too."""
@@ -162,13 +200,3 @@ class Definitions:
             if not on_the_class and any(ast.unparse(target) == f"self.{name}" for target in stored):
                 return True
         return False
-
-
-def _knows(function: _Function, keyword: str) -> bool:
-    if any(parameter.arg == keyword for parameter in (*function.args.args, *function.args.kwonlyargs)):
-        return True
-    # An old name lives on in a decorator that renames it, or is taken out of **kwargs.
-    searched = [function] if function.args.kwarg else function.decorator_list
-    return any(
-        isinstance(n, ast.Constant) and n.value == keyword for part in searched for n in ast.walk(part)
-    )

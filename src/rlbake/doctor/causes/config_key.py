@@ -4,6 +4,7 @@ import difflib
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import yaml
@@ -19,7 +20,9 @@ _OVERRIDE = re.compile(r"could not override '([\w.]{1,200})'", re.I)
 _FULL_KEY = re.compile(r"full_key: ([\w.]{1,200})")
 _APPEND = re.compile(r"could not append to config\. an item is already at '([\w.]{1,200})'", re.I)
 _MOST_RELEASES = 30
+_MOST_ADDED = 4
 _ALIKE = 0.6
+_MISSPELT = 0.9
 
 
 def _flat(node: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -29,8 +32,8 @@ def _flat(node: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield from _flat(value, f"{prefix}{key}.")
 
 
-def _keys(release: Release | None, leaf: str) -> dict[str, Any]:
-    """The keys with this last part in the release's top-level configs, with their defaults."""
+def _keys(release: Release | None, leaf: str = "") -> dict[str, Any]:
+    """The keys, or those with this last part, in the release's top-level configs, with their defaults."""
     paths = [path for path in release.files.sizes if path.endswith((".yaml", ".yml"))] if release else []
     # Files in deeper directories are Hydra's groups, whose keys have no fixed place.
     depth = min((path.count("/") for path in paths if "config" in path), default=0)
@@ -41,7 +44,7 @@ def _keys(release: Release | None, leaf: str) -> dict[str, Any]:
             config = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)) if leaf in text else None
         except yaml.YAMLError:
             continue
-        found |= {key: value for key, value in _flat(config) if key.endswith(f".{leaf}") or key == leaf}
+        found |= {key: value for key, value in _flat(config) if leaf in ("", key.rpartition(".")[2])}
     return found
 
 
@@ -56,8 +59,9 @@ def explain(case: Case) -> Cause | None:
     named = override or _FULL_KEY.search(case.text, shown.start())
     key = named[1] if named else next(filter(None, shown.groups()))
     failure = case.failure_at(shown.start())
-    # With no trainer named, only a whole key can show whose config this is.
-    trainers = case.trainer.lineage if case.trainer else case.trainers.all if "." in key else ()
+    # With no trainer named, only a whole key or a long name can show whose config this is.
+    telling = "." in key or key.count("_") > 1
+    trainers = case.trainer.lineage if case.trainer else case.trainers.all if telling else ()
     for package in dict.fromkeys(t.package for t in trainers if t.package and t.on_index):
         if cause := _in_releases(case, case.history(package), key, failure, bool(override)):
             return cause
@@ -89,22 +93,33 @@ def _in_releases(case: Case, history: History, key: str, failure: Failure, overr
         if path == key or key == leaf
     ]
     if not places:
-        return None
+        return (
+            _misspelt(history, stated, key, failure) if case.trainer and not case.is_fork(package) else None
+        )
     path = places[0][1]
     having = tuple(version for version in versions if path in everywhere[version])
     span = Span(having, having[0] == versions[0], having[-1] == versions[-1])
     # The code that reads a key was released with it, so a traceback means that the YAML file is not its own.
-    read_by_code = not overridden and any(f.top_level not in ("hydra", "omegaconf") for f in failure.frames)
+    # OmegaConf raises a ConfigAttributeError only when code reads a key.
+    is_read = bool(_outside_hydra(failure).frames) or failure.type == "ConfigAttributeError"
+    read_by_code = is_read and not overridden
     if span.from_the_start and span.to_the_newest and not read_by_code:
         return None
     message = f"The config key {path} is in {package} {span}, and the config that was loaded lacks it"
     default = everywhere[places[0][0]][path]
     if read_by_code:
-        value = default if isinstance(default, str) else json.dumps(default)
-        advice = (
-            f"The code and its YAML file are of different releases. Add '+{path}={value}' to the command."
-        )
-        return Cause("message", error("config", message, advice, package, package, path), failure)
+        leaves = _flat(default, f"{path}.") if isinstance(default, dict) and default else [(path, default)]
+        added = [f"'+{name}={_written(value)}'" for name, value in leaves if not isinstance(value, dict)]
+        advice = "The code and its YAML file are of different releases."
+        if 0 < len(added) <= _MOST_ADDED:
+            advice += f" Add {' '.join(added)} to the command."
+        else:
+            advice += f" Copy {path} into your YAML file from that of {package} {places[0][0]}."
+        cause = Cause("message", error("config", message, advice, package, package, path), failure)
+        # A project that is built on the trainer reads the trainer's YAML, so the trainer can move instead.
+        if span.to_the_newest or case.raised_in(_outside_hydra(failure)) == package:
+            return cause
+        return fixes.offered(case, cause, [fixes.into(case, package, span)[0]], resolve=False, read=False)
     if path in here:
         message = (
             f"The config key {path} is in {package} {span}, and the installed {package} no longer has it"
@@ -122,7 +137,33 @@ def _in_releases(case: Case, history: History, key: str, failure: Failure, overr
         advice = f"It has probably moved to {renamed[0]}. {advice}"
     move, remarks = fixes.into(case, package, span)
     cause = Cause("message", error("config", message, advice, package, package, path), failure, remarks)
-    return fixes.offered(case, cause, [move], resolve=bool(stated) and not remarks, read=False)
+    return fixes.offered(case, cause, [move], resolve=bool(stated) and not remarks, read=True)
+
+
+def _outside_hydra(failure: Failure) -> Failure:
+    return replace(
+        failure, frames=tuple(f for f in failure.frames if f.top_level not in ("hydra", "omegaconf"))
+    )
+
+
+def _written(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _misspelt(history: History, stated: Version | None, key: str, failure: Failure) -> Cause | None:
+    """A key that no release has, beside one that is spelt almost the same."""
+    parent, _, leaf = key.rpartition(".")
+    siblings = [
+        path for path in _keys(history.nearest(stated)) if not parent or path.rpartition(".")[0] == parent
+    ]
+    paths = {path.rpartition(".")[2]: path for path in reversed(siblings)}
+    meant = difflib.get_close_matches(leaf, paths, 1, _MISSPELT)
+    if not meant or meant[0] == leaf:
+        return None
+    path = paths[meant[0]]
+    message = f"No release of {history.name} that was read has this config key. It is probably {meant[0]}"
+    advice = f"Write {path} in its place."
+    return Cause("message", error("config", message, advice, history.name, history.name, path), failure)
 
 
 def _has_yaml(release: Release | None) -> bool:

@@ -5,23 +5,15 @@ from dataclasses import replace
 
 from packaging.requirements import Requirement
 
-from rlbake.doctor import errors, fixes, names
+from rlbake.doctor import errors, fixes, names, symbols
 from rlbake.doctor.case import Case, Cause, error
 from rlbake.doctor.evidence import Failure
-from rlbake.doctor.releases import Span
 
 _NO_METADATA = re.compile(r"no package metadata was found for '?([a-z][\w.-]{0,60}\w)", re.I)
-_RANGE = r"([a-z][\w.-]{0,60}[<>=!][<>=!,.\w]{1,60})"
-_REQUIRED = re.compile(rf"{_RANGE} is required for a normal|the '{_RANGE}' distribution was not found", re.I)
-# Libraries often name their own optional dependency, in a line that is meant to be pasted.
-_ASKED_FOR = re.compile(
-    r"pip3? install (?:-U |--upgrade )?[`'\"]?([a-z][\w.\-\[\],]{1,80}(?:[<>=~]=?[\w.]*\w)?)", re.I
-)
-
-
-def _consumer(case: Case, failure: Failure) -> str:
-    frame = failure.frames[-1] if failure.frames else None
-    return case.package_of(frame.top_level) if frame and frame.path else ""
+_UNDEFINED = re.compile(r"name '(\w{1,80})' is not defined")
+# With no version given, every fifth release is looked at, from the newest.
+_EVERY = 5
+_MOST_OPENED = 8
 
 
 def is_about_a_whole_package(case: Case, failure: Failure) -> bool:
@@ -40,7 +32,7 @@ def missing_package(case: Case, failure: Failure) -> Cause | None:
         module = found[1].replace("-", "_")
     else:
         return None
-    consumer, provider = _consumer(case, failure), case.package_of(module)
+    consumer, provider = case.raised_in(failure), case.package_of(module)
     user = case.named(consumer) if consumer else "Your code"
     if provider in case.inventory.known:
         message = (
@@ -79,16 +71,10 @@ def missing_package(case: Case, failure: Failure) -> Cause | None:
         advice += " If your project has its own copy of it, run `pip install -e .` in that copy instead."
     message = f"{user} imports {module}, which is not installed"
     cause = Cause("message", error("missing-module", message, advice, consumer, provider, module), failure)
-    resolve = bool(fixes.main_packages(case)) and _has_a_wheel(case, provider)
+    resolve = bool(fixes.main_packages(case))
     return fixes.offered(
         case, replace(cause, remarks=tuple(remarks)), [[requirement]], resolve=resolve, read=False
     )
-
-
-def _has_a_wheel(case: Case, package: str) -> bool:
-    """To resolve a source release, uv would run its build."""
-    history = case.history(package)
-    return bool(history.versions) and history.files[history.versions[-1]].filename.endswith(".whl")
 
 
 def _declared(case: Case, consumer: str, module: str, requirement: str | None) -> Requirement | None:
@@ -109,52 +95,33 @@ def _declared(case: Case, consumer: str, module: str, requirement: str | None) -
     return None
 
 
-def out_of_range(case: Case, failure: Failure) -> Cause | None:
-    """An error that itself gives the range that a package must be in."""
-    found = _REQUIRED.search(failure.text)
-    try:
-        wanted = Requirement(found[1] or found[2]) if found else None
-    except ValueError:
+def swallowed(case: Case, failure: Failure) -> Cause | None:
+    """A NameError in a package that imports the name only if an optional package is there."""
+    found, consumer = _UNDEFINED.search(failure.message), case.raised_in(failure)
+    if found is None or consumer not in names.known_packages() or case.is_fork(consumer):
         return None
-    if wanted is None or names.canonical(wanted.name) not in names.known_packages():
+    history, stated, frame = case.history(consumer), case.release_of(consumer), failure.frames[-1]
+    candidates = [stated] if stated else history.versions[::-_EVERY][:_MOST_OPENED]
+    texts = (release.text(frame.path) for release in map(history.open, candidates) if release)
+    module = next(filter(None, (symbols.guarded_import(text, found[1]) for text in texts)), "")
+    requirement, provider = names.requirement_for(module), case.package_of(module)
+    if requirement is None or provider == consumer:
         return None
-    name, history = names.canonical(wanted.name), case.history(names.canonical(wanted.name))
-    fitting = tuple(wanted.specifier.filter(history.versions))
-    if not fitting:
-        return None
-    span = Span(fitting, fitting[0] == history.versions[0], fitting[-1] == history.versions[-1])
-    message = f"A library checks for {name}{wanted.specifier}, and the installed {name} is outside that range"
-    move, remarks = fixes.into(case, name, span)
-    finding = error("metadata", message, f"Move {name} into that range.", provider=name, symbol=name)
-    cause = Cause("message", finding, failure, remarks, needs=(str(wanted),))
-    return fixes.offered(case, cause, [move], resolve=not remarks, read=False)
-
-
-def asked_for(case: Case, failure: Failure) -> Cause | None:
-    """An error that itself says what to install. Only a package that rlbake knows is repeated."""
-    found = (
-        _ASKED_FOR.search(failure.text)
-        if "import" in failure.type.lower() or "module" in failure.type.lower()
-        else None
-    )
-    try:
-        requirement = Requirement(found[1].rstrip(".,")) if found else None
-    except ValueError:
-        return None
-    if requirement is None or names.canonical(requirement.name) not in names.known_packages():
-        return None
-    consumer = _consumer(case, failure)
-    message = f"{case.named(consumer) or 'A library'} needs {requirement}, which is missing or too old"
-    finding = error("missing-module", message, f"Install {requirement}.", consumer, requirement.name)
-    upgrade = ["--upgrade"] if found and re.search(r"-U |--upgrade", found[0]) else []
-    return Cause("message", finding, failure, commands=(fixes.pip_install([*upgrade, str(requirement)]),))
+    message = f"{case.named(consumer)} takes {found[1]} from {module} only if that imports, and it did not"
+    advice = f"Install {requirement}."
+    cause = Cause("message", error("missing-module", message, advice, consumer, provider, module), failure)
+    if provider in case.inventory.known:
+        advice = f"{case.named(provider)} is installed, so it is broken or too old. This shows the error."
+        command = f"python -c 'import {module}'"
+        return replace(cause, finding=replace(cause.finding, advice=advice), commands=(command,))
+    return fixes.offered(case, cause, [[requirement]], resolve=bool(fixes.main_packages(case)), read=False)
 
 
 def broken_package(case: Case, failure: Failure) -> Cause | None:
     found = errors.NO_NAME.search(failure.headline)
     if found is None:
         return None
-    module, consumer = found[2], _consumer(case, failure)
+    module, consumer = found[2], case.raised_in(failure)
     provider, symbol = case.package_of(module), f"{module}.{found[1]}"
     if not (provider in names.FAMILIAR or case.inventory.has(provider)):
         return None
@@ -183,17 +150,25 @@ def built_for_another_torch(case: Case, failure: Failure, *, needs_a_command: bo
     if not errors.NO_SYMBOL.search(failure.text):
         return None
     cause = _other_torch(case, failure)
-    return cause if cause.commands or not needs_a_command else None
+    # For these, the binaries are the only evidence of which torch was meant.
+    settled = cause.commands and cause.finding.consumer not in names.PINNED_BY
+    return cause if settled or not needs_a_command else None
 
 
 def _other_torch(case: Case, failure: Failure) -> Cause:
-    library = errors.LIBRARY_OF.search(failure.text)
-    owner = case.package_of(library[1]) if library else _consumer(case, failure)
+    library = errors.library_of(failure)
+    owner = case.package_of(library) if library else case.raised_in(failure)
     owner = owner if owner in names.FAMILIAR or case.inventory.has(owner) else ""
     torch = case.named("torch") if "torch" in case.inventory.known else "this one"
     message = f"{case.named(owner) or 'A compiled extension'} was built for another torch than {torch}"
     advice = "Install the build of it that was made for this torch, or compile it again."
     cause = Cause("message", error("native-abi", message, advice, owner, "torch"), failure)
+    if owner in names.PINNED_BY:
+        parent = Requirement(names.PINNED_BY[owner])
+        pin = f"{parent}=={version}" if (version := case.release_of(parent.name)) else str(parent)
+        advice = f"{parent.name} names the torch and the {owner} that go together, so pip can put them back."
+        command = fixes.pip_install([pin])
+        return replace(cause, finding=replace(cause.finding, advice=advice), commands=(command,))
     stated = case.release_of(owner)
     release = case.history(owner).nearest(stated) if owner and owner != "torch" else None
     if release is None:
@@ -221,4 +196,4 @@ def _other_torch(case: Case, failure: Failure) -> Cause:
     moves = [[f"{owner}=={stated}", f"torch{wanted[0].specifier}"]]
     moves += [[owner, f"torch=={torch_now}"]] if torch_now and owner not in names.ENGINES else []
     cause = replace(cause, finding=replace(cause.finding, advice=advice))
-    return fixes.offered(case, cause, moves, resolve=True, read=False)
+    return fixes.offered(case, cause, moves, resolve=True, read=True)

@@ -56,11 +56,13 @@ _PYTHON = re.compile(
     r"different python: (3\.\d+)|current python version \((3\.\d+)|\(`cp(3\d+)`\)|-cp(3\d+)-cp\4-", re.I
 )
 _GLIBC = re.compile(r"(?:current platform|you're on|matching platform tag).{0,30}manylinux_2_(\d+)_", re.I)
-_OTHER_SYSTEM = re.compile(r"macosx|win_amd64|aarch64|arm64|\bwindows\b|\bmacos\b|[a-z]:\\", re.I)
+_OTHER_SYSTEM = re.compile(r"macosx|win[_-]amd64|aarch64|arm64|\bwindows\b|\bmacos\b|[a-z]:\\", re.I)
 _NO_NETWORK = re.compile(r"retrying \(retry|newconnectionerror|could not fetch url|proxyerror|sslerror", re.I)
 _OFFERED = re.compile(r"\(from versions: (?:[^)]*, )?(\d[\w.+]*)\)")
 _LINUX = f"Linux {PLATFORM.name}"
 _PYTHONS = [f"3.{minor}" for minor in range(8, 16)]
+# That of CentOS 7, which many clusters still run.
+_OLDEST_GLIBC = 17
 _LEGACY_GLIBC = {"manylinux1": 5, "manylinux2010": 12, "manylinux2014": 17}
 
 
@@ -220,37 +222,71 @@ def _not_found(case: Case, wanted: Requirement, failure: Failure) -> Cause | Non
     wrong_python = host.python is not None and host.python not in pythons
     if not wrong_python and not any(releases[v].has_source for v in matching):
         needed = min(releases[v].glibc(host.python) for v in matching)
-        if system := _OTHER_SYSTEM.search(failure.text) or _OTHER_SYSTEM.search(case.text):
-            filenames = " ".join(file.filename for v in matching for file in releases[v].files)
-            part = {"w": "win", "m": "macosx", "a": "aarch64"}.get(system[0][0].lower(), "win")
-            if part not in filenames and host.glibc is None:
-                message = f"{label} has wheels for {_LINUX}, and none for the system that the input shows"
-                return _cause(failure, name, message, f"Install it on {_LINUX}, or under WSL on Windows.")
+        if cause := _for_another_system(case, wanted, [releases[v] for v in matching], failure):
+            return cause
         if needed > (host.glibc or (27 if host.python else 99)):
             have = f"this system has 2.{host.glibc}" if host.glibc else "`ldd --version` shows this system's"
             message = f"The wheels of {label} need glibc 2.{needed} or later, and {have}"
             older = _nearest(
-                (v for v in usable if releases[v].has_wheel_for(replace(host, glibc=host.glibc or 17))), asked
+                (
+                    v
+                    for v in usable
+                    if releases[v].has_wheel_for(replace(host, glibc=host.glibc or _OLDEST_GLIBC))
+                ),
+                asked,
             )
             commands = [fixes.pip_install([f"{name}=={older}"])] if older else []
             return _cause(
                 failure, name, message, "Use a container or a newer system, or another release.", *commands
             )
-    limited = (
-        bool(pythons) and host.python is None and (pythons[0] != _PYTHONS[0] or pythons[-1] != _PYTHONS[-1])
-    )
-    if pythons and (wrong_python or limited):
+    suspected = [] if host.python else _pythons_that_would_see(failure, releases, pythons)
+    if pythons and (wrong_python or suspected):
         cause = _wrong_python(label, name, pythons, host, failure)
         if wrong_python and instead and releases[instead].has_wheel_for(host):
             return replace(cause, commands=(*cause.commands, *other))
+        needed = 0 if any(releases[v].has_source for v in matching) else releases[matching[-1]].glibc(None)
+        if needed > _OLDEST_GLIBC and not wrong_python:
+            remark = f"The same happens with a glibc before 2.{needed}, which `ldd --version` would show."
+            return replace(cause, remarks=(*cause.remarks, remark))
         return cause
-    offered = _OFFERED.search(case.text)
-    if host.python and (offered or "from versions: none" in case.text):
-        message = (
-            f"{label} is on the index for Python {host.python}, so pip is reading a mirror that lacks it"
-        )
+    if _OFFERED.search(case.text) or "from versions: none" in case.text:
+        python = f" for Python {host.python}" if host.python else ""
+        message = f"{label} is on the index{python}, so pip is reading a mirror that lacks it"
         return _cause(failure, name, message, "Use another index, and a recent pip.", "pip config list")
     return None
+
+
+def _pythons_that_would_see(
+    failure: Failure, releases: dict[Version, _Files], fitting: list[str]
+) -> list[str]:
+    """The Pythons that the release does not fit, and for which pip would list the versions that it did."""
+    others = [python for python in _PYTHONS if python not in fitting]
+    offered = _OFFERED.search(failure.text)
+    last = names.clean_version(offered[1]) if offered else None
+    if last and Version(last) in releases:
+        return [python for python in others if python in releases[Version(last)].pythons()]
+    if "from versions: none" in failure.text:
+        seen = {
+            python for files in releases.values() if not files.files[0].yanked for python in files.pythons()
+        }
+        return [python for python in others if python not in seen]
+    return others
+
+
+def _for_another_system(
+    case: Case, wanted: Requirement, releases: list[_Files], failure: Failure
+) -> Cause | None:
+    system = _OTHER_SYSTEM.search(failure.text) or _OTHER_SYSTEM.search(case.text)
+    if system is None or _host(case).glibc is not None or not any(files.tags for files in releases):
+        return None
+    part = {"w": "-win", "m": "-macosx", "a": "aarch64"}.get(system[0][0].lower(), "-win")
+    if any(part in file.filename or "-any." in file.filename for files in releases for file in files.files):
+        return None
+    name = names.canonical(wanted.name)
+    message = (
+        f"{name}{wanted.specifier} has wheels for {_LINUX}, and none for the system that the input shows"
+    )
+    return _cause(failure, name, message, f"Install it on {_LINUX}, or under WSL on Windows.")
 
 
 def _no_such_release(
@@ -312,13 +348,15 @@ def _failed_build(case: Case, wanted: Requirement, failure: Failure) -> Cause | 
         message = f"{name} comes as source, and its build imports torch, which pip's isolated build lacks"
         command = fixes.pip_install(["--no-build-isolation", f"{name}{wanted.specifier}"])
         return _cause(failure, name, message, "Install torch first, and build without isolation.", command)
+    if cause := _for_another_system(case, wanted, [releases[version]], failure):
+        return cause
     files, label = releases[version], f"{name} {version}" if wanted.specifier else name
     pythons = files.pythons(wheels_only=True)
     if host.python and pythons and host.python not in pythons:
         why = f"has wheels for Python {pythons[0]} to {pythons[-1]} and none for {host.python}"
-    elif pythons and files.glibc(host.python) > (host.glibc or 17):
+    elif pythons and files.glibc(host.python) > (host.glibc or _OLDEST_GLIBC):
         why = f"has wheels only for glibc 2.{files.glibc(host.python)} or later"
-        host = replace(host, glibc=host.glibc or 17)
+        host = replace(host, glibc=host.glibc or _OLDEST_GLIBC)
     elif not pythons:
         why = f"has no wheel for {_LINUX}"
     else:
@@ -334,7 +372,10 @@ def _failed_build(case: Case, wanted: Requirement, failure: Failure) -> Cause | 
         return None
     message = f"{label} {why}, so it was built from source, and the build failed"
     command = fixes.pip_install(["--only-binary", name, f"{name}=={instead}"])
-    return _cause(failure, name, message, f"Use {name} {instead}, which has a wheel.", command)
+    advice = f"Use {name} {instead}, which has a wheel."
+    if "glibc" in why:
+        advice += " If another package pins the release that failed, use a container or a newer system."
+    return _cause(failure, name, message, advice, command)
 
 
 def _conflict(case: Case, failure: Failure) -> Cause | None:
@@ -362,5 +403,13 @@ def _conflict(case: Case, failure: Failure) -> Cause | None:
         )
         free = other_pin.partition("==")[0] or name
         moves = [[pin, free], [pin.partition("==")[0], other_pin or f"{name}{two}"]]
-        return fixes.offered(case, _cause(failure, name, message, advice), moves, resolve=True, read=False)
+        return fixes.offered(case, _cause(failure, name, message, advice), moves, resolve=True, read=True)
+    # A package that comes from a repository has one version, which uv lists as all that is available.
+    for name, (*_, (who, pin, allowed)) in by_package.items():
+        if pin and re.search(
+            rf"only (?:the following versions of )?{re.escape(name)}(?:==\S+ is| are) available", text
+        ):
+            message = f"{who} {name}{allowed}, and the {name} that was offered is outside that range"
+            cause = _cause(failure, name, message, f"Take {name} from the index, or leave {pin} out.")
+            return fixes.offered(case, cause, [[pin, name]], resolve=True, read=True)
     return None

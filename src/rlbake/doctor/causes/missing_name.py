@@ -1,4 +1,4 @@
-"""A module, name, keyword or attribute that a package lacks, and the range of releases that have it.
+"""A module, name, parameter or attribute that a package lacks, and the range of releases that have it.
 
 This needs nothing of the caller, so it also serves when that is the user's own script or a fork.
 """
@@ -10,16 +10,17 @@ from functools import partial
 
 from packaging.version import Version
 
-from rlbake.doctor import errors, fixes, names, symbols
+from rlbake.doctor import calls, errors, fixes, names, symbols
+from rlbake.doctor.calls import Call
 from rlbake.doctor.case import Case, Cause, error
 from rlbake.doctor.evidence import Failure, Frame
 from rlbake.doctor.releases import Question, Release, Span
 
-_KEYWORD = re.compile(r"(?:(\w{1,80})\.)?(\w{1,80})\(\) got an unexpected keyword argument '(\w{1,100})'")
 _ATTRIBUTE = re.compile(
     r"(?:'(\w{1,80})' object|type object '(\w{1,80})'|: (\w{1,80})) has no attribute '?(\w{1,100})"
 )
-_CALLED = re.compile(r"\b([A-Z]\w{2,80})\(")
+_CLASS_BY_NAME = re.compile(r"(?:tokenizer|processor) class (\w{3,80}) does not exist or is not", re.I)
+_WORD = re.compile(r"[A-Z][a-z]|[A-Z]{2,}")
 # A traceback passes through these on its way to anything, and they are too large to search on suspicion.
 _PASSED_THROUGH = ("torch", "ray", "hydra-core", "omegaconf")
 _MOST_HOMES = 3
@@ -34,6 +35,8 @@ class _Use:
     question: Question
     name: str = ""
     """For a name in a module, that name. It may have moved to another module."""
+    overridden: bool = False
+    """The provider makes the call, and a subclass's method refuses it."""
 
 
 def explain(case: Case, failure: Failure) -> Cause | None:
@@ -43,18 +46,20 @@ def explain(case: Case, failure: Failure) -> Cause | None:
         if case.is_fork(use.provider):
             continue
         history, stated = case.history(use.provider), case.release_of(use.provider)
-        subject = [use.kind, use.symbol, use.words]
+        subject = [use.kind, use.symbol, use.words, use.overridden]
         claims = case.inventory.conflicts.get(use.provider, ())
         possible = [stated] if stated else [Version(claim.version) for claim in claims if claim.version]
         if possible and all(v in history.files and history.holds(v, subject, use.question) for v in possible):
-            case.notes.append(
-                f"{case.named(use.provider)} has {use.words}. So Python found another copy, such as a "
-                "checkout or a Ray worker's environment, or the installed files are damaged."
-            )
+            if not use.overridden:
+                case.notes.append(
+                    f"{case.named(use.provider)} has {use.words}. So Python found another copy, such as a "
+                    "checkout or a Ray worker's environment, or the installed files are damaged."
+                )
             return None
         span = history.span(subject, use.question, stated)
         if span is not None and not (span.from_the_start and span.to_the_newest):
-            return _with_range(case, failure, use, span)
+            answer = _before_the_change if use.overridden else _with_range
+            return answer(case, failure, use, span)
         if span is None and history.versions and use.kind in ("missing-name", "missing-module"):
             case.notes.append(
                 f"None of the releases of {use.provider} that were read has what is imported. "
@@ -70,6 +75,8 @@ def _of_a_module(case: Case, failure: Failure) -> list[_Use]:
         kind, module, name = "attribute", found[1], found[2]
     elif (found := errors.NO_MODULE.search(failure.headline)) and "." in found[1]:
         kind, module, name = "missing-module", found[1], ""
+    elif found := _CLASS_BY_NAME.search(failure.headline):
+        kind, module, name = "attribute", "transformers", found[1]
     else:
         return []
     provider = case.package_of(module)
@@ -84,38 +91,55 @@ def _of_a_module(case: Case, failure: Failure) -> list[_Use]:
 
 
 def _of_a_definition(case: Case, failure: Failure) -> Iterator[_Use]:
-    keyword, attribute = _KEYWORD.search(failure.headline), _ATTRIBUTE.search(failure.headline)
-    if keyword:
-        owner, function, member = keyword.groups("")
-        # Before Python 3.10 the message does not name the class.
-        if not owner and function == "__init__":
-            called = _CALLED.search(failure.frames[-1].text) if failure.frames else None
-            if called is None:
-                return
-            owner = called[1]
-    elif attribute:
-        owner, function, member = next(filter(None, attribute.groups()[:3])), "", attribute[4]
-        if owner[0].islower() or owner == "NoneType":
-            return
-    else:
-        return
-    homes = [(package, owner) for package in _homes(case, failure, owner or function)]
-    for package, owner in homes:
-        definitions = symbols.Definitions()
-        release = case.history(package).nearest(case.release_of(package))
-        if release is None or definitions.find(release, owner or function) is None:
-            continue
-        question: Question
-        if keyword:
-            called_as = owner if function == "__init__" else f"{owner}.{function}".lstrip(".")
-            question = partial(definitions.takes, owner=owner, function=function, keyword=member)
-            yield _Use("keyword", package, f"{called_as}.{member}", f"{called_as}({member}=...)", question)
+    if call := calls.refused(failure):
+        yield from _of_a_call(case, failure, call)
+    elif found := _ATTRIBUTE.search(failure.headline):
+        owner = next(filter(None, found.groups()[:3]))
+        if not owner[0].islower() and owner != "NoneType":
+            yield from _of_an_attribute(case, failure, owner, found[4])
+
+
+def _of_a_call(case: Case, failure: Failure, call: Call) -> Iterator[_Use]:
+    caller = case.raised_in(failure)
+    for package, owner, definitions, _ in _definers(case, failure, call.owner or call.function):
+        own = call.on(owner)
+        question = partial(definitions.accepts, call=own)
+        # A class that calls its own method with something that it has is refused only by an override.
+        if owner != call.owner and package == caller and call.function != "__init__":
+            question = partial(definitions.refuses, call=own)
+            yield _Use("keyword", package, own.symbol, own.words, question, overridden=True)
         else:
-            # An object can lack an attribute that its release does assign, if its set-up failed halfway.
-            assigned_now = definitions.has_attribute(release, owner, member, on_the_class=False)
-            question = partial(definitions.has_attribute, owner=owner, name=member, on_the_class=assigned_now)
-            words = f"{'the method or field' if assigned_now else 'the attribute'} {owner}.{member}"
-            yield _Use("attribute", package, f"{owner}.{member}", words, question)
+            yield _Use("keyword", package, own.symbol, own.words, question)
+
+
+def _of_an_attribute(case: Case, failure: Failure, named: str, member: str) -> Iterator[_Use]:
+    for package, owner, definitions, release in _definers(case, failure, named):
+        # An object can lack an attribute that its release does assign, if its set-up failed halfway.
+        assigned_now = bool(case.release_of(package)) and definitions.has_attribute(
+            release, owner, member, on_the_class=False
+        )
+        question = partial(definitions.has_attribute, owner=owner, name=member, on_the_class=assigned_now)
+        words = f"{'the method or field' if assigned_now else 'the attribute'} {owner}.{member}"
+        yield _Use("attribute", package, f"{owner}.{member}", words, question)
+
+
+def _definers(
+    case: Case, failure: Failure, name: str
+) -> Iterator[tuple[str, str, symbols.Definitions, Release]]:
+    """Each package that defines this class or function, and then those that define its base classes."""
+    homes = [(package, name) for package in _homes(case, failure, name)]
+    # A project's own subclass is in no package, and is named after its base: MyGRPOTrainer.
+    tails = [name[word.start() :] for word in re.finditer("[A-Z]", name) if word.start()]
+    guessed = [(package, tail) for tail in tails for package in names.bases_called(tail)]
+    found = False
+    while homes or (guessed and not found):
+        package, owner = homes.pop(0) if homes else guessed.pop(0)
+        definitions = symbols.Definitions(preferred=[frame.path for frame in reversed(failure.frames)])
+        release = case.history(package).nearest(case.release_of(package))
+        if release is None or definitions.find(release, owner) is None:
+            continue
+        found = True
+        yield package, owner, definitions, release
         inherited = ((case.package_of(module), base) for base, module in definitions.foreign_bases.items())
         homes += [
             home
@@ -127,12 +151,29 @@ def _of_a_definition(case: Case, failure: Failure) -> Iterator[_Use]:
 def _homes(case: Case, failure: Failure, name: str) -> list[str]:
     """The packages that may define a class or function, the most likely first."""
     running = [case.package_of(frame.top_level) for frame in reversed(failure.frames) if frame.path]
-    suspected = [p for p in (*running, *fixes.main_packages(case)) if p not in _PASSED_THROUGH]
+    mentioned = [package for package in names.CORE if case.inventory.has(package)]
+    suspected = [p for p in (*running, *fixes.main_packages(case), *mentioned) if p not in _PASSED_THROUGH]
     usual = names.homes_of(name)
+    # A name of one word, such as Worker, could be anyone's. A longer one is worth a look without a hint.
+    if not (usual or suspected) and len(_WORD.findall(name)) + name.strip("_").count("_") > 1:
+        usual = ["transformers", names.ENGINES[0]]
     # vLLM and transformers use the same names for a model's classes. The one that is running is meant.
-    ordered = [*(package for package in suspected[:1] if package in names.ENGINES), *usual, *suspected]
+    ordered = [*(package for package in running[:1] if package in names.ENGINES), *usual, *suspected]
     known = (p for p in dict.fromkeys(ordered) if p in usual or p in names.FAMILIAR or case.inventory.has(p))
     return list(known)[:_MOST_HOMES]
+
+
+def _before_the_change(case: Case, failure: Failure, use: _Use, span: Span) -> Cause | None:
+    if span.to_the_newest:
+        return None
+    provider = use.provider
+    first = next(version for version in case.history(provider).versions if version > span.versions[-1])
+    message = f"From {first}, {provider} calls {use.words}, and a subclass overrides it in the older form"
+    advice = f"Go back to {provider} {span.versions[-1]}, or give the subclass's method the new parameter."
+    move, remarks = fixes.into(case, provider, span)
+    finding = error(use.kind, message, advice, "", provider, use.symbol)
+    cause = Cause("message", finding, failure, remarks, needs=(provider + span.specifier,))
+    return fixes.offered(case, cause, [move], resolve=not remarks, read=True)
 
 
 def _with_range(case: Case, failure: Failure, use: _Use, span: Span) -> Cause:

@@ -51,6 +51,10 @@ def _asked(case: Case, failure: Failure) -> tuple[str, str] | None:
     from_the_table = failure.frames and failure.frames[-1].path.endswith("auto/configuration_auto.py")
     if from_the_table and (found := _KEY.search(failure.headline)):
         return "transformers", found[1]
+    if not failure.frames and (found := _KEY.search(failure.headline)):
+        newest = case.history("transformers").nearest(None)
+        if newest and _in_transformers(newest, found[1]):
+            return "transformers", found[1]
     if found := _ARCHITECTURE.search(failure.text):
         places = (failure.text.lower(), case.running, case.evidence.engines, case.context.lower())
         engine = next((engine for place in places for engine in ENGINES if engine in place), ENGINES[0])

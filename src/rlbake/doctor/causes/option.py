@@ -58,5 +58,5 @@ def explain(case: Case) -> Cause | None:
         finding = error("config", message, advice, "", package, found[1])
         failure = case.failure_at(found.start())
         cause = Cause("message", finding, failure, remarks, needs=(package + span.specifier,))
-        return fixes.offered(case, cause, [move], resolve=not remarks, read=False)
+        return fixes.offered(case, cause, [move], resolve=not remarks, read=True)
     return None

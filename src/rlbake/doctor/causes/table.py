@@ -34,6 +34,8 @@ class Match:
     unconfirmed: tuple[str, ...]
     """The entry's ranges that the input neither confirms nor rules out."""
     in_words: bool = False
+    by_versions: bool = False
+    """The error is not the entry's own."""
 
     def rests_on_a_checkout(self, case: Case) -> bool:
         """A development version may be on either side of the range, and its code can tell which."""
@@ -69,6 +71,14 @@ def in_words(case: Case) -> Match | None:
     pairs = [(f, case.failure_at(hit.start())) for f, hit in hits if hit and _unconfirmed(case, f) == ()]
     found = _best(case, pairs)
     return found and replace(found, in_words=True)
+
+
+def too_old_for_the_model(case: Case, failure: Failure) -> Match | None:
+    """A package that predates the model does not always say so. It may load it as another, and fail later."""
+    known, raised_in = case.inventory.known, case.raised_in(failure)
+    floors = (f for f in case.faults if f.kind == "model" and f.provider == raised_in)
+    fault = next((fault for fault in floors if fault.applies(known, case.evidence.models)), None)
+    return Match(fault, failure, (), by_versions=True) if fault else None
 
 
 def _best(case: Case, pairs: Sequence[tuple[KnownFault, Failure]]) -> Match | None:
@@ -123,8 +133,10 @@ def explained(case: Case, found: Match) -> Cause:
         remarks.append(f"It needs {' and '.join(found.unconfirmed)}, which the input does not show.")
     if found.in_words:
         remarks.append("This rests on the description alone. An error or a stack dump would confirm it.")
+    if found.by_versions:
+        remarks.append("This rests on the versions, and on the package in which the error was raised.")
     of_versions = bool(fault.when) and fault.kind not in ("host", "resources")
-    certain = of_versions and not (found.unconfirmed or found.in_words)
+    certain = of_versions and not (found.unconfirmed or found.in_words or found.by_versions)
     finding = replace(fault.finding(), severity="error")
     return with_fix(
         case, Cause("traceback" if certain else "symptom", finding, found.failure, tuple(remarks))

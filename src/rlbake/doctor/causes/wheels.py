@@ -7,7 +7,7 @@ from rlbake.base.errors import RlbakeError
 from rlbake.check import Finding
 from rlbake.doctor import errors, fixes, match, suspects, trials
 from rlbake.doctor.case import Cause
-from rlbake.doctor.causes import missing_name, table
+from rlbake.doctor.causes import imports, missing_name, table
 from rlbake.doctor.edits import Edit
 from rlbake.doctor.evidence import Failure, Frame
 from rlbake.doctor.names import CORE, ENGINES
@@ -101,7 +101,7 @@ class Analysis:
         if finding.known:
             return table.with_fix(case, cause)
         if finding.kind in ("native-abi", "driver"):
-            return cause
+            return replace(cause, commands=self._general_commands(cause))
         if ranged := self._in_a_range(cause):
             return ranged
         pins, options = trials.pins(trial.versions), self._examiner.options
@@ -123,6 +123,17 @@ class Analysis:
         moves = [[f"{move.package}=={move.version}"] for move in clean or found[:1]]
         cause = replace(cause, finding=replace(finding, advice=advice))
         return fixes.offered(case, cause, moves, resolve=True, read=True)
+
+    def _general_commands(self, cause: Cause) -> tuple[str, ...]:
+        """The binaries show what is wrong and no way out. The answer to the error alone may have one."""
+        case, failure = self._case, cause.failure
+        if failure is None:
+            return ()
+        listed = table.in_failures(case, [failure], general=True)
+        general = imports.built_for_another_torch(case, failure, needs_a_command=False)
+        if general is None and listed:
+            general = table.explained(case, listed)
+        return general.commands if general else ()
 
     def _in_a_range(self, cause: Cause) -> Cause | None:
         """For a missing name or keyword, a look at each release is quicker than a check of each."""

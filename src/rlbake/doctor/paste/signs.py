@@ -33,7 +33,9 @@ _HARMLESS = re.compile(
 )
 # pip calls this an error and installs all the same.
 _CONFLICTS_AFTER_INSTALL = "dependency resolver does not currently"
-_OF_AN_INSTALL = re.compile(r"\.tar\.gz|\.whl|^collecting |^building wheel|^error\b|depends on", re.I)
+_OF_AN_INSTALL = re.compile(
+    r"\.tar\.gz|\.whl|^collecting |^building wheel|^error\b|depends on|, but you have ", re.I
+)
 
 
 def is_of_an_install(line: str) -> bool:

@@ -18,6 +18,8 @@ _FRAMES = (
     re.compile(
         r'file "?(?P<path>[^"]{1,500})"?, line (?P<line>\d{1,7})(?:, in (?P<function>[\w<>.]+))?', re.I
     ),
+    # A selection often starts in the middle of the first frame.
+    re.compile(r'"?(?P<path>[^\s"]{1,500}\.py)", line (?P<line>\d{1,7}), in (?P<function>[\w<>.]+)', re.I),
     re.compile(r"(?:file )?(?P<path>\S{1,500}\.py):(?P<line>\d{1,7})[,:]? in (?P<function>[\w<>.]+).*", re.I),
 )
 _POINTED_AT = re.compile(r"-*>\s*\d{1,7}\s+(.*)")
@@ -35,6 +37,9 @@ _UNDER_A_FRAME = re.compile(
 _NOT_CODE = re.compile(r"([a-z]\w*):? +([a-z]\w*)\b(?![('\"\[.]| =)|[\w.-]+==\d+\.\d", re.I)
 # A lazy import that fails prints the real error on the next line, with no type.
 _CAUSE_FOLLOWS = "because of the following error (look up to see its traceback):"
+# A warning that ends in a colon goes on in the next line, and a notice may quote an error that never came.
+_WARNING_GOES_ON = re.compile(r"[a-z]warning: .*:$", re.I)
+_NOTICE = re.compile(r"\W{0,3}info\b", re.I)
 _LOG_LEVELS = frozenset({"error", "exception"})
 # Messages that people quote with no type in front.
 _BARE = re.compile(
@@ -42,6 +47,7 @@ _BARE = re.compile(
     r"|has no attribute|unexpected keyword argument|positional arguments? but|required positional argument"
     r"|cannot open shared object|version `?glibc|no kernel image|driver on your system is too old"
     r"|stack expects each tensor|is already used by|no current event loop|out of memory"
+    r"|does not recognize this architecture|are not supported for now|is required for a normal"
     rf"|{CRASH}",
 )
 
@@ -115,12 +121,14 @@ class _Traceback:
         self._frames: deque[Frame] = deque(maxlen=MAX_FRAMES)
         self.awaiting_source = False
         self._open: Failure | None = None
+        self._before = self._last = ""
 
     @property
     def idle(self) -> bool:
         return not self.awaiting_source and (self._open is None or len(self._open.detail) >= MAX_DETAIL_LINES)
 
     def read(self, line: str, lower: str) -> tuple[str, str]:
+        self._before, self._last = self._last, line[:400]
         if lower.startswith("traceback (most recent"):
             self._open, self.awaiting_source = None, False
             line = line.partition(":")[2].strip()
@@ -141,7 +149,7 @@ class _Traceback:
             self._fail("", line)
         elif self._open and len(self._open.detail) < MAX_DETAIL_LINES:
             self._open.detail.append(line[:400])
-        elif _BARE.search(lower):
+        elif _BARE.search(lower) and not (_WARNING_GOES_ON.search(self._before) or _NOTICE.match(line)):
             self._fail("", line)
         return line, ""
 
@@ -151,7 +159,7 @@ class _Traceback:
             self._fail("", "")
 
     def _frame(self, line: str) -> str | None:
-        match = _FRAMES[0].match(line) or _FRAMES[1].fullmatch(line)
+        match = _FRAMES[0].match(line) or _FRAMES[1].match(line) or _FRAMES[2].fullmatch(line)
         if not match:
             return None
         path, checkout = locate(match["path"])
@@ -175,7 +183,7 @@ class _Traceback:
         if line.lower().startswith(("raise ", "except ")) and not re.search(r"\)\s.*error:", line, re.I):
             return None
         found = [m for m in _RAISED.finditer(line) if m[1].lower() not in _LOG_LEVELS or m[0] == "Exception:"]
-        if not found:
+        if not found or _NOTICE.match(line):
             return None
         before = line[: found[0].start()].strip()
         if before and self.awaiting_source:
@@ -187,6 +195,7 @@ class _Traceback:
     def _fail(self, kind: str, message: str) -> None:
         self._evidence.saw("traceback")
         failure = Failure(kind, message[:MAX_MESSAGE], self._evidence.line, tuple(self._frames))
+        failure.before = "" if self._frames else self._before
         self._open, self.awaiting_source = failure, False
         self._frames.clear()
         # Every rank prints the same failure. Keep one, with the fullest frames.

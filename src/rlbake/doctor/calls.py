@@ -1,0 +1,87 @@
+"""A call that Python refused, as its TypeError describes it, and whether a definition would accept it."""
+
+import ast
+import re
+from dataclasses import dataclass, replace
+
+from rlbake.doctor.evidence import Failure
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+_CALLEE = r"(?:(?P<owner>\w{1,80})\.)?(?P<function>\w{1,80})\(\) "
+_REFUSALS = (
+    re.compile(_CALLEE + r"got an unexpected keyword argument '?(?P<keyword>\w{1,100})"),
+    re.compile(_CALLEE + r"missing \d+ required [\w-]+ arguments?: '(?P<omitted>\w{1,100})'"),
+    re.compile(_CALLEE + r"takes (?:from \d+ to )?\d+ positional arguments? but (?P<given>\d{1,2}) "),
+    # msgspec's classes, such as vLLM's SamplingParams, do not name themselves.
+    re.compile(r"Unexpected keyword argument '(?P<keyword>\w{1,100})'"),
+)
+_CONSTRUCTED = re.compile(r"\b([A-Z]\w{2,80})\(")
+
+
+@dataclass(frozen=True)
+class Call:
+    """One of the last three fields says what was refused."""
+
+    owner: str
+    """The class, or nothing for a plain function."""
+    function: str
+    keyword: str = ""
+    omitted: str = ""
+    given: int = 0
+    """The number of positional arguments, with `self`."""
+
+    def on(self, name: str) -> "Call":
+        """The same call of a base class's method."""
+        return replace(self, owner=name) if self.owner else self
+
+    @property
+    def callee(self) -> str:
+        return self.owner if self.function == "__init__" else f"{self.owner}.{self.function}".lstrip(".")
+
+    @property
+    def symbol(self) -> str:
+        return f"{self.callee}.{self.keyword or self.omitted}".rstrip(".")
+
+    @property
+    def words(self) -> str:
+        if self.keyword:
+            return f"{self.callee}({self.keyword}=...)"
+        if self.omitted:
+            return f"{self.callee}() without {self.omitted}"
+        return f"{self.callee}() with {self.given - bool(self.owner)} positional arguments"
+
+    def fits(self, function: Function) -> bool:
+        arguments = function.args
+        positional = [*arguments.posonlyargs, *arguments.args]
+        if self.given:
+            return bool(arguments.vararg) or self.given <= len(positional)
+        if self.omitted:
+            required = positional[: len(positional) - len(arguments.defaults)]
+            defaults = zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
+            required += [parameter for parameter, default in defaults if default is None]
+            return all(parameter.arg != self.omitted for parameter in required)
+        if any(parameter.arg == self.keyword for parameter in (*positional, *arguments.kwonlyargs)):
+            return True
+        # An old name lives on in a decorator that renames it, or is taken out of **kwargs.
+        searched = [function] if arguments.kwarg else function.decorator_list
+        nodes = (node for part in searched for node in ast.walk(part))
+        return any(isinstance(node, ast.Constant) and node.value == self.keyword for node in nodes)
+
+
+def refused(failure: Failure) -> Call | None:
+    found = next(filter(None, (pattern.search(failure.headline) for pattern in _REFUSALS)), None)
+    if found is None:
+        return None
+    parts = found.groupdict("")
+    owner, function = parts.get("owner", ""), parts.get("function", "__init__")
+    # Before Python 3.10 the message does not name the class, but the line of the call may.
+    if not owner and function == "__init__":
+        code = failure.frames[-1].text if failure.frames else failure.before
+        constructed = _CONSTRUCTED.findall(code)
+        if not constructed:
+            return None
+        owner = constructed[-1]
+    return Call(
+        owner, function, parts.get("keyword", ""), parts.get("omitted", ""), int(parts.get("given", 0))
+    )

@@ -1,0 +1,164 @@
+"""A requirement that is not met, which the error states itself or the failing package declares."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from packaging.requirements import Requirement
+
+from rlbake.doctor import errors, fixes, names
+from rlbake.doctor.case import Case, Cause, error
+from rlbake.doctor.evidence import Failure
+from rlbake.doctor.releases import Span
+
+_PARTS = {
+    "NAME": r"[`'\"]?(?P<name>[a-z][\w.-]{0,60}?)[`'\"]?",
+    "RANGE": r"(?P<range>(?:,? ?[<>=!~]=? ?\d[\w.*]{0,30}(?<!\.))+)",
+    "FLOOR": r"[`'\"]?v?(?P<floor>\d+\.\d+(?:\.\d+)?(?:\.post\d+)?)[`'\"]?",
+    "CEILING": r"v?(?P<ceiling>\d+\.\d+(?:\.\d+)?)",
+}
+
+
+def _wordings(*patterns: str) -> list[re.Pattern[str]]:
+    return [re.compile(re.sub("|".join(_PARTS), lambda part: _PARTS[part[0]], p), re.I) for p in patterns]
+
+
+# The version checks of transformers and of pkg_resources.
+_EXACT = _wordings(r"\bNAMERANGE is required for a normal", r"the NAMERANGE' distribution was not found")
+_IN_WORDS = _wordings(
+    r"\b(?:requires?|needs?|install|upgrade to) NAME(?: version)?RANGE",
+    r"\bNAME(?: version)?(?: must be| should be)?RANGE`? (?:is required|is needed|required)",
+    r"\bNAME version (?:must|should|needs to) beRANGE",
+    r"\b(?:requires?|needs?|install|upgrade|update)(?: to| your)? NAME(?: to)?(?: version)? FLOOR or "
+    r"(?:later|newer|higher|above|greater)",
+    r"\b(?:upgrade|update) NAME to at least(?: version)? FLOOR",
+    r"\b(?:requires?|needs?) at least NAME(?: version)? FLOOR",
+    r"\bneeds NAME CEILING or less",
+    r"incompatible version of NAME\. .{0,60}only versions? (?:above|>=?) ?FLOOR",
+    r"\bNAME is installed with version \S+ which is less than the minimum required version FLOOR",
+    r"\b(?P<name>protobuf) gencode/runtime.{0,200}\bgencode FLOOR runtime",
+)
+# pip prints this after it has installed a package over another's objection.
+(_AFTER_AN_INSTALL,) = _wordings(r"\b[\w.-]+ \d\S* requires NAMERANGE(?:;[^,]*)?, but you have")
+# Libraries often name their own optional dependency.
+_ASKED_FOR = _wordings(
+    r"pip3? install (?:-U |--upgrade )?[`'\"]?(?P<name>[a-z][\w.-]{0,60}\w)(?P<extras>\[[\w,-]+\])?",
+    r"\bNAME(?: package| library| module)? (?:is|seems to be) (?:not installed|required but)",
+    r"requires the NAME (?:library|package)",
+    r"not found in your environment: NAME(?:[,.]|$)",
+    r"(?:please|you need to|you must) install (?:the )?NAME(?:[,.]? |\.?$)",
+)
+
+
+def _package(word: str) -> str | None:
+    """Only a package that rlbake knows is repeated, since the error's other words may be private."""
+    spellings = (names.spoken(word), names.imported(word.replace("-", "_")))
+    return next((name for name in spellings if name in names.known_packages()), None)
+
+
+def _stated(patterns: list[re.Pattern[str]], text: str) -> Iterator[Requirement]:
+    for found in (found for pattern in patterns for found in pattern.finditer(text)):
+        parts = found.groupdict()
+        if "floor" in parts:
+            allowed = f">={parts['floor']}"
+        elif "ceiling" in parts:
+            allowed = (
+                f"<={parts['ceiling']}.999" if parts["ceiling"].count(".") == 1 else f"<={parts['ceiling']}"
+            )
+        else:
+            allowed = parts["range"].replace(" ", "").lstrip(",")
+        try:
+            if name := _package(parts["name"]):
+                yield Requirement(name + allowed)
+        except ValueError:
+            continue
+
+
+def checked_by_a_library(case: Case, failure: Failure) -> Cause | None:
+    return _first_unmet(case, failure, _stated(_EXACT, failure.text), certain=True)
+
+
+def stated_in_words(case: Case, failure: Failure) -> Cause | None:
+    return _first_unmet(case, failure, _stated(_IN_WORDS, errors.statement(failure)))
+
+
+def reported_by_pip(case: Case) -> Cause | None:
+    found = _AFTER_AN_INSTALL.search(case.text)
+    if found is None:
+        return None
+    failure = case.failure_at(found.start())
+    return _first_unmet(case, failure, _stated([_AFTER_AN_INSTALL], found[0]), certain=True)
+
+
+def _first_unmet(
+    case: Case, failure: Failure, requirements: Iterator[Requirement], *, certain: bool = False
+) -> Cause | None:
+    """If `certain`, the message is believed over a version that the input gives elsewhere."""
+    for wanted in requirements:
+        stated = case.release_of(wanted.name)
+        if not certain and stated and wanted.specifier.contains(stated):
+            continue
+        installed = case.named(wanted.name) if stated and not certain else f"the installed {wanted.name}"
+        message = f"A library checks for {_shown(wanted)}, and {installed} is outside that range"
+        if cause := _into_range(case, failure, wanted, message):
+            return cause
+    return None
+
+
+def _shown(wanted: Requirement) -> str:
+    return f"{wanted.name}{wanted.specifier}".replace(".999", ".x")
+
+
+def _into_range(case: Case, failure: Failure, wanted: Requirement, message: str) -> Cause | None:
+    name, history = wanted.name, case.history(wanted.name)
+    fitting = tuple(wanted.specifier.filter(history.versions))
+    if not fitting:
+        return None
+    span = Span(fitting, fitting[0] == history.versions[0], fitting[-1] == history.versions[-1])
+    move, remarks = fixes.into(case, name, span)
+    finding = error("metadata", message, f"Move {name} into that range.", provider=name, symbol=name)
+    cause = Cause("message", finding, failure, remarks, needs=(str(wanted),))
+    return fixes.offered(case, cause, [move], resolve=not remarks, read=True)
+
+
+def asked_for(case: Case, failure: Failure) -> Cause | None:
+    """An error that itself says what to install."""
+    text = errors.statement(failure)
+    found = (found for pattern in _ASKED_FOR for found in pattern.finditer(text))
+    asked, name = next(((f, name) for f in found if (name := _package(f["name"]))), (None, ""))
+    # Errors of other kinds suggest an install only as something to try.
+    needed = re.search("import|module", failure.type, re.I) or re.search("not (?:install|found)", text, re.I)
+    if asked is None or not needed:
+        return None
+    requirement = name + (asked.groupdict().get("extras") or "")
+    consumer = case.raised_in(failure)
+    message = f"{case.named(consumer) or 'A library'} needs {requirement}, which is missing or too old"
+    finding = error("missing-module", message, f"Install {requirement}.", consumer, name)
+    cause = Cause("message", finding, failure)
+    if re.search(r"-U\b|--upgrade", text):
+        return replace(cause, commands=(fixes.pip_install(["--upgrade", requirement]),))
+    return fixes.offered(case, cause, [[requirement]], resolve=bool(fixes.main_packages(case)), read=False)
+
+
+def declared(case: Case, failure: Failure) -> Cause | None:
+    """The error is raised where one package calls another, whose version it does not accept."""
+    if not errors.is_about_an_interface(failure):
+        return None
+    callers = (case.package_of(frame.top_level) for frame in reversed(failure.frames) if frame.path)
+    provider, consumer, *_ = *dict.fromkeys(callers), "", ""
+    have, own = case.release_of(provider), case.release_of(consumer)
+    release = case.history(consumer).open(own) if have and own and not case.is_fork(consumer) else None
+    ranges = (
+        [r.specifier for r in release.files.requirements if names.canonical(r.name) == provider]
+        if release
+        else []
+    )
+    # Extras may give one package different ranges. To meet any of them is enough.
+    if not have or not ranges or any(allowed.contains(have) for allowed in ranges):
+        return None
+    wanted = Requirement(f"{provider}{ranges[0]}")
+    message = (
+        f"{case.named(consumer)} is made for {_shown(wanted)}, and the error comes from its use of "
+        f"{case.named(provider)}"
+    )
+    return _into_range(case, failure, wanted, message)
