@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from rlbake import check
@@ -14,6 +15,7 @@ from rlbake.check import Finding, Options
 from rlbake.doctor.case import Case, Cause
 from rlbake.doctor.names import ENGINES, canonical
 from rlbake.doctor.releases import Span
+from rlbake.model.platform import PLATFORM
 
 _MOST_MOVES = 3
 # A new torch or inference engine means gigabytes, and new builds of every compiled extension.
@@ -52,8 +54,25 @@ def into(case: Case, package: str, span: Span) -> tuple[Move, tuple[str, ...]]:
     if not runnable:
         needed = history.files[nearest[0]].requires_python
         return [f"{package}=={nearest[0]}"], (f"{package} {nearest[0]} needs Python {needed}.",)
+    # Where a release that the other main packages accept will do, they can stay.
+    accepted = list(_accepted(case, package).filter(runnable))
+    runnable = accepted or runnable
     clean = (version for version in runnable[:12] if not _known_objections(case, {package: str(version)}))
     return [f"{package}=={next(clean, runnable[0])}"], ()
+
+
+def _accepted(case: Case, package: str) -> SpecifierSet:
+    """The range that the input's other main packages declare for this one, without their extras."""
+    allowed = SpecifierSet()
+    for name, version in main_packages(case).items():
+        release = case.history(name).open(Version(version)) if name != package else None
+        for required in release.files.requirements if release else ():
+            if canonical(required.name) == package and (
+                required.marker is None
+                or required.marker.evaluate(PLATFORM.markers(case.python) | {"extra": ""})
+            ):
+                allowed &= required.specifier
+    return allowed
 
 
 def offered(case: Case, cause: Cause, moves: Sequence[Move], *, resolve: bool, read: bool) -> Cause:
@@ -123,7 +142,9 @@ def _resolved(case: Case, move: Move) -> _Tried | None:
     kept = {name: version for name, version in main_packages(case).items() if name not in moved}
     exact = [f"{name}=={version}" for name, version in kept.items()]
     progress.say(f"Resolving {' '.join(move)}")
-    for others in (exact, list(kept)) if kept else ([],):
+    # Left free, the resolver takes the newest release of whatever must move.
+    near = [f"{name}>={v},<{Version(v).major}.{Version(v).minor + 2}" for name, v in kept.items()]
+    for others in (exact, near, list(kept)) if kept else ([],):
         try:
             solution = solve([*move, *others], python_version=case.python, prefer=kept)
         except Unsatisfiable:

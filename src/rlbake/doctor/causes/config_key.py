@@ -96,6 +96,8 @@ def _in_releases(case: Case, history: History, key: str, failure: Failure, overr
         return (
             _misspelt(history, stated, key, failure) if case.trainer and not case.is_fork(package) else None
         )
+    # A bare name is a top-level key if there is one, and otherwise the last part of a longer key.
+    places = [place for place in places if place[1] == key] or places
     path = places[0][1]
     having = tuple(version for version in versions if path in everywhere[version])
     span = Span(having, having[0] == versions[0], having[-1] == versions[-1])
@@ -117,7 +119,7 @@ def _in_releases(case: Case, history: History, key: str, failure: Failure, overr
             advice += f" Copy {path} into your YAML file from that of {package} {places[0][0]}."
         cause = Cause("message", error("config", message, advice, package, package, path), failure)
         # A project that is built on the trainer reads the trainer's YAML, so the trainer can move instead.
-        if span.to_the_newest or case.raised_in(_outside_hydra(failure)) == package:
+        if span.to_the_newest or case.raised_in(_outside_hydra(failure)) in ("", package):
             return cause
         return fixes.offered(case, cause, [fixes.into(case, package, span)[0]], resolve=False, read=False)
     if path in here:

@@ -107,7 +107,7 @@ def swallowed(case: Case, failure: Failure) -> Cause | None:
     requirement, provider = names.requirement_for(module), case.package_of(module)
     if requirement is None or provider == consumer:
         return None
-    message = f"{case.named(consumer)} takes {found[1]} from {module} only if that imports, and it did not"
+    message = f"{case.named(consumer)} needs {module} here, and passed over its failed import without a word"
     advice = f"Install {requirement}."
     cause = Cause("message", error("missing-module", message, advice, consumer, provider, module), failure)
     if provider in case.inventory.known:

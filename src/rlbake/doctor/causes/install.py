@@ -364,6 +364,9 @@ def _failed_build(case: Case, wanted: Requirement, failure: Failure) -> Cause | 
     with_wheels = [
         v for v, other in releases.items() if other.has_wheel_for(host) and not other.files[0].yanked
     ]
+    if "glibc" in why:
+        # A later release with a wheel for any system only leaves its compiled part to another package.
+        with_wheels = [v for v in with_wheels if v < version] or with_wheels
     instead = _nearest(with_wheels, version)
     if instead is None:
         case.notes.append(

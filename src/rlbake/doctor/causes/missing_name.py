@@ -25,6 +25,9 @@ _WORD = re.compile(r"[A-Z][a-z]|[A-Z]{2,}")
 _PASSED_THROUGH = ("torch", "ray", "hydra-core", "omegaconf")
 _MOST_HOMES = 3
 
+_Definer = tuple[str, str, symbols.Definitions, Release]
+"""A package, the name of a definition in it, and the release in which that was found."""
+
 
 @dataclass(frozen=True)
 class _Use:
@@ -103,13 +106,12 @@ def _of_a_call(case: Case, failure: Failure, call: Call) -> Iterator[_Use]:
     caller = case.raised_in(failure)
     for package, owner, definitions, _ in _definers(case, failure, call.owner or call.function):
         own = call.on(owner)
-        question = partial(definitions.accepts, call=own)
-        # A class that calls its own method with something that it has is refused only by an override.
-        if owner != call.owner and package == caller and call.function != "__init__":
+        # The message names the class that defines the method. Only a dataclass inherits its parameters.
+        if owner == call.owner or not call.owner or call.function == "__init__":
+            yield _Use("keyword", package, own.symbol, own.words, partial(definitions.accepts, call=own))
+        elif package == (caller or "transformers"):
             question = partial(definitions.refuses, call=own)
             yield _Use("keyword", package, own.symbol, own.words, question, overridden=True)
-        else:
-            yield _Use("keyword", package, own.symbol, own.words, question)
 
 
 def _of_an_attribute(case: Case, failure: Failure, named: str, member: str) -> Iterator[_Use]:
@@ -123,22 +125,24 @@ def _of_an_attribute(case: Case, failure: Failure, named: str, member: str) -> I
         yield _Use("attribute", package, f"{owner}.{member}", words, question)
 
 
-def _definers(
-    case: Case, failure: Failure, name: str
-) -> Iterator[tuple[str, str, symbols.Definitions, Release]]:
+def _definers(case: Case, failure: Failure, name: str) -> Iterator[_Definer]:
     """Each package that defines this class or function, and then those that define its base classes."""
-    homes = [(package, name) for package in _homes(case, failure, name)]
-    # A project's own subclass is in no package, and is named after its base: MyGRPOTrainer.
-    tails = [name[word.start() :] for word in re.finditer("[A-Z]", name) if word.start()]
-    guessed = [(package, tail) for tail in tails for package in names.bases_called(tail)]
     found = False
-    while homes or (guessed and not found):
-        package, owner = homes.pop(0) if homes else guessed.pop(0)
-        definitions = symbols.Definitions(preferred=[frame.path for frame in reversed(failure.frames)])
-        release = case.history(package).nearest(case.release_of(package))
-        if release is None or definitions.find(release, owner) is None:
-            continue
+    for definer in _with_bases(case, failure, [(package, name) for package in _homes(case, failure, name)]):
         found = True
+        yield definer
+    if not found:
+        # A project's own subclass is in no package, and is named after its base: MyGRPOTrainer.
+        tails = [name[word.start() :] for word in re.finditer("[A-Z]", name) if word.start()]
+        yield from _with_bases(case, failure, [(p, tail) for tail in tails for p in names.bases_called(tail)])
+
+
+def _with_bases(case: Case, failure: Failure, homes: list[tuple[str, str]]) -> Iterator[_Definer]:
+    for package, owner in homes:
+        definitions = symbols.Definitions(preferred=[frame.path for frame in reversed(failure.frames)])
+        release = next((r for r in _candidates(case, package, owner) if definitions.find(r, owner)), None)
+        if release is None:
+            continue
         yield package, owner, definitions, release
         inherited = ((case.package_of(module), base) for base, module in definitions.foreign_bases.items())
         homes += [
@@ -146,6 +150,15 @@ def _definers(
             for home in inherited
             if home[0] in names.FAMILIAR and home[0] not in _PASSED_THROUGH and home not in homes
         ]
+
+
+def _candidates(case: Case, package: str, name: str) -> Iterator[Release]:
+    """The user's release. If that is not known, the newest, and one from before it may have lost the name."""
+    history, stated = case.history(package), case.release_of(package)
+    if release := history.nearest(stated):
+        yield release
+    if release and stated is None and package in names.homes_of(name)[:1]:
+        yield from filter(None, [history.open(history.versions[len(history.versions) // 2])])
 
 
 def _homes(case: Case, failure: Failure, name: str) -> list[str]:
