@@ -206,6 +206,18 @@ def test_dynamic_metadata_comes_from_the_build_back_end(run, bench):
     assert not [request for request in bench.index.requests if "authors" in request.path]
 
 
+def test_a_project_that_does_not_build_stops_adopt_and_the_proposed_option_works(run):
+    files = dict(project_files("method", run="open('version.txt')")) | {"requirements.txt": "six"}
+    files["pyproject.toml"] = files["pyproject.toml"].replace(
+        "[project]", '[project]\ndynamic = ["dependencies"]'
+    )
+    with pytest.raises(VerdictError, match=r"version\.txt") as raised:
+        run(files | {"README.md": instructions("pip install -e .")})
+    done = run({}, start=Path(raised.value.hint.partition("--from ")[2]))
+    assert (done["requirements"], done["problem"]) == (["six"], None)
+    assert "version.txt" in reasons(done["not_carried"])["the project in '.'"]
+
+
 UV_PROJECT = """
 [project.optional-dependencies]
 cloud = ["tqdm"]

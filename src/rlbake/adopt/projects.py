@@ -96,6 +96,13 @@ def holds(requirement: Requirement, python: str, extra: str = "") -> bool:
     return requirement.marker is None or requirement.marker.evaluate(environment)
 
 
+def _way_around(directory: Path) -> str:
+    hint = f"Fix the build of {directory}, which `pip install` runs too, and run adopt again."
+    if (directory / "requirements.txt").is_file():
+        hint += f" Or install only its dependencies, with --from {directory / 'requirements.txt'}"
+    return hint
+
+
 def read(directory: Path, resolver: Resolver) -> Project:
     """Raises VerdictError if the project's build code fails."""
     path = directory / "pyproject.toml"
@@ -125,7 +132,7 @@ def read(directory: Path, resolver: Resolver) -> Project:
         except Stuck as stuck:
             more = [fix for fix in repair.build_fixes(key, stuck.explanation) if fix not in fixes]
             if not more:
-                raise VerdictError(stuck.error.message, stuck.error.hint) from None
+                raise VerdictError(stuck.error.message, _way_around(directory)) from None
             fixes += more
         else:
             return Project(directory, metadata, name is not None, pyproject, fixes)
