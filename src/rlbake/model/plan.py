@@ -101,6 +101,12 @@ def _bucket(package: Package) -> int:
     return hashlib.sha256(package.name.encode()).digest()[0] % BUCKETS
 
 
+def _without(packages: Sequence[Package], others: Sequence[Package]) -> list[Package]:
+    # By name: comparing hundreds of whole packages with each other takes a good part of a second.
+    names = {package.name for package in others}
+    return [package for package in packages if package.name not in names]
+
+
 def _wheel_layers(lock: Lock, room: int) -> list[LayerPlan]:
     """A package's place depends on its own name and size, so a change to it moves no other."""
     patched = {patch.package for patch in lock.patches}
@@ -113,7 +119,7 @@ def _wheel_layers(lock: Lock, room: int) -> list[LayerPlan]:
     if len(groups) > MAX_VOLATILE:
         groups[: 1 - MAX_VOLATILE] = [tuple(volatile[: 1 - MAX_VOLATILE])]
 
-    stable = [package for package in packages if package not in volatile]
+    stable = _without(packages, volatile)
     by_size = sorted((p for p in stable if (p.size or 0) >= LARGE), key=lambda p: -(p.size or 0))
     # Only a very deep base image leaves too little room for all the groups.
     buckets = max(1, min(BUCKETS, room - len(groups)))
@@ -121,8 +127,9 @@ def _wheel_layers(lock: Lock, room: int) -> list[LayerPlan]:
     large.sort(key=lambda package: (not _is_gpu_library(package), package.name))
 
     layers = [LayerPlan("wheels", p.name, (p,), "gpu" if _is_gpu_library(p) else "large") for p in large]
+    small = _without(stable, large)
     for number in range(buckets):
-        if members := tuple(p for p in stable if p not in large and _bucket(p) % buckets == number):
+        if members := tuple(p for p in small if _bucket(p) % buckets == number):
             layers.append(LayerPlan("wheels", f"packages-{number}", members, "small"))
     return layers + [
         LayerPlan("wheels", g[0].name if len(g) == 1 else "edited", g, "volatile") for g in groups
