@@ -1,4 +1,4 @@
-"""Fixtures for every test: the engine, outside programs, the command line, one cache and one built `tiny`.
+"""Fixtures for every test: the engine, outside programs, the command line, one cache and two built images.
 
 A test that needs an engine or a program is skipped without it. With RLBAKE_NO_SKIPS=1, as in CI, it fails.
 """
@@ -24,10 +24,10 @@ def pytest_configure():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A test with the real `tiny` or a container is slow. Those that share the engine take turns."""
+    """A test with a real image or a container is slow. Those that share the engine take turns."""
     engine_files = {item.path for item in items if "engine" in item.fixturenames}
     for item in items:
-        if {"tiny", "engine"} & set(item.fixturenames):
+        if {"tiny", "small", "engine"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
         item.add_marker(pytest.mark.xdist_group("engine" if item.path in engine_files else item.path.stem))
 
@@ -107,17 +107,41 @@ class BuiltImage:
     """The manifest's."""
     oci: Path
     json: dict
+    workspace: Path
+
+
+def _built(rlbake, name, workspace, folder) -> BuiltImage:
+    result = (
+        rlbake("build", name, "--no-load", "--oci", folder / "oci", "--json", cwd=workspace).succeeded().json
+    )
+    return BuiltImage(result["tag"], result["digest"], folder / "oci", result, workspace)
 
 
 @pytest.fixture(scope="session")
 def tiny(rlbake, tmp_path_factory) -> BuiltImage:
     """The shipped `tiny`, assembled directly into an OCI layout. It needs no engine. Do not change it."""
-    folder = tmp_path_factory.mktemp("tiny") / "oci"
-    result = rlbake("build", "tiny", "--no-load", "--oci", folder, "--json").succeeded().json
-    return BuiltImage(result["tag"], result["digest"], folder, result)
+    return _built(rlbake, "tiny", rlbake.folder, tmp_path_factory.mktemp("tiny"))
 
 
 @pytest.fixture(scope="session")
 def tiny_loaded(engine, tiny, rlbake) -> str:
     """The name of `tiny` in the engine."""
     return rlbake("build", "tiny", "--json").succeeded().json["tag"]
+
+
+@pytest.fixture(scope="session")
+def small(rlbake, tmp_path_factory) -> BuiltImage:
+    """Like `tiny`, at a third of the size. Use it if a shell and Python are enough."""
+    from support.small_image import write_small
+
+    folder = tmp_path_factory.mktemp("small")
+    return _built(rlbake, "small", write_small(folder), folder)
+
+
+@pytest.fixture(scope="session")
+def small_loaded(engine, small, rlbake):
+    """The name of `small` in the engine."""
+    built = rlbake("build", "small", "--json", cwd=small.workspace).succeeded().json
+    yield built["tag"]
+    for name in ("tag", "fixed_tag"):
+        engine.untag(built[name])

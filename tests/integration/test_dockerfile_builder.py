@@ -67,7 +67,7 @@ class Project:
 
 
 @pytest.fixture(scope="module")
-def project(tmp_path_factory, tiny, rlbake, buildkit, program):
+def project(tmp_path_factory, small, rlbake, buildkit, program):
     """All that a variant can do to a Dockerfile. Its registry and wheel host go once it is built."""
     made, scratch = (
         Project(tmp_path_factory.mktemp("project"), rlbake, buildkit),
@@ -78,7 +78,7 @@ def project(tmp_path_factory, tiny, rlbake, buildkit, program):
         "User": "nobody",
         "Labels": {"b": "1"},
     }
-    system = read_layout(tiny.oci).layers[0]
+    system = read_layout(small.oci).layers[0]
     with (
         running_registry(program("docker-registry"), scratch) as registry,
         serving(scratch / "index") as index,
@@ -112,10 +112,10 @@ PROBE = 'cat /etc/base /etc/note /etc/who; printf "%s\\n" "$PATH" "$AWKWARD"'
 EXPECTED = ["locked", "copied", "trl", "/opt/venv/bin:/base/bin:/usr/bin", AWKWARD]
 
 
-def test_steps_run_on_top_of_a_direct_image_of_the_locked_base(project, tiny):
+def test_steps_run_on_top_of_a_direct_image_of_the_locked_base(project, small):
     built, image = project.direct
     assert built["builder"] == "direct"
-    assert {layer.digest for layer in read_layout(tiny.oci).layers[:2]} <= {
+    assert {layer.digest for layer in read_layout(small.oci).layers[:2]} <= {
         each.digest for each in image.layers
     }
     assert project.shell(built["fixed_tag"], PROBE) == EXPECTED

@@ -1,4 +1,4 @@
-"""Running `tiny`. CI runs this file against every kind of engine."""
+"""Running a real image. CI runs this file against every kind of engine."""
 
 import os
 import pty
@@ -21,9 +21,9 @@ sys.exit(engine.connect().run_attached(engine.RunRequest(sys.argv[1], ["sh", "-c
 
 
 @pytest.fixture
-def shell(engine, tiny_loaded):
+def shell(engine, small_loaded):
     def run(script, on_output=None, **options):
-        return engine.run(RunRequest(tiny_loaded, ["sh", "-c", script], **options), on_output)
+        return engine.run(RunRequest(small_loaded, ["sh", "-c", script], **options), on_output)
 
     return run
 
@@ -38,8 +38,8 @@ def marker():
     client.close()
 
 
-def test_the_images_python_runs(engine, tiny_loaded):
-    result = engine.run(RunRequest(tiny_loaded, ["python", "-c", "import sys, ssl; print(sys.prefix)"]))
+def test_the_images_python_runs(engine, small_loaded):
+    result = engine.run(RunRequest(small_loaded, ["python", "-c", "import sys, ssl; print(sys.prefix)"]))
     assert (result.exit_code, result.stdout) == (0, "/opt/venv\n")
 
 
@@ -103,10 +103,10 @@ def test_a_container_that_cannot_start_is_one_error_and_is_removed(shell, marker
         shell(f"true {marker}", user="no-such-user")
 
 
-def test_an_attached_container_has_the_standard_streams(tiny_loaded, marker):
+def test_an_attached_container_has_the_standard_streams(small_loaded, marker):
     script = f"tr a-z A-Z; echo err >&2; exit 5 {marker}"
     done = subprocess.run(
-        [sys.executable, "-c", ATTACHED, tiny_loaded, script],
+        [sys.executable, "-c", ATTACHED, small_loaded, script],
         input=b"piped\n",
         capture_output=True,
         timeout=120,
@@ -114,19 +114,19 @@ def test_an_attached_container_has_the_standard_streams(tiny_loaded, marker):
     assert (done.returncode, done.stdout, done.stderr) == (5, b"PIPED\n", b"err\n")
 
 
-def test_an_attached_job_gets_the_schedulers_signal(tiny_loaded, marker):
+def test_an_attached_job_gets_the_schedulers_signal(small_loaded, marker):
     script = f"trap 'echo saved; exit 9' TERM; echo up; sleep 100 & wait {marker}"
-    command = [sys.executable, "-c", ATTACHED, tiny_loaded, script]
+    command = [sys.executable, "-c", ATTACHED, small_loaded, script]
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as process:
         assert process.stdout.readline() == b"up\n"
         process.terminate()
         assert (process.stdout.read(), process.wait()) == (b"saved\n", 9)
 
 
-def test_an_attached_container_has_a_terminal_when_the_user_has(tiny_loaded, marker):
+def test_an_attached_container_has_a_terminal_when_the_user_has(small_loaded, marker):
     ours, theirs = pty.openpty()
     script = f'echo ready; read word; test -t 0 && test "$word" = typed && exit 4 {marker}'
-    command = [sys.executable, "-c", ATTACHED, tiny_loaded, script]
+    command = [sys.executable, "-c", ATTACHED, small_loaded, script]
     with subprocess.Popen(command, stdin=theirs, stdout=theirs) as process:
         os.close(theirs)
         seen = b""

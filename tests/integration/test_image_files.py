@@ -132,11 +132,11 @@ def test_a_damaged_layer_is_named_and_the_old_file_stays(store, tmp_path):
     assert [path.read_text() for path in target.parent.iterdir()] == ["old"]
 
 
-@pytest.mark.slow
-def test_the_squashfs_of_tiny_holds_what_the_image_does(rlbake, tiny, tmp_path, differences):
-    built = rlbake("build", "tiny", "--squashfs", tmp_path / "tiny.sqsh", "--json").succeeded().json
-    assert (built["digest"], built["loaded"], built["sif"]) == (tiny.digest, False, None)
-    assert differences(read_layout(tiny.oci), built["squashfs"]) == []
+def test_the_squashfs_of_a_real_image_holds_what_the_image_does(rlbake, small, tmp_path, differences):
+    options = ("--squashfs", tmp_path / "small.sqsh", "--json")
+    built = rlbake("build", "small", *options, cwd=small.workspace).succeeded().json
+    assert (built["digest"], built["loaded"], built["sif"]) == (small.digest, False, None)
+    assert differences(read_layout(small.oci), built["squashfs"]) == []
 
 
 def test_a_target_that_cannot_be_written_is_refused_before_the_build(rlbake, tmp_path):
