@@ -182,6 +182,13 @@ FAULTS = {
         },
         *TAKES_SEED,
     ),
+    "an object that passes through other statements": (
+        "signature",
+        "lib.Engine.sleep",
+        "import lib\ndef go(n):\n    made = lib.Engine()\n    n += 1\n    if n > 5:\n        return\n"
+        "    other = made\n    for _ in range(n):\n        other.sleep(1)\ngo(1)",
+        *SLEEPS,
+    ),
     "a tuple that became an object": (
         "return-arity",
         "lib.f",
@@ -365,6 +372,7 @@ GUARDED = {
     "vars": "if 'new' in vars(lib):\n    lib.new()",
     "__all__": "if 'new' in lib.__all__:\n    lib.new()",
     "callable": "if callable(getattr(lib, 'new', None)):\n    lib.new()",
+    "a tuple of numbers": "import time\nif time.localtime() < (7,):\n    lib.new()",
     "an assertion": "def go():\n    assert lib.__version__ >= '2', 'Upgrade lib.'\n    lib.new()",
     "a property": "class Rollout:\n    @property\n    def modern(self) -> bool:\n"
     "        return lib.__version__ >= '2'\n" + USES_FLAG,
@@ -394,6 +402,11 @@ PROVIDED = {
     "a caller that is replaced along with what it calls": (
         "def f(a): ...\ndef run():\n    f(1)\nlib.f = f\nlib.run = run\nlib.run()",
         "def f(a, b): ...\ndef run():\n    f(1, 2)",
+    ),
+    "an override that only another subclass's factory would call": (
+        "class Mine(lib.Base):\n    def start(self): ...",
+        "class Base:\n    def start(self, a=0): ...\nclass Other(Base):\n    @classmethod\n"
+        "    def launch(cls):\n        app = cls()\n        app.start(1)",
     ),
     "a method that is assigned over another": (
         "lib.C().m(1)",

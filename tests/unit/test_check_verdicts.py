@@ -11,8 +11,8 @@ from support.packages import make_sdist, write_tree
 
 from rlbake import check
 from rlbake.base.errors import MachineError, VerdictError
-from rlbake.check import output
-from rlbake.check.python import walks
+from rlbake.check import background, output, witnesses
+from rlbake.check.python import head_start, walks
 from rlbake.model.lock import Build, Override, Package
 from rlbake.net.index import Index
 from rlbake.packages.reader import wheel
@@ -45,6 +45,14 @@ def test_an_error_names_the_release_that_fits(bench):
     assert "lib==0.8" in error.advice
     assert bench.pins().findings[0].witness == ""
     assert bench.pins(witnesses=True).findings[0].witness == "lib==0.8"
+
+
+def test_the_witness_is_the_nearest_series_that_fits(bench):
+    for minor in range(1, 12):
+        bench.publish("lib", TAKES_TWO if minor >= 5 else TAKES_ONE, f"1.{minor}")
+    bench.add("lib", TAKES_ONE)
+    bench.add("app", CALLS)
+    assert bench.locked(entry=("app",)).errors[0].witness == "lib==1.5"
 
 
 def test_a_fault_under_every_release_is_a_warning_for_a_lock_and_an_error_for_pins(bench):
@@ -92,6 +100,30 @@ def test_being_listed_is_not_reach(bench):
     assert not bench.locked("app", "notebook").passed
     lock = bench.lock("app", "notebook", entry=("app",))
     assert not check.check_lock(lock, bench.store, options=check.Options(entry=("notebook",))).passed
+
+
+def test_of_a_freeze_only_what_trainers_use_is_taken_to_be_run(bench):
+    for name in ("notebook", "peft"):
+        bench.add(name, "from lib import gone")
+    for name in ("lib", *(f"tool{number}" for number in range(40))):
+        bench.add(name, "")
+    assert [error.consumer for error in bench.locked(*bench.wheels).errors] == ["peft"]
+
+
+def test_a_backend_whose_package_is_absent_is_not_loaded_under_an_undecided_condition(bench):
+    lazy = """
+        import sys, typing, os
+        if typing.TYPE_CHECKING:
+            if os.cpu_count():
+                from .tf import Model
+            from .core import Core
+        sys.modules[__name__] = Lazy()
+    """
+    backend = "from other import gone\nimport tensorflow\nclass Model: ..."
+    bench.add("lib", {"__init__.py": lazy, "tf.py": backend, "core.py": "import absent\nclass Core: ..."})
+    bench.add("other", "")
+    bench.add("app", "from lib import Core, Model")
+    assert seen(bench.locked(entry=("app",)).findings) == [("missing-module", "absent")]
 
 
 @pytest.mark.parametrize(
@@ -265,6 +297,27 @@ def test_a_new_release_repeats_only_the_work_that_read_it(bench, monkeypatch):
     bench.add("lib", TAKES_ONE, "2.0")
     assert seen(bench.locked(entry=("app",)).errors) == [("signature", "lib.launch")]
     assert "app.one" in walked and "app.two" not in walked
+
+
+def test_other_processes_give_the_same_report_as_one(bench, monkeypatch):
+    bench.add("verl", {"trainer/main_ppo.py": "import vllm, middle"})
+    bench.add("vllm", {"__init__.py": CALLS, "bulk.py": "#" * 3_000_001})
+    bench.add("middle", {"__init__.py": "from . import inner", "inner.py": "from lib import gone"})
+    bench.add("lib", TAKES_ONE)
+    alone = bench.locked("verl")
+    assert seen(alone.findings) == [("missing-name", "lib.gone"), ("signature", "lib.launch")]
+    shutil.rmtree(bench.store.root / "records")
+    monkeypatch.setattr(head_start, "_WORTH_A_PROCESS", 0)
+    monkeypatch.setattr(background, "can_fork", lambda: True)
+    monkeypatch.setattr(witnesses, "_try_releases", lambda *arguments: None)
+    walked = []
+    start = walks.ModuleWalk.__init__
+    monkeypatch.setattr(
+        walks.ModuleWalk, "__init__", lambda walk, *given: (walked.append(given), start(walk, *given))[1]
+    )
+    assert bench.locked("verl").errors[0].where == alone.errors[0].where
+    assert seen(bench.locked("verl").findings) == seen(alone.findings)
+    assert {module.package for module, *word in walked if not word} == {"verl", "vllm"}
 
 
 def test_a_damaged_index_is_made_again(bench):

@@ -1,10 +1,13 @@
-"""Does work on another core: a build's check while its layers are written, or one half of a check."""
+"""Does work on another core: a build's check while its layers are written, or a part of a check."""
 
 import contextlib
 import io
 import multiprocessing
+import os
 import signal
+import threading
 from collections.abc import Callable, Iterator
+from multiprocessing.process import BaseProcess
 
 
 def _quietly(work: Callable[[], object]) -> None:
@@ -15,9 +18,7 @@ def _quietly(work: Callable[[], object]) -> None:
 
 
 @contextlib.contextmanager
-def meanwhile(work: Callable[[], object]) -> Iterator[None]:
-    """Do `work`, which must pickle and leave its result in the cache, during the block."""
-    process = multiprocessing.get_context("spawn").Process(target=_quietly, args=(work,))
+def _during(process: BaseProcess) -> Iterator[None]:
     process.start()
     try:
         yield
@@ -27,9 +28,19 @@ def meanwhile(work: Callable[[], object]) -> Iterator[None]:
         process.join()
 
 
+def can_fork() -> bool:
+    """Whether there is a second core, and no thread whose locks a copy of this process would find held."""
+    return len(os.sched_getaffinity(0)) > 1 and threading.active_count() == 1
+
+
+def forked(work: Callable[[], object]) -> contextlib.AbstractContextManager[None]:
+    """A copy of this process does `work`, which must leave its result in the cache, during the block."""
+    return _during(multiprocessing.get_context("fork").Process(target=_quietly, args=(work,)))
+
+
 @contextlib.contextmanager
 def alongside(enforce: Callable[[], object]) -> Iterator[None]:
-    """Do the work of `enforce` during the block. The verdict comes at its end."""
-    with meanwhile(enforce):
+    """Do the work of `enforce`, which must pickle, during the block. The verdict comes at its end."""
+    with _during(multiprocessing.get_context("spawn").Process(target=_quietly, args=(enforce,))):
         yield
     enforce()

@@ -11,6 +11,8 @@ from rlbake.model.trainer import Trainer, Trainers
 from rlbake.packages.reader import pins, scripts
 from rlbake.packages.reader.distribution import Distribution
 
+_SHORTEST_FREEZE = 40
+
 
 def _trainers(
     known: Trainers, lock: Lock | None, packages: Mapping[str, Distribution], checkout: Distribution | None
@@ -28,6 +30,11 @@ def _trainers(
         found = known.recognise({*lock.versions(), *packages, *holders}, has_module)
     forked = (each for each in known if checkout and each.marker and checkout.has_module(each.marker))
     return list(filter(None, (found, next(forked, None))))
+
+
+def _is_a_freeze(listed: Collection[str], packages: Collection[str]) -> bool:
+    """A freeze lists whatever was installed, notebooks and test tools too, and not what is run."""
+    return len(listed) >= max(_SHORTEST_FREEZE, 0.8 * len(packages))
 
 
 def find(
@@ -69,10 +76,13 @@ def find(
             once_imported[package] += patterns
     if lock and not (trainers or modules or script_modules):
         # Nothing says what will be run, so the best guess is that each requirement will be imported.
-        for name in pins.names(lock.requirements):
-            if name in packages:
-                usual.append(packages[name].import_name)
-                once_imported.setdefault(name, [])
+        listed = [name for name in pins.names(lock.requirements) if name in packages]
+        if _is_a_freeze(listed, packages):
+            partners = {name for each in known for name in (*each.partners, *each.rare_partners)}
+            listed = [name for name in listed if name in once_imported or name in partners]
+        for name in listed:
+            usual.append(packages[name].import_name)
+            once_imported.setdefault(name, [])
     return Entries(
         named=tuple(dict.fromkeys(named)),
         usual=tuple(dict.fromkeys(usual)),

@@ -2,47 +2,38 @@
 
 import contextlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import partial
-from pathlib import Path
 
 from rlbake.check import background
 from rlbake.check.native import elf
-from rlbake.check.native.binaries import is_nvidia
-from rlbake.check.options import Options
-from rlbake.model.lock import Lock
-from rlbake.packages.reader import locked
-from rlbake.packages.reader.distribution import Distribution, UnreadableError
+from rlbake.check.native.binaries import Binary, is_nvidia
+from rlbake.check.stack import Stack
+from rlbake.packages.reader.distribution import UnreadableError
 from rlbake.store import Store
 
-# Less than this is read sooner than a process starts.
-_WORTH_A_PROCESS = 500_000_000
+_WORTH_A_PROCESS = 100_000_000
 
 
-def gathering(
-    lock: Lock, packages: Mapping[str, Distribution], store: Store, workspace: Path, options: Options
-) -> AbstractContextManager[None]:
+def gathering(stack: Stack, store: Store) -> AbstractContextManager[None]:
     # With `errors_only`, which libraries are wanted is known only after the analysis.
-    if not options.native or options.errors_only or len(os.sched_getaffinity(0)) < 2:
+    if stack.errors_only or not background.can_fork():
         return contextlib.nullcontext()
     unread = [
-        (package.name, package.sizes[path])
-        for package in packages.values()
+        Binary(package, path)
+        for package in stack.distributions.values()
         if package.stream and not (package.remote or is_nvidia(package))
         for path in package.libraries
         if not elf.is_cached(package, path, store)
     ]
-    if sum(size for _, size in unread) < _WORTH_A_PROCESS:
+    if sum(binary.size for binary in unread) < _WORTH_A_PROCESS:
         return contextlib.nullcontext()
-    return background.meanwhile(partial(_gather, lock, sorted(dict(unread)), store, workspace))
+    return background.forked(partial(_gather, unread, store))
 
 
-def _gather(lock: Lock, names: Sequence[str], store: Store, workspace: Path) -> None:
-    for package in filter(None, map(lock.package, names)):
-        opened = locked.read(lock, package, store, workspace)
-        for path in opened.libraries:
-            with contextlib.suppress(
-                UnreadableError, elf.ForeignError
-            ):  # The check meets it again, and says so.
-                elf.library(opened, path, store)
+def _gather(binaries: Sequence[Binary], store: Store) -> None:
+    os.nice(10)  # The Python code takes longer, so it goes first.
+    for binary in binaries:
+        with contextlib.suppress(UnreadableError):  # The check meets it again, and says so.
+            elf.library(binary.owner, binary.path, store)

@@ -159,7 +159,7 @@ def on_lock(
     patches = {f"{p.package}/{p.name}": p.diff for p in lock.patches if p.package != stack.checkout}
     record = workspace.find("lockfiles", f"{lock.variant}/{witnesses.FILENAME}")
     searches = witnesses.recorded(record) if record else ()
-    reading = library_facts.gathering(lock, distributions, store, workspace.root, options)
+    reading = library_facts.gathering(stack, store) if options.native else None
     report = _examine(_Job(stack, host, store, options, gaps, patches, accept, searches), reading)
     # A download that failed, or was damaged on the way, may succeed next time.
     damaged = any(package.remote and package.damaged for package in distributions.values())

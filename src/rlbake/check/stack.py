@@ -9,9 +9,6 @@ from rlbake.model.platform import PLATFORM
 from rlbake.packages.reader import scripts
 from rlbake.packages.reader.distribution import Distribution
 
-# The functions of a package with up to this much source are all read, as a trainer's are whatever its size.
-_SMALL = 3_000_000
-
 
 @dataclass(frozen=True)
 class Entries:
@@ -65,7 +62,8 @@ class Stack:
         return self.distributions[scripts.NAME] if self.entries.scripts else None
 
     def is_small(self, distribution: Distribution) -> bool:
-        return distribution.source_size <= _SMALL or distribution.name in self.entries.own
+        """The functions of a small package are all read, as a trainer's are whatever its size."""
+        return distribution.is_small or distribution.name in self.entries.own
 
     def label(self, name: str) -> str:
         return f"{name} {self.versions[name]}" if name in self.versions else name

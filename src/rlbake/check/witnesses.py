@@ -122,27 +122,54 @@ def _try_releases(provider: str, searches: dict[Suspect, Search], stack: Stack, 
             suspect: {(other.kind, other.symbol) for other in _faults(survey, suspect.first)}
             for suspect in searches
         }
-    consumers = sorted({suspect.first.consumer for suspect in searches})
-    for version, file in _candidates(provider, consumers, stack):
-        waiting = [suspect for suspect, search in searches.items() if not search.witness]
-        if not waiting:
-            return
+
+    def compare(suspects: list[Suspect], version: Version) -> None:
         progress.say(f"Comparing with {provider} {version}")
         try:
-            other = pins.read(pins.release_of(pins.Pin(provider, version), file, store), store)
+            other = pins.read(pins.release_of(pins.Pin(provider, version), files[version], store), store)
         except UnreadableError:
-            continue
+            return
         changed = dataclasses.replace(
             stack,
             distributions={**stack.distributions, provider: other},
             versions={**stack.versions, provider: str(version)},
         )
         with surveying(changed, store) as survey:
-            for suspect in waiting:
+            for suspect in suspects:
+                search = searches[suspect]
                 fine = _is_fine(suspect.first, old[suspect], survey) and not other.damaged
-                tried = (*searches[suspect].tried, str(version))
-                update = {"tried": tried, "witness": str(version) if fine else ""}
-                searches[suspect] = searches[suspect].model_copy(update=update)
+                witness = str(version) if fine else search.witness
+                searches[suspect] = search.model_copy(
+                    update={"tried": (*search.tried, str(version)), "witness": witness}
+                )
+
+    here = Version(Version(stack.versions[provider]).public)
+    files = _usable(provider, here, stack)
+    consumers = sorted({suspect.first.consumer for suspect in searches})
+    likeliest = [version for consumer in consumers for version in _made_for(consumer, provider, files, stack)]
+    for version in _candidates(here, sorted(files), likeliest):
+        if waiting := [suspect for suspect, search in searches.items() if not search.witness]:
+            compare(waiting, version)
+    # A witness that a long step found is poor advice, so the releases in between are bisected.
+    for _ in range(_MOST_TRIED):
+        between = {
+            suspect: _untried(here, search, sorted(files))
+            for suspect, search in searches.items()
+            if search.witness and Version(search.witness) not in likeliest
+        }
+        if versions := max(between.values(), key=len, default=[]):
+            middle = versions[len(versions) // 2]
+            compare([suspect for suspect in between if middle in between[suspect]], middle)
+
+
+def _untried(here: Version, search: Search, usable: list[Version]) -> list[Version]:
+    """The last release of each series between the witness and the nearest release that was found wanting."""
+    witness, tried = Version(search.witness), [here, *map(Version, search.tried)]
+    if witness > here:
+        low, high = max(version for version in tried if version < witness), witness
+    else:
+        low, high = witness, min(version for version in tried if version > witness)
+    return [version for version in _last_of_each_series(usable, here) if low < version < high]
 
 
 def _faults(survey: Survey, fault: Sighting) -> list[Sighting]:
@@ -171,20 +198,20 @@ def _is_fine(fault: Sighting, old: set[tuple[str, str]], survey: Survey) -> bool
     return True
 
 
-def _candidates(provider: str, consumers: list[str], stack: Stack) -> list[tuple[Version, IndexFile]]:
-    """The likeliest first. Faults come and go between releases, so the steps grow instead of bisecting."""
-    here = Version(Version(stack.versions[provider]).public)
+def _usable(provider: str, here: Version, stack: Stack) -> dict[Version, IndexFile]:
     files = pins.releases(provider, stack.python)
     # An sdist must be downloaded whole, so it is tried only for a package that has no wheels here either.
     needs_wheel = here in files and files[here].filename.endswith(".whl")
-    usable = sorted(
-        version
+    return {
+        version: file
         for version, file in files.items()
         if not (file.yanked or version.is_prerelease or (needs_wheel and not file.filename.endswith(".whl")))
-    )
-    order = [
-        version for consumer in consumers for version in _made_for(consumer, provider, usable, files, stack)
-    ]
+    }
+
+
+def _candidates(here: Version, usable: list[Version], likeliest: list[Version]) -> list[Version]:
+    """Faults come and go between releases, so the steps grow instead of bisecting."""
+    order = list(likeliest)
     older, newer = [v for v in reversed(usable) if v < here], [v for v in usable if v > here]
     older_series, newer_series = (_last_of_each_series(side, here) for side in (older, newer))
     for side, position in (
@@ -196,7 +223,7 @@ def _candidates(provider: str, consumers: list[str], stack: Stack) -> list[tuple
     ):
         order += side[position : position + 1]
     order += [*newer[-1:], *older_series[6:7], *older_series[1:], *newer_series, *older, *newer]
-    return [(version, files[version]) for version in dict.fromkeys(order) if version != here][:_MOST_TRIED]
+    return [version for version in dict.fromkeys(order) if version != here][:_MOST_TRIED]
 
 
 def _last_of_each_series(versions: list[Version], here: Version) -> list[Version]:
@@ -207,11 +234,11 @@ def _last_of_each_series(versions: list[Version], here: Version) -> list[Version
 
 
 def _made_for(
-    consumer: str, provider: str, usable: list[Version], files: Mapping[Version, IndexFile], stack: Stack
+    consumer: str, provider: str, files: Mapping[Version, IndexFile], stack: Stack
 ) -> Iterator[Version]:
     """The provider's newest release that the consumer allows, as of the consumer's own release date."""
     package = stack.distributions[consumer]
-    allowed = usable
+    allowed = usable = sorted(files)
     for requirement in package.requirements:
         applies = not requirement.marker or requirement.marker.evaluate(stack.marker_environment)
         if applies and canonicalize_name(requirement.name) == provider:

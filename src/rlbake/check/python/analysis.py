@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from rlbake.check.python.guards import Guards
+from rlbake.check.python.head_start import fill_index
 from rlbake.check.python.reach import Reach, matching
 from rlbake.check.python.survey import Survey
 from rlbake.check.python.sweep import sweep
@@ -82,6 +83,7 @@ def analyse(stack: Stack, store: Store, with_reach: bool) -> Analysis:
 
 def _of_lock(survey: Survey) -> Analysis:
     stack, program = survey.stack, survey.program
+    fill_index(survey)
     reach = Reach(survey)
     sightings = reach.sightings
     for consumer in stack.distributions.values():

@@ -161,7 +161,8 @@ def injector(user: Module | None, module: Module, name: str) -> str:
 
 
 def missing_name(module: Module, name: str, exception: str, text: str, symptom: str = "") -> Fault:
-    message = f"{module.name} of {module.owner} has no {name}"
+    holder = module.owner if module.name == module.package else f"{module.name} of {module.owner}"
+    message = f"{holder} has no {name}"
     symbol = f"{module.name}.{name}"
     return Fault("missing-name", exception, text, module.package, symbol, message, Place(module, 0), symptom)
 

@@ -49,6 +49,7 @@ from rlbake.check.python.values import (
     Value,
     dotted,
     force,
+    options,
     unknown_from,
     without_none,
 )
@@ -255,7 +256,9 @@ def _call_function(
         if not (_is_short(function) or (crosses and (unpacked or _RETURNS_TUPLE.search(function.text)))):
             return typed(function, _unread_result(function))
         value = interpret(frame, function, arguments).value
-        if force(value) is not UNKNOWN and may_be_overridden(frame, function, receiver):
+        # Only a tuple is worth a search through a large package.
+        search = any(isinstance(option, (Items, Awaitable)) for option in options(value))
+        if force(value) is not UNKNOWN and may_be_overridden(frame, function, receiver, search):
             value = unknown_from(force(value))
         elif crosses:
             value = tuples.received(value, function, place)
@@ -308,7 +311,7 @@ def _fault_of_call(frame: Frame, function: Function, arguments: Arguments, cross
     return fault if fault.kind == "version" and frame.scope.function is None else None
 
 
-def may_be_overridden(frame: Frame, function: Function, receiver: Value | None) -> bool:
+def may_be_overridden(frame: Frame, function: Function, receiver: Value | None, search: bool = True) -> bool:
     """Whether a call of this method may land in a subclass's, or in one assigned over it."""
     if not isinstance(receiver, Instance) or function.node.name == "__init__":
         return False
@@ -318,6 +321,8 @@ def may_be_overridden(frame: Frame, function: Function, receiver: Value | None) 
     if receiver.exact or (receiver.is_self and frame.observer):
         return False
     owners = {owner for owner in (function.module.owner, frame.module.owner) if owner}
+    if not (search or all(owner.is_small for owner in owners)):
+        return True
     inherited = sum(name in entry.scope.names for entry in receiver.of.classes)
     if sum(owner.definitions[name] for owner in owners) <= inherited:
         return False

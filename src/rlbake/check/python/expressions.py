@@ -133,7 +133,7 @@ def read_attribute(frame: Frame, base: Value, name: str, node: ast.expr) -> Valu
         if isinstance(child := force(found), Module):
             frame.refer(Unit(child.name))
         elif frame.observer and name not in holder.scope.names:
-            imports.exported_lazily(frame, found)
+            imports.exported_lazily(frame, holder, name, found)
         return noted(frame, found)
     return found
 

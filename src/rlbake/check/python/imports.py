@@ -10,7 +10,7 @@ from rlbake.check.python.frame import Frame
 from rlbake.check.python.modules import Module
 from rlbake.check.python.monkey_patches import is_aliased, is_read_first
 from rlbake.check.python.program import Program
-from rlbake.check.python.values import UNKNOWN, Foreign, Lazy, Place, Unit, Value, dotted
+from rlbake.check.python.values import UNKNOWN, Const, Foreign, Lazy, Place, Unit, Value, dotted
 
 # How far into a package a guarded import is followed, to see if it needs something that is not there.
 _PROBE_DEPTH = 2
@@ -29,6 +29,8 @@ def import_from(frame: Frame, node: ast.ImportFrom) -> None:
     for alias in node.names:
         if alias.name != "*":
             frame.scope.bind(alias.asname or alias.name, _imported(frame, source, alias))
+            if frame.for_typing and not frame.certain:
+                frame.module.typed_perhaps.add(alias.asname or alias.name)
         elif frame.binding:
             (frame.module.typing_stars if frame.for_typing else frame.module.stars).append(name)
 
@@ -99,7 +101,7 @@ def _imported(frame: Frame, source: Value, alias: ast.alias) -> Value:
         if frame.shields_imports and isinstance(found, Foreign):
             frame.attempts[-1].undecided = True
         if frame.observer and name not in source.scope.names:
-            exported_lazily(frame, found)
+            exported_lazily(frame, source, name, found)
         return settled(source, name, found)
     if source.owner is None:
         return import_module(frame, f"{source.name}.{name}", alias)
@@ -115,11 +117,12 @@ def _imported(frame: Frame, source: Value, alias: ast.alias) -> Value:
     return UNKNOWN
 
 
-def exported_lazily(frame: Frame, value: Value) -> None:
+def exported_lazily(frame: Frame, source: Module, name: str, value: Value) -> None:
     """Asking a lazy module for a name imports the module that defines it."""
     module = getattr(expressions.noted(frame, value), "module", None)
     if isinstance(module, Module):
-        frame.refer(Unit(module.name))
+        with frame.assuming(None, UNKNOWN if name in source.typed_perhaps else Const(True)):
+            frame.refer(Unit(module.name))
 
 
 def _has_no_file(frame: Frame, source: Module, name: str) -> bool:

@@ -7,7 +7,7 @@ those facts are the same, so a new release of one package repeats only the work 
 import contextlib
 import marshal
 import zlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Container, Hashable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -79,11 +79,24 @@ class Index:
     def answer(self, owner: Distribution, question: Hashable, compute: Callable[[], T]) -> T:
         """The question and the answer must consist of plain tuples, lists, strings and numbers."""
         if owner not in self._wheels:
-            key = result_cache.key([owner.name, owner.version, owner.fingerprint, self._setting])
-            self._wheels[owner] = _WheelIndex(self._directory / key, self._state_of)
+            self._wheels[owner] = _WheelIndex(self._path(owner), self._state_of)
         answer: T = self._wheels[owner].answer(question, compute)
         return answer
 
-    def save(self) -> None:
-        for wheel in self._wheels.values():
-            wheel.save()
+    def _path(self, owner: Distribution) -> Path:
+        return self._directory / result_cache.key(
+            [owner.name, owner.version, owner.fingerprint, self._setting]
+        )
+
+    def has(self, owner: Distribution) -> bool:
+        return self._path(owner).exists()
+
+    def save(self, only: Container[Distribution] | None = None) -> None:
+        for owner, wheel in self._wheels.items():
+            if only is None or owner in only:
+                wheel.save()
+
+    def reopen(self, owners: Iterable[Distribution]) -> None:
+        """Read again what is kept for these, to which another process has added."""
+        for owner in owners:
+            self._wheels.pop(owner, None)

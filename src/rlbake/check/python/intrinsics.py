@@ -129,9 +129,16 @@ def compare(program: Program, op: ast.cmpop, left: Value, right: Value) -> Value
     if ordering and any(map(_is_torch_version, (left, right))):
         left, right = (compute(lambda side: Version(str(side)), [side]) for side in (left, right))
     result = compute(_COMPARISONS[type(op)], [left, right])
-    if not isinstance(result, Const) and any(map(_is_version, (left, right))):
+    is_version = _is_version_or_its_parts if ordering else _is_version
+    if not isinstance(result, Const) and any(map(is_version, (left, right))):
         return GATE
     return result
+
+
+def _is_version_or_its_parts(value: Value) -> bool:
+    """Hardly anything but a version is ordered against a tuple of numbers."""
+    parts = constant(value) if isinstance(value, Items) and value.kind is tuple else None
+    return _is_version(value) or bool(parts and all(type(part) is int for part in parts.value))
 
 
 def _is_torch_version(value: Value) -> bool:

@@ -48,6 +48,8 @@ class Module(Value):
         self.for_typing: dict[str, Value] = {}
         """Bound under TYPE_CHECKING. A lazy module lists its real exports there."""
         self.typing_stars: list[str] = []
+        self.typed_perhaps: set[str] = set()
+        """Those of `for_typing` that are imported under a condition which could not be decided."""
         self.perhaps: set[str] = set()
         """Bound in a branch that is taken on other hardware or under other settings."""
         self.imports: list[str] = []
@@ -277,7 +279,7 @@ class Module(Value):
             found = self._starred(name, sorted(alike, key=len), set())
             if found and not isinstance(found, Foreign):
                 return found
-            holders = {path.rpartition("/")[0].replace("/", ".") for path in self.owner.mentioning(name)}
+            holders = {path.rpartition("/")[0].replace("/", ".") for path in self._offering(name)}
             holders |= {holder.rpartition(".")[0] for holder in holders}
             stars = [s for s in self.typing_stars if s in holders or not _is_package(self.program.module(s))]
             return self._starred(name, stars, set())
@@ -292,12 +294,26 @@ class Module(Value):
             return True
         if not (self.for_typing or self.typing_stars):
             return True  # Nothing says what it exports.
-        # Such a module may find its exports in the `__all__` of the files beside it,
-        # or below the packages that it names.
+        return any(
+            f'"{name}"'.encode() in self._offers[path].partition(b"__all__")[2]
+            for path in self._offering(name)
+        )
+
+    def _offering(self, name: str) -> list[str]:
+        needle = name.encode()
+        return [path for path, text in self._offers.items() if needle in text]
+
+    @functools.cached_property
+    def _offers(self) -> dict[str, bytes]:
+        """A lazy module may find its exports in the files beside it, or below the packages that it names.
+
+        Of a file that has an `__all__`, only the text from there on is kept.
+        """
+        assert self.owner
         below = [*self.typing_stars, *([] if self.for_typing else [self.name])]
         folders = tuple(name.replace(".", "/") + "/" for name in below)
-        texts = (self.owner.source(path) for path in self.owner.mentioning(name) if path.startswith(folders))
-        return any(f'"{name}"'.encode() in text.partition(b"__all__")[2] for text in texts)
+        texts = ((p, self.owner.source(p)) for p in self.owner.python_files if p.startswith(folders))
+        return {path: text[max(0, text.find(b"__all__")) :] for path, text in texts}
 
     def _answers_by_pattern(self, name: str) -> bool:
         """Whether the class that replaces this module answers for any name, or for all of this form."""

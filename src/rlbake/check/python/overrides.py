@@ -168,7 +168,10 @@ def _calls_elsewhere(base: Function, providers: list[Class], name: str) -> Itera
             if isinstance(node, Definition):
                 for subject, found in _calls_in(Function(node, module.scope), name):
                     head = (subject or "").partition(".")[0]
-                    if subject not in ("self", "cls", "", None) and head not in module.scope.names:
+                    if subject in ("self", "cls", "", None) or head in module.scope.names:
+                        continue
+                    # What a class method makes from `cls` is of its own class, which may be an unrelated one.
+                    if not re.search(rf"\b{head} = cls\b", Function(node, module.scope).text):
                         yield found
 
 

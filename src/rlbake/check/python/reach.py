@@ -2,13 +2,13 @@
 
 import fnmatch
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from rlbake.check import tables
 from rlbake.check.python.faults import is_caught
 from rlbake.check.python.guards import MOST_REFERRERS
 from rlbake.check.python.modules import Module
-from rlbake.check.python.survey import Survey
+from rlbake.check.python.survey import Survey, TopLevel
 from rlbake.check.python.values import Unit
 from rlbake.check.python.walks import Edge, Sighting
 
@@ -24,6 +24,13 @@ def matching(survey: Survey, patterns: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
+def imports_of(survey: Survey, module: Module) -> TopLevel:
+    """What importing the module imports with no guard, beginning with its package."""
+    package = Edge("", module.name.rpartition(".")[0], "", False, False, ())
+    imports, sightings = survey.top_level(module) if module.is_source else ([], [])
+    return TopLevel([package, *filter(_is_unguarded, imports)], sightings)
+
+
 class Reach:
     """A module is on the path if code on it imports the module without a guard. A function is on it if code
     on it names the function, and a method if its class is on it and such code uses the method's name.
@@ -31,8 +38,8 @@ class Reach:
     Imports are followed forwards. Calls are followed backwards, from the few places that have a fault.
     """
 
-    def __init__(self, survey: Survey) -> None:
-        self._survey, self._stack = survey, survey.stack
+    def __init__(self, survey: Survey, stops_at: Callable[[Module], bool] = lambda module: False) -> None:
+        self._survey, self._stack, self._stops_at = survey, survey.stack, stops_at
         self.entries: set[str] = set()
         self.certain: dict[str, str] = {}
         """The modules that importing the entry points certainly imports, each with one such entry point."""
@@ -58,7 +65,7 @@ class Reach:
     @property
     def sightings(self) -> list[Sighting]:
         """The faults that the modules on the path meet when they are imported."""
-        return [sighting for found in self._sightings.values() for sighting in found]
+        return [sighting for name in self.modules for sighting in self._sightings.get(name, ())]
 
     def _is_loaded(self, package: str) -> bool:
         top = self._survey.program.import_name(package)
@@ -106,14 +113,24 @@ class Reach:
             if name in found or (module := self._survey.program.module(name)) is None:
                 continue
             found[name] = entry
-            waiting += [edge.module for edge in self._edges(module) if conditional or not edge.conditional]
+            for edge in self._edges(module):
+                if not edge.conditional or (conditional and not self._needs_absent_package(edge.module)):
+                    waiting.append(edge.module)
+
+    def _needs_absent_package(self, name: str) -> bool:
+        """An undecided condition around the import of such a module is what asks for that package."""
+        if name not in self._sightings and (module := self._survey.program.module(name)):
+            self._edges(module)
+        faults = self._sightings.get(name, ())
+        return any(
+            not (fault.provider or fault.dropped) and fault.on_import and fault.certain for fault in faults
+        )
 
     def _edges(self, module: Module) -> list[Edge]:
         if module.name not in self._imports:
-            edges = [Edge("", module.name.rpartition(".")[0], "", False, False, ())]
-            if module.is_source:
-                imports, self._sightings[module.name] = self._survey.top_level(module)
-                edges += filter(_is_unguarded, imports)
+            edges: list[Edge] = []
+            if not self._stops_at(module):
+                edges, self._sightings[module.name] = imports_of(self._survey, module)
             self._imports[module.name] = edges
             for edge in edges:
                 self._importers[edge.module].append(Unit(module.name))

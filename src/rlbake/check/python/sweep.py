@@ -27,7 +27,7 @@ def sweep(survey: Survey, consumer: Distribution, on_path: Collection[str] | Non
     for name in program.names(consumer):
         reached = on_path is None or name in on_path
         # The directory of a script holds many others, which are not started.
-        if not (reached or (own and consumer is not stack.script_directory)):
+        if not (reached or (own and not stack.errors_only and consumer is not stack.script_directory)):
             continue
         module = program.module(name)
         if module is None or (stack.focus and not any(fnmatch.fnmatch(module.path, p) for p in stack.focus)):

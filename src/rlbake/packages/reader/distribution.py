@@ -11,8 +11,11 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 _DEFINITION = re.compile(rb"def (\w+)\(")
+_SMALL = 3_000_000
 # Most packages are searched once or twice, and all their text would take hundreds of megabytes.
 _SEARCHES_BEFORE_KEEPING = 2
+# By then, listing the lines of every word has become cheaper than searching on.
+_SEARCHES_BEFORE_LISTING = 300
 _EXTENSION = re.compile(r"(?:^|/)\w+(?:\.cpython-[\w-]+|\.abi3)?\.so$")
 _LIBRARY = re.compile(r"\.so(\.\d+)*$")
 
@@ -67,6 +70,10 @@ class Distribution:
     @functools.cached_property
     def source_size(self) -> int:
         return sum(self.sizes[path] for path in self.python_files)
+
+    @property
+    def is_small(self) -> bool:
+        return self.source_size <= _SMALL
 
     @functools.cached_property
     def extensions(self) -> list[str]:
@@ -140,7 +147,9 @@ class Distribution:
 
         Only files whose text holds `beside` count.
         """
-        if word not in self._lines:
+        if word not in self._lines and self._is_worth_listing and word.isidentifier():
+            self._lines[word] = self._lines_by_word.get(word.encode(), [])
+        elif word not in self._lines:
             texts = ((path, self.source(path)) for path in self.mentioning(word))
             self._lines[word] = [
                 (path, line) for path, text in texts for line in _lines_with(text, word.encode())
@@ -149,7 +158,20 @@ class Distribution:
             return ""
         matches = re.compile(pattern.replace("{}", re.escape(word)).encode()).search
         found = (path for path, line in self._lines[word] if matches(line))
-        return next((path for path in found if beside.encode() in self.source(path)), "")
+        return next((path for path in found if not beside or beside.encode() in self.source(path)), "")
+
+    @property
+    def _is_worth_listing(self) -> bool:
+        return self.is_small and self._searches > _SEARCHES_BEFORE_LISTING
+
+    @functools.cached_property
+    def _lines_by_word(self) -> dict[bytes, list[tuple[str, bytes]]]:
+        found: dict[bytes, list[tuple[str, bytes]]] = {}
+        for path in self.python_files:
+            for row in ((path, line) for line in self.source(path).split(b"\n") if not _is_comment(line)):
+                for word in set(re.findall(rb"\w+", row[1])):
+                    found.setdefault(word, []).append(row)
+        return found
 
     @functools.cached_property
     def definitions(self) -> Counter[str]:
@@ -164,12 +186,16 @@ class Distribution:
         return any(match and canonicalize_name(match[1]) == other.name for match in found)
 
 
+def _is_comment(line: bytes) -> bool:
+    return line.lstrip().startswith(b"#")
+
+
 def _lines_with(text: bytes, needle: bytes) -> Iterator[bytes]:
     at = text.find(needle)
     while at >= 0:
         end = text.find(b"\n", at)
         end = len(text) if end < 0 else end
         line = text[text.rfind(b"\n", 0, at) + 1 : end]
-        if not line.lstrip().startswith(b"#"):
+        if not _is_comment(line):
             yield line
         at = text.find(needle, end)
