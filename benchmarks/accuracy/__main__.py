@@ -103,7 +103,7 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=ROOT / "reports/accuracy", help="gets .json and .md")
     options = parser.parse_args()
     store = Store(options.cache.absolute())
-    with multiprocessing.get_context("spawn").Pool(options.jobs, maxtasksperchild=20) as pool:
+    with multiprocessing.get_context("spawn").Pool(options.jobs) as pool:
 
         def spread(work: Callable[..., Any], jobs: Iterable[tuple[Any, ...]]) -> list[Any]:
             return pool.starmap(work, jobs, chunksize=1)

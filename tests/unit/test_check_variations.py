@@ -54,6 +54,14 @@ FAULTS = {
             "older",
         ),
     ),
+    "an import under a context manager that lets the error through": (
+        "missing-name",
+        "lib.f",
+        "import contextlib\n@contextlib.contextmanager\ndef timed():\n    try:\n        yield\n"
+        "    finally:\n        print()\nwith timed():\n    from lib import f",
+        "",
+        RETURNS,
+    ),
     "a relative import by name": (
         "missing-module",
         "lib.old",
@@ -373,6 +381,12 @@ GUARDED = {
     "__all__": "if 'new' in lib.__all__:\n    lib.new()",
     "callable": "if callable(getattr(lib, 'new', None)):\n    lib.new()",
     "a tuple of numbers": "import time\nif time.localtime() < (7,):\n    lib.new()",
+    "a context manager that swallows the error": "import contextlib\n@contextlib.contextmanager\n"
+    "def plugin():\n    try:\n        yield\n    except ImportError:\n        pass\n"
+    "with plugin():\n    from lib import new",
+    "a class that swallows the error": "class Plugin:\n    def __enter__(self): ...\n"
+    "    def __exit__(self, kind, *rest):\n        return kind is ImportError\n"
+    "with Plugin():\n    from lib import new",
     "an assertion": "def go():\n    assert lib.__version__ >= '2', 'Upgrade lib.'\n    lib.new()",
     "a property": "class Rollout:\n    @property\n    def modern(self) -> bool:\n"
     "        return lib.__version__ >= '2'\n" + USES_FLAG,

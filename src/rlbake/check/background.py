@@ -30,7 +30,9 @@ def _during(process: BaseProcess) -> Iterator[None]:
 
 def can_fork() -> bool:
     """Whether there is a second core, and no thread whose locks a copy of this process would find held."""
-    return len(os.sched_getaffinity(0)) > 1 and threading.active_count() == 1
+    # Beside a build, the other cores are busy and memory is short.
+    is_a_helper = multiprocessing.parent_process() is not None
+    return len(os.sched_getaffinity(0)) > 1 and threading.active_count() == 1 and not is_a_helper
 
 
 def forked(work: Callable[[], object]) -> contextlib.AbstractContextManager[None]:

@@ -22,8 +22,7 @@ def fill_index(survey: Survey) -> None:
     stack = survey.stack
     packages = stack.distributions.values()
     unseen = [package for package in packages if not survey.index.has(package)]
-    # A build's other work takes the second core, and its memory is limited.
-    if stack.errors_only or _size(unseen) < _WORTH_A_PROCESS or not background.can_fork():
+    if _size(unseen) < _WORTH_A_PROCESS or not background.can_fork():
         return
     # Most packages are only imported. While those are followed, the trainer and its partners are read here.
     main = {*stack.entries.own, *stack.entries.partners, *stack.entries.once_imported} - tables.foundations()
@@ -46,8 +45,13 @@ def _elsewhere(
     survey: Survey, packages: Collection[Distribution], work: Callable[[], object]
 ) -> Iterator[None]:
     """Another process does `work` during the block, and keeps what it learns about `packages`."""
+
+    def work_and_save() -> None:
+        work()
+        survey.index.save(packages)
+
     survey.index.save()
-    with background.forked(lambda: (work(), survey.index.save(packages))):
+    with background.forked(work_and_save):
         yield
     survey.index.reopen(packages)
 

@@ -246,7 +246,7 @@ class Module(Value):
             return UNKNOWN
         hook = self.scope.names.get("__getattr__")
         if hook is not None or self.is_lazy:
-            declared = self.for_typing.get(name) or self._declared_by_star(name)
+            declared = self.for_typing.get(name) or self._declared_by_star(name, set())
             if isinstance(declared, Foreign) and name not in self.for_typing:
                 declared = None  # That code never runs, so an import in it that leads nowhere proves nothing.
             if isinstance(hook := hook and force(hook), Function) and not self.is_lazy:
@@ -269,21 +269,21 @@ class Module(Value):
         other = self.program.evaluator(self.scope).ask_hook(hook, Const(_NO_NAME)).fault
         return other is None or other.text.replace(_NO_NAME, name) != refusal.text
 
-    def _declared_by_star(self, name: str) -> Value | None:
+    def _declared_by_star(self, name: str, seen: set[str]) -> Value | None:
         """transformers has 400 such imports, of 2,000 files. A good first guess spares the rest."""
         if len(self.typing_stars) > _MANY_STARS and self.owner:
             letters = name.lower().replace("_", "")
             alike = [
                 star for star in self.typing_stars if star.rpartition(".")[2].replace("_", "") in letters
             ]
-            found = self._starred(name, sorted(alike, key=len), set())
+            found = self._starred(name, sorted(alike, key=len), set(seen))
             if found and not isinstance(found, Foreign):
                 return found
             holders = {path.rpartition("/")[0].replace("/", ".") for path in self._offering(name)}
             holders |= {holder.rpartition(".")[0] for holder in holders}
             stars = [s for s in self.typing_stars if s in holders or not _is_package(self.program.module(s))]
-            return self._starred(name, stars, set())
-        return self._starred(name, self.typing_stars, set())
+            return self._starred(name, stars, seen)
+        return self._starred(name, self.typing_stars, seen)
 
     def _lazily_exports(self, name: str) -> bool:
         """For a module that replaces itself with an object which imports on demand."""
@@ -357,8 +357,8 @@ class Module(Value):
             return None if self._withholds(name) else self.lookup(name)
         if "import *" in self.text:
             self.bind()
-            stars = self.stars + (self.typing_stars if self.is_lazy else [])
-            if value := self._starred(name, stars, seen):
+            declared = self._declared_by_star(name, seen) if self.is_lazy else None
+            if value := declared or self._starred(name, self.stars, seen):
                 return value
         if name in self.text or (self.is_package and self.program.module(f"{self.name}.{name}")):
             return self.lookup(name)

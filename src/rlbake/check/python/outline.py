@@ -156,7 +156,8 @@ def nodes_in(*roots: ast.AST) -> list[Any]:
     """What `ast.walk` gives, less operators and contexts, in a third of its time."""
     nodes: list[Any] = list(roots)
     for node in nodes:
-        for field in _inner_fields(type(node)):
+        kind: Any = type(node)
+        for field in _inner_fields(kind):
             inner = getattr(node, field, None)
             if type(inner) is list:
                 nodes += filter(None, inner)

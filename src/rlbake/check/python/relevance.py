@@ -29,16 +29,13 @@ def imported(text: str) -> tuple[list[str], list[str]]:
 class Relevance:
     """The names in one module that stand for something of the other packages, or made from it."""
 
-    def __init__(
-        self, module: Module, top_levels: Collection[str], borrowed: Collection[str], trusting: bool
-    ) -> None:
-        self.module, self._top_levels, self._trusting = module, top_levels, trusting
+    def __init__(self, module: Module, top_levels: Collection[str], borrowed: Collection[str]) -> None:
+        self.module, self._top_levels = module, top_levels
         self.words = {*borrowed, *top_levels}
         self.exports: set[str] = set()
         """Those of them that other modules of the package may import."""
         self.subclasses: set[str] = set()
         self._read: set[Definition] = set()
-        self._vocabularies: dict[Definition, set[str]] = {}
         nodes = [found for statement in module.outline.statements for found in _flattened(statement)]
         for node in nodes:
             self._learn(node)
@@ -87,26 +84,25 @@ class Relevance:
         return "\n".join([*outline.lines[node.lineno - 1 : node.body[0].lineno], outline.body_text(node)])
 
     def _mentions(self, node: Definition) -> bool:
-        if node not in self._vocabularies:
-            self._vocabularies[node] = set(words_in(self._text(node)))
-        return not self.words.isdisjoint(self._vocabularies[node])
+        return not self.words.isdisjoint(words_in(self._text(node)))
 
-    def wanted(self, function: Function) -> bool:
-        return self._inherits(function) or self._mentions(function.node)
+    def wanted(self, function: Function, trusting: bool) -> bool:
+        return self._inherits(function, trusting) or self._mentions(function.node)
 
-    def words_for(self, function: Function) -> set[str]:
-        if not self._inherits(function):
+    def words_for(self, function: Function, trusting: bool) -> set[str]:
+        if not self._inherits(function, trusting):
             return self.words
         return {*self.words, "super", *(parameter.arg for parameter in function.node.args.args[:1])}
 
-    def _inherits(self, function: Function) -> bool:
+    def _inherits(self, function: Function, trusting: bool) -> bool:
         bases = function.scope.owner.classes if function.scope.owner else []
         others = {base.module.package for base in bases} - {self.module.package}
-        return bool(others - tables.foundations() if self._trusting else others)
+        return bool(others - tables.foundations() if trusting else others)
 
 
 def _flattened(node: ast.AST) -> Iterator[ast.AST]:
     yield node
     if isinstance(node, (ast.If, ast.Try, ast.ExceptHandler, ast.With, ast.ClassDef)):
-        for child in ast.iter_child_nodes(node):
-            yield from _flattened(child)
+        for field in ("body", "handlers", "orelse", "finalbody"):
+            for child in getattr(node, field, ()):
+                yield from _flattened(child)

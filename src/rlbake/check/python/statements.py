@@ -1,11 +1,21 @@
 """Walks statements: decides the branches that can be decided, and joins the others."""
 
 import ast
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rlbake.check.python import calls, definitions, expressions, imports, outline, tuples, unpacking
+from rlbake.check.python import (
+    calls,
+    definitions,
+    expressions,
+    imports,
+    instances,
+    outline,
+    tuples,
+    unpacking,
+)
 from rlbake.check.python.attributes import declared
 from rlbake.check.python.classes import Class
 from rlbake.check.python.frame import Attempt, Caught, Frame, Outcome, Raised, raises_again
@@ -295,6 +305,8 @@ def _with(frame: Frame, node: ast.With | ast.AsyncWith) -> bool:
             ("suppress", "raises")
         ):
             caught += call.args
+        elif isinstance(call, ast.Call) and _holds_an_import(frame, node):
+            caught += _swallowed(frame, call)
     if caught:
         kinds = ast.copy_location(ast.Tuple(caught), node)
         return _try(
@@ -304,6 +316,27 @@ def _with(frame: Frame, node: ast.With | ast.AsyncWith) -> bool:
             ),
         )
     return block(frame, node.body)
+
+
+def _holds_an_import(frame: Frame, node: ast.With | ast.AsyncWith) -> bool:
+    return not frame.skimming and any(isinstance(inner, (ast.Import, ast.ImportFrom)) for inner in node.body)
+
+
+def _swallowed(frame: Frame, call: ast.Call) -> list[ast.expr]:
+    """The exceptions that a package's own context manager ends, as `contextlib.suppress` does."""
+    maker = force(expressions.evaluate(Frame(frame.scope), call.func))
+    names: list[str] = []
+    if isinstance(maker, Class):
+        leave = instances.special(Instance(maker, exact=True), "__exit__")
+        if leave and re.search(r"\breturn (?!False\b|None\b)", leave.text):
+            names = ["Exception"]
+    elif isinstance(maker, Function) and "yield" in maker.text:
+        with maker.module.parsing():
+            for node in outline.nodes_in(*maker.module.outline.body(maker.node)):
+                if isinstance(node, ast.Try) and ast.Yield in map(type, outline.nodes_in(*node.body)):
+                    ending = (handler for handler in node.handlers if not raises_again(handler))
+                    names += [name for handler in ending for name in _caught_by(Frame(maker.scope), handler)]
+    return [ast.copy_location(ast.Name(name, ast.Load()), call) for name in names]
 
 
 def _loop(frame: Frame, node: ast.For | ast.AsyncFor | ast.While) -> bool:

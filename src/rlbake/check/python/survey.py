@@ -3,6 +3,7 @@
 import gc
 import re
 from collections.abc import Callable, Collection, Hashable, Iterable
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from rlbake.check import tables
@@ -27,13 +28,6 @@ _LATE_IMPORT = re.compile(r"\n[ \t]+(?:from [\w.]+ )?import |import_module\(")
 class TopLevel(NamedTuple):
     imports: list[Edge]
     sightings: list[Sighting]
-
-
-class Uses(NamedTuple):
-    sightings: list[Sighting]
-    exports: list[str]
-    """Its names that stand for something of the other packages."""
-    subclasses: list[str]
 
 
 def _rows(items: Iterable[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
@@ -136,25 +130,38 @@ class Survey:
         """The packages that its text may import, and the names that it may import from any module."""
         return self._ask(module, ("imported",), lambda: relevance.imported(module.text))
 
+    def exports(
+        self, module: Module, providers: Collection[str], borrowed: Collection[str]
+    ) -> tuple[list[str], list[str]]:
+        """Its names that stand for something of the packages with these import names, and the subclasses.
+
+        `borrowed` are names that stand for something of theirs in the package's other modules.
+        """
+
+        def compute() -> tuple[list[str], list[str]]:
+            relevant = self._walk(module).relevance(providers, borrowed)
+            return sorted(relevant.exports), sorted(relevant.subclasses)
+
+        return self._ask(module, ("exports", tuple(sorted(providers)), tuple(sorted(borrowed))), compute)
+
     def uses(
         self, module: Module, providers: Collection[str], borrowed: Collection[str], trusting: bool
-    ) -> Uses:
-        """What it gets wrong about the packages with these import names.
+    ) -> list[Sighting]:
+        """What it gets wrong about those packages.
 
-        `borrowed` are names that stand for something of theirs in the package's other modules. If `trusting`,
-        a class that inherits only from a foundation is not read for that reason.
+        If `trusting`, a class that inherits only from a foundation is not read for that reason.
         """
         own = module.package in self.stack.entries.own
 
-        def compute() -> tuple[list[Any], list[str], list[str]]:
-            relevant = relevance.Relevance(module, providers, borrowed, trusting)
-            records = self._walk(module).records(relevant.wanted, None if own else relevant.words_for)
-            sightings = _rows(sighting for record in records for sighting in record.sightings)
-            return sightings, sorted(relevant.exports), sorted(relevant.subclasses)
+        def compute() -> list[Any]:
+            walk = self._walk(module)
+            relevant = walk.relevance(providers, borrowed)
+            words = None if own else partial(relevant.words_for, trusting=trusting)
+            records = walk.records(partial(relevant.wanted, trusting=trusting), words)
+            return _rows(sighting for record in records for sighting in record.sightings)
 
         question = ("uses", tuple(sorted(providers)), tuple(sorted(borrowed)), trusting, own)
-        sightings, exports, subclasses = self._ask(module, question, compute)
-        return Uses(list(map(Sighting._make, sightings)), exports, subclasses)
+        return list(map(Sighting._make, self._ask(module, question, compute)))
 
     def imports_of(self, module: Module, providers: Collection[str]) -> list[Sighting]:
         """The faults of its top level, and of the functions that import these packages."""

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from rlbake.check import tables
 from rlbake.check.python.modules import Module
-from rlbake.check.python.survey import Survey, Uses
+from rlbake.check.python.survey import Survey
 from rlbake.check.python.walks import Sighting
 from rlbake.packages.reader.distribution import Distribution
 
@@ -23,6 +23,10 @@ def sweep(survey: Survey, consumer: Distribution, on_path: Collection[str] | Non
     ]
     everyone = _import_names(consumer, others)
     untrusted = _import_names(consumer, [other for other in others if other not in trusted])
+    if on_path is not None:
+        untrusted.discard(
+            "typing_extensions"
+        )  # Its names are all over the annotations, and are never called.
     wanted: dict[Module, set[str]] = {}
     for name in program.names(consumer):
         reached = on_path is None or name in on_path
@@ -42,36 +46,28 @@ def sweep(survey: Survey, consumer: Distribution, on_path: Collection[str] | Non
     if on_path is None and not (small or stack.focus):
         for provider in trusted:
             sightings += _imports_only(survey, consumer, provider, wanted)
-    for uses in _uses(survey, wanted, everyone, small).values():
-        sightings += uses.sightings
+    for module, (providers, borrowed) in _concerned(survey, wanted, small).items():
+        sightings += survey.uses(module, providers, borrowed, trusting=wanted[module] is not everyone)
     return sightings
 
 
-def _uses(
-    survey: Survey, wanted: dict[Module, set[str]], everyone: set[str], small: bool
-) -> dict[Module, Uses]:
+def _concerned(
+    survey: Survey, wanted: dict[Module, set[str]], small: bool
+) -> dict[Module, tuple[set[str], set[str]]]:
+    """For each module that has to do with other packages: those that it imports, and the borrowed names."""
     imported = {module: survey.imported(module) for module in wanted}
-
-    def ask(module: Module, borrowed: set[str]) -> Uses:
-        providers = wanted[module].intersection(imported[module][0])
-        return survey.uses(module, providers, borrowed, trusting=wanted[module] is not everyone)
-
-    found = {
-        module: ask(module, set())
-        for module, providers in wanted.items()
-        if survey.stack.focus or not providers.isdisjoint(imported[module][0])
-    }
+    providers = {module: wanted[module].intersection(imported[module][0]) for module in wanted}
+    borrowed: dict[Module, set[str]] = {m: set() for m in wanted if survey.stack.focus or providers[m]}
     # What one module takes from another package, the rest may take from that module. And a subclass of a
     # subclass still inherits from the other package.
     exports: set[str] = set()
-    further = {name for uses in found.values() for name in uses.exports} if small else set()
+    further = {name for m in borrowed if small for name in survey.exports(m, providers[m], ())[0]}
     while further:
         exports |= further
-        for module, (_, names) in imported.items():
-            if not further.isdisjoint(names):
-                found[module] = ask(module, exports.intersection(names))
-        further = {name for uses in found.values() for name in uses.subclasses} - exports
-    return found
+        takers = [module for module, (_, names) in imported.items() if not further.isdisjoint(names)]
+        borrowed |= {module: exports.intersection(imported[module][1]) for module in takers}
+        further = {name for m in takers for name in survey.exports(m, providers[m], borrowed[m])[1]} - exports
+    return {module: (providers[module], names) for module, names in borrowed.items()}
 
 
 def _imports_only(

@@ -5,7 +5,7 @@ import dataclasses
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Container
+from collections.abc import Callable, Collection, Container, Hashable
 from functools import partial
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from rlbake.check.python.modules import Module
 from rlbake.check.python.overrides import override_faults, replacement_faults, subclass_faults
 from rlbake.check.python.parameters import parameters
 from rlbake.check.python.reads import Cell
+from rlbake.check.python.relevance import Relevance
 from rlbake.check.python.skimming import Skim
 from rlbake.check.python.values import Function, Place, Scope, Unit
 
@@ -165,7 +166,8 @@ class Record:
         if skim:
             self.passed_over = skim.passed_over
         names = parameters(function, definitions.arguments_of(function, of))
-        statements.walk_function(Frame(function.scope).enter(function, names, self), skim and skim.body)
+        frame = Frame(function.scope).enter(function, names, self)
+        statements.walk_function(frame, skim.body if skim else None)
 
 
 class ModuleWalk:
@@ -177,6 +179,13 @@ class ModuleWalk:
         self.classes: dict[str, Class] = {}
         self._records: dict[str, Cell[Record]] = {}
         self._class_bodies: dict[str, list[tuple[Class, Cell[Record]]]] = defaultdict(list)
+        self._relevance: dict[Hashable, Relevance] = {}
+
+    def relevance(self, providers: Collection[str], borrowed: Collection[str]) -> Relevance:
+        key = frozenset(providers), frozenset(borrowed)
+        if key not in self._relevance:
+            self._relevance = {key: Relevance(self.module, providers, borrowed)}
+        return self._relevance[key]
 
     def put_off(self, cls: Class, frame: Frame) -> None:
         """The body of a class at the top level is walked only on request, since it must be parsed first."""
