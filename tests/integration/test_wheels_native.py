@@ -1,5 +1,8 @@
 """A source that compiles code is built in a container, by the image's own compiler."""
 
+import json
+
+import pytest
 from support.packages import project_files, write_tree
 
 from rlbake.engine import RunRequest
@@ -33,3 +36,28 @@ def test_a_folder_with_c_code_is_found_out_compiled_there_and_installed(engine, 
     finally:
         engine.untag(done.json["tag"])
         engine.untag(done.json["fixed_tag"])
+
+
+@pytest.mark.slow
+def test_commands_before_a_build_change_its_source_and_its_cached_wheel(engine, rlbake, tiny, tmp_path):
+    files = {"answer/__init__.py": f"# {tmp_path}\nVALUE = 1\n"}
+    write_tree(tmp_path / "answer", project_files("answer", files=files))
+
+    def build(*commands):
+        variant = 'extends = "tiny"\nsources.answer.path = "../answer"\n'
+        write_tree(
+            tmp_path, {"variants/edited.toml": f"{variant}builds.answer.before = {json.dumps(commands)}"}
+        )
+        rlbake("lock", "edited", "--no-analysis", cwd=tmp_path).succeeded()
+        return rlbake("build", "edited", "--no-analysis", "--json", cwd=tmp_path)
+
+    built = build("cd answer", "sed -i 's/= 1/= 2/' __init__.py", "cd ..").succeeded().json
+    try:
+        shown = engine.run(RunRequest(built["tag"], ["python", "-c", "import answer; print(answer.VALUE)"]))
+        assert shown.output == "2\n"
+    finally:
+        engine.untag(built["tag"])
+        engine.untag(built["fixed_tag"])
+    failed = build("cat no-such-file", "true")
+    assert failed.returncode == 1
+    assert "no-such-file" in failed.stderr

@@ -81,6 +81,7 @@ class Build(_Entry):
     requires: tuple[Package, ...] = ()
     env: dict[str, str] = {}
     native: bool = False
+    before: tuple[str, ...] = ()
 
     def __hash__(self) -> int:
         return hash(self.requires)

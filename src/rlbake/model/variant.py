@@ -137,6 +137,8 @@ class Build(_Table):
     env: dict[EnvName, Line] = {}
     native: bool = False
     """It compiles code, so it is built in a container with the image's own compilers."""
+    before: tuple[Line, ...] = ()
+    """Shell commands that run in the unpacked source, before its build. They make the build `native`."""
     arch_variable: EnvName = "TORCH_CUDA_ARCH_LIST"
     """The variable through which the build takes the variant's `gpus`."""
 

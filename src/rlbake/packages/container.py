@@ -22,6 +22,13 @@ _PASSED_ON = ("MAX_JOBS", "NVCC_THREADS", "CMAKE_BUILD_PARALLEL_LEVEL")
 _SECONDS_BETWEEN_LINES = 30
 
 
+def _after(package: Package, command: list[str]) -> list[str]:
+    """The command, after the build's own shell commands. The first that fails ends the build."""
+    if not (package.build and package.build.before):
+        return command
+    return ["sh", "-ec", "\n".join([*package.build.before, 'exec "$@"']), "sh", *command]
+
+
 def in_container(package: Package, tree: Tree, scratch: Path, image: str) -> Backend:
     """A backend that runs in `image`, which has the package's build dependencies, with no network."""
     spoke = time.monotonic()
@@ -51,7 +58,7 @@ def in_container(package: Package, tree: Tree, scratch: Path, image: str) -> Bac
             user = "0:0" if connected.about.rootless else f"{os.getuid()}:{os.getgid()}"
             request = engine.RunRequest(
                 image,
-                [python, "/hook/call.py", hook, "/hook/control"],
+                _after(package, [python, "/hook/call.py", hook, "/hook/control"]),
                 mounts,
                 env={"HOME": "/tmp", "USER": "builder", **speed, **variables},
                 user=user,

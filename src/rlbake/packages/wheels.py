@@ -88,9 +88,8 @@ def _unpatched_identity(lock: Lock, package: Package) -> str:
         tools += [file.sha256 for file in lock.system.packages] if lock.system else []
         tools += [lock.base_image.digest] if lock.base_image else []
     requires = sorted(identity(lock, requirement) for requirement in package.build.requires)
-    return key_of(
-        FORMAT, package.sha256, package.subdirectory, package.build.env, native, sorted(tools), requires
-    )
+    inputs = (package.sha256, package.subdirectory, package.build.env, native, sorted(tools), requires)
+    return key_of(FORMAT, *inputs, *package.build.before)
 
 
 @dataclass(frozen=True)

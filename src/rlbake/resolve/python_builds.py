@@ -34,6 +34,8 @@ class BuildLocker:
 
     def lock(self, package: Package, settings: variant.Build) -> Package:
         """`package`, whose archive is in the store, with its `build`."""
+        if settings.before:
+            settings = settings.model_copy(update={"native": True})
         with self.store.scratch() as scratch:
             asked = [*tree.unpack(self.store, package, scratch / "source").requires, *settings.requires]
         draft = self._draft(package, settings, asked, native=settings.native)
@@ -63,7 +65,7 @@ class BuildLocker:
         if native and self.gpus:
             env.setdefault(settings.arch_variable, architectures(settings.arch_variable, self.gpus))
         requires = self.solve(package, [_checked(package, line) for line in asked], native)
-        build = Build(requires=requires, env=dict(sorted(env.items())), native=native)
+        build = Build(requires=requires, env=dict(sorted(env.items())), native=native, before=settings.before)
         return package.model_copy(update={"build": build})
 
     @staticmethod
