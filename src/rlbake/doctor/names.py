@@ -18,6 +18,7 @@ TRAINERS = tuple(shipped_trainers().packages())
 CORE = (*TRAINERS, *ENGINES, "transformers", "torch", "flash-attn", "ray")
 OPTION_FILES: dict[str, str] = _DATA["option-files"]
 PINNED_BY: dict[str, str] = _DATA["pinned-by"]
+COMPILED_IN: dict[str, str] = _DATA["compiled-in"]
 # People call a trainer by the name that they import.
 TRAINER_MODULES = {
     t.top_module: t.package for t in shipped_trainers() if t.top_module and t.package and t.on_index

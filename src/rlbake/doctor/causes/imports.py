@@ -170,6 +170,7 @@ def _other_torch(case: Case, failure: Failure) -> Cause:
         command = fixes.pip_install([pin])
         return replace(cause, finding=replace(cause.finding, advice=advice), commands=(command,))
     stated = case.release_of(owner)
+    owner = names.COMPILED_IN.get(owner, owner) if stated else owner
     release = case.history(owner).nearest(stated) if owner and owner != "torch" else None
     if release is None:
         return cause
