@@ -1,8 +1,8 @@
 """Measures how long `rlbake doctor` takes to answer, each time in a new process.
 
-It reports CPU seconds, with those of uv, since waiting for the index depends on the network. The
-cache starts empty, as it does for a new user. Python's bytecode is compiled first, as it is after
-one use.
+It reports CPU seconds, with those of uv, and the slowest answer by the clock, which depends on the
+network. The cache starts empty, as it does for a new user. Python's bytecode is compiled first, as it
+is after one use.
 """
 
 import argparse
@@ -57,11 +57,12 @@ def main() -> None:
         "all": list(reports),
     }
     summary: dict[str, Any] = {}
-    print(f"{'answers':<16}{'count':>6}{'median CPU s':>14}{'most CPU s':>12}")
+    print(f"{'answers':<16}{'count':>6}{'median CPU s':>14}{'most CPU s':>12}{'most wall s':>13}")
     for group, names in groups.items():
         seconds = [times[name]["cpu"] for name in names]
-        summary[group] = {"median": statistics.median(seconds), "most": max(seconds)}
-        print(f"{group:<16}{len(names):>6}{statistics.median(seconds):>14.1f}{max(seconds):>12.1f}")
+        median, wall = statistics.median(seconds), max(times[name]["wall"] for name in names)
+        summary[group] = {"median": median, "most": max(seconds), "most_wall": wall}
+        print(f"{group:<16}{len(names):>6}{median:>14.1f}{max(seconds):>12.1f}{wall:>13.1f}")
     write_text(
         options.output, json.dumps({"format": 1, "summary": summary, "reports": times}, indent=2) + "\n"
     )

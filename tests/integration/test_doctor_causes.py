@@ -393,6 +393,12 @@ def test_a_requirement_that_is_stated_in_words_is_met(index, doctor, error):
     assert doctor(error).cause.commands == ("pip install peft==1.1",)
 
 
+def test_flash_attn_is_installed_without_build_isolation(index, doctor):
+    releases(index, "flash-attn", "flash_attn/api.py", {"2.0.4": "", "2.1.0": ""})
+    found = doctor("ImportError: you need flash_attn package version to be greater or equal than 2.1.0.")
+    assert found.cause.commands == ("pip install --no-build-isolation flash-attn==2.1.0",)
+
+
 def test_a_stated_requirement_that_is_met_or_private_is_no_cause(index, doctor):
     releases(index, "peft", "peft/api.py", {"1.0": "", "1.1": ""})
     assert doctor("peft==1.1\nRuntimeError: this feature of the library requires peft>=1.1").cause is None
@@ -452,3 +458,30 @@ def test_a_bare_value_error_is_looked_for_in_the_stated_wheels(index, doctor):
     releases(index, "transformers", "transformers/__init__.py", {"7.0": "def pair():\n    return 1, 2\n"})
     assert doctor("vllm==3.0\ntransformers==7.0\nValueError: this is not allowed").checked
     assert not doctor("vllm==3.0\ntransformers==7.0\nTimeoutError: no answer").checked
+
+
+@pytest.mark.parametrize("claim", ["av==14.0.1", "I have installed it."])
+def test_a_package_that_is_there_is_not_advised_again(doctor, claim):
+    found = doctor(f"{claim}\nImportError: PyAV is not installed, and is necessary for video.")
+    assert found.cause is None
+    assert any("importing it by itself" in note for note in found.notes)
+
+
+def test_a_name_that_every_release_has_points_to_a_directory_of_the_same_name(index, doctor):
+    releases(index, "peft", "peft/__init__.py", {"1.0": "class Lora: ...", "1.1": "class Lora: ..."})
+    error = "ImportError: cannot import name 'Lora' from 'peft' ({}/peft/__init__.py)".format
+    assert doctor(error("/data/project")).cause.finding.kind == "shadowed"
+    assert doctor(error("/env/lib/python3.12/site-packages")).cause is None
+
+
+def test_a_submodule_that_was_never_imported_is_not_blamed_on_the_release(index, doctor):
+    index.wheel("peft", "1.0", files={"peft/__init__.py": ""})
+    index.wheel("peft", "1.1", files={"peft/__init__.py": "from . import near", "peft/near.py": "", "peft/far.py": ""})  # fmt: skip
+    error = "AttributeError: module 'peft' has no attribute '{}'".format
+    assert doctor(error("near")).cause.commands == ("pip install peft==1.1",)
+    assert doctor(error("far")).cause is None
+
+
+def test_an_error_that_is_retyped_without_quotes_is_not_taken_for_python_2(doctor):
+    assert doctor("ImportError: No module named inhouse.tools").cause.finding.known == "run-by-python-2"
+    assert doctor("No module named inhouse.tools").cause is None

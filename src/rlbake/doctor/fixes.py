@@ -102,13 +102,18 @@ def offered(case: Case, cause: Cause, moves: Sequence[Move], *, resolve: bool, r
     best = possible[0]
     remarks = [f"The fix is not enough by itself: {objection}" for objection in best.objections[:2]]
     others = [move for move in possible[1:] if not move.objections]
-    commands = [pip_install(move.requirements) for move in (best, *others)]
+    commands = [_command(move.requirements) for move in (best, *others)]
     return replace(
         cause,
         commands=tuple(dict.fromkeys([*commands, *cause.commands])),
         remarks=(*cause.remarks, *remarks),
         tried=best.tried,
     )
+
+
+def _command(move: Move) -> str:
+    # flash-attn's build imports torch, and does not declare it.
+    return pip_install(["--no-build-isolation", *move] if "flash-attn" in names_in(move) else move)
 
 
 def names_in(move: Move) -> list[str]:

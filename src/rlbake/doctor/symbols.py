@@ -38,8 +38,11 @@ def has_module(release: Release, module: str) -> bool:
 
 def has_name(release: Release, module: str, name: str, depth: int = 0) -> bool:
     """Whether `from module import name` can work."""
-    if has_module(release, f"{module}.{name}"):
-        return True
+    return has_module(release, f"{module}.{name}") or binds(release, module, name, depth)
+
+
+def binds(release: Release, module: str, name: str, depth: int = 0) -> bool:
+    """Whether `module.name` can work after `import module` alone."""
     paths = _files_of(release, module) if depth <= _MOST_DEPTH else []
     # NumPy's __getattr__ lists the names that it has removed, and its stub the ones that it has.
     has_a_stub = any(path.endswith(".pyi") for path in paths)

@@ -20,6 +20,7 @@ _ATTRIBUTE = re.compile(
     r"(?:'(\w{1,80})' object|type object '(\w{1,80})'|: (\w{1,80})) has no attribute '?(\w{1,100})"
 )
 _CLASS_BY_NAME = re.compile(r"(?:tokenizer|processor) class (\w{3,80}) does not exist or is not", re.I)
+_IMPORTED_FROM = re.compile(r"cannot import name '\w+' from '[\w.]+' \((/[^)\n]{1,400}\.py)\)")
 _WORD = re.compile(r"[A-Z][a-z]|[A-Z]{2,}")
 # A traceback passes through these on its way to anything, and they are too large to search on suspicion.
 _PASSED_THROUGH = ("torch", "ray", "hydra-core", "omegaconf")
@@ -59,8 +60,14 @@ def explain(case: Case, failure: Failure) -> Cause | None:
                     "checkout or a Ray worker's environment, or the installed files are damaged."
                 )
             return None
+        if stated is None and _is_a_submodule_that_needs_an_import(case, use):
+            case.notes.append(f"`import {use.symbol}` either mends this, or shows why it cannot be imported.")
+            return None
         span = history.span(subject, use.question, stated)
-        if span is not None and not (span.from_the_start and span.to_the_newest):
+        if span is not None and span.from_the_start and span.to_the_newest:
+            if cause := _another_copy(case, failure, use):
+                return cause
+        elif span is not None:
             answer = _before_the_change if use.overridden else _with_range
             return answer(case, failure, use, span)
         if span is None and history.versions and use.kind in ("missing-name", "missing-module"):
@@ -69,6 +76,32 @@ def explain(case: Case, failure: Failure) -> Cause | None:
                 "The code may be written for a fork, or for a commit between releases."
             )
     return None
+
+
+def _is_a_submodule_that_needs_an_import(case: Case, use: _Use) -> bool:
+    """Then the error is raised by releases that have the submodule too."""
+    release = case.history(use.provider).nearest(None) if use.kind == "attribute" and use.name else None
+    if release is None or not symbols.has_module(release, use.symbol):
+        return False
+    return not symbols.binds(release, use.symbol.rpartition(".")[0], use.name)
+
+
+def _another_copy(case: Case, failure: Failure, use: _Use) -> Cause | None:
+    """Every release has the name, and the error shows that the module was not an installed one."""
+    found = _IMPORTED_FROM.search(failure.text)
+    if found is None or "-packages/" in found[1] or not use.name:
+        return None
+    top = use.symbol.partition(".")[0]
+    message = (
+        f"Every release of {use.provider} has {use.words}, but Python took {top} from a directory of "
+        "the same name, outside the environment"
+    )
+    advice = (
+        "Rename that directory, or keep its parent out of PYTHONPATH, the current directory and Ray's "
+        "working_dir. This shows which one is found."
+    )
+    finding = error("shadowed", message, advice, case.raised_in(failure), use.provider, use.symbol)
+    return Cause("message", finding, failure, commands=(f"python -c 'import {top}; print({top}.__file__)'",))
 
 
 def _of_a_module(case: Case, failure: Failure) -> list[_Use]:

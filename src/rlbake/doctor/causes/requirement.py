@@ -33,6 +33,7 @@ _IN_WORDS = _wordings(
     r"(?:later|newer|higher|above|greater)",
     r"\b(?:upgrade|update) NAME to at least(?: version)? FLOOR",
     r"\b(?:requires?|needs?) at least NAME(?: version)? FLOOR",
+    r"\bneeds? NAME(?: package)? version to be greater (?:than )?or equal (?:than|to) FLOOR",
     r"\bneeds NAME CEILING or less",
     r"incompatible version of NAME\. .{0,60}only versions? (?:above|>=?) ?FLOOR",
     r"\bNAME is installed with version \S+ which is less than the minimum required version FLOOR",
@@ -48,6 +49,7 @@ _ASKED_FOR = _wordings(
     r"not found in your environment: NAME(?:[,.]|$)",
     r"(?:please|you need to|you must) install (?:the )?NAME(?:[,.]? |\.?$)",
 )
+_SAYS_IT_IS_THERE = re.compile(r"\b(?:already|have|it is|it's) (?:already )?install", re.I)
 
 
 def _package(word: str) -> str | None:
@@ -129,6 +131,10 @@ def asked_for(case: Case, failure: Failure) -> Cause | None:
     # Errors of other kinds suggest an install only as something to try.
     needed = re.search("import|module", failure.type, re.I) or re.search("not (?:install|found)", text, re.I)
     if asked is None or not needed:
+        return None
+    # Libraries also say "not installed" of a package whose own import fails. To install it would not help.
+    if "not installed" in text and (case.release_of(name) or _SAYS_IT_IS_THERE.search(case.text)):
+        case.notes.append(f"If {name} is installed, importing it by itself may show why it cannot be used.")
         return None
     requirement = name + (asked.groupdict().get("extras") or "")
     consumer = case.raised_in(failure)
