@@ -208,6 +208,7 @@ def test_transformers_env_uses_display_names(bullet):
         ("`y` will be removed in transformers 4.46. In PyTorch 2.6, we changed the default", {}),
         ("torch==2.6.0\nxFormers was built for:\n PyTorch 2.5.1+cu121 with CUDA 1201 (you have 2.6.0)", {"torch": "2.6.0"}),
         ("ImportError: too old. Run pip install trl==0.9.6\n\nPlease use `pip install vllm==0.8.5`", {}),
+        ("We are on version 0.6.3 of vLLM.", {"vllm": "0.6.3"}),
         ("I ran pip install https://h.example/v2/flash_attn-2.8.1%2Bcu12torch2.7-cp311-cp311-linux_x86_64.whl", {"flash-attn": "2.8.1+cu12torch2.7"}),
         ("six @ file:///croot/six_16/work verl==0.5.0 vllm==0.9.2", {"verl": "0.5.0", "vllm": "0.9.2"}),
         ("pytorch==2.6.0\npython==3.10", {"torch": "2.6.0"}),
