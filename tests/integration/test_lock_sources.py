@@ -90,6 +90,13 @@ def test_a_commit_is_locked_and_gives_the_same_wheel_on_a_machine_with_other_git
     assert bench.wheel(lock, "trainer", bench.empty_store()).sha256 == here.sha256
 
 
+def test_a_commit_is_fetched_once_even_with_no_lock_to_start_from(bench, tmp_path, capsys):
+    commit = commit_all(repository := write_tree(tmp_path / "repo", project_files("trainer")))
+    first, second = (bench.lock(at_commit("trainer", repository, commit)) for _ in range(2))
+    assert first == second
+    assert capsys.readouterr().err.count("Fetching trainer") == 1
+
+
 def test_a_commits_submodules_are_part_of_it(bench, tmp_path, monkeypatch):
     (tmp_path / "gitconfig").write_text('[protocol "file"]\nallow = always\n')
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))

@@ -224,7 +224,7 @@ class Adoption:
         if others:
             self.draft.notes.append(
                 f"The repository can also be installed from {', '.join(others)}. "
-                "To follow one of those files instead, add --from FILE."
+                "To follow another file, add --from FILE."
             )
         return found
 

@@ -16,7 +16,7 @@ from rlbake.model.variant import Source, Variant
 from rlbake.net.fetch import WrongHashError, download
 from rlbake.packages import sources
 from rlbake.packages.reader.wheel_tags import wheel_rank
-from rlbake.store import Store
+from rlbake.store import Store, key_of
 
 _ARCHIVES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar", ".zip")
 UNKNOWN_VERSION = "0"
@@ -70,8 +70,9 @@ def acquire(
         if previous and previous.commit == source.commit and store.has(previous.sha256):
             sha256 = previous.sha256
         else:
-            progress.say(f"Fetching {name} from {source.git}")
-            sha256 = _located(where, lambda: sources.add_commit(store, str(source.git), str(source.commit)))
+            sha256 = _located(
+                where, lambda: _commit_archive(store, name, str(source.git), str(source.commit))
+            )
     else:
         folder = variant.folder(name)
         assert folder is not None
@@ -89,6 +90,18 @@ def acquire(
         path=path,
         subdirectory=source.subdirectory,
     )
+
+
+def _commit_archive(store: Store, name: str, repository: str, commit: str) -> str:
+    """`adopt` resolves several times before there is a lock that remembers the archive's hash."""
+    key = key_of(repository, commit)
+    known = store.record("commit", key)
+    if known and store.has(known["sha256"]):
+        return str(known["sha256"])
+    progress.say(f"Fetching {name} from {repository}")
+    sha256 = sources.add_commit(store, repository, commit)
+    store.remember("commit", key, {"sha256": sha256})
+    return sha256
 
 
 def _located(where: str, action: Callable[[], str]) -> str:
