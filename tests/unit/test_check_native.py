@@ -41,6 +41,19 @@ def test_an_extension_that_was_built_for_another_torch(bench, build):
     assert finding.raises == "ImportError: kernels/_C.so: undefined symbol: _ZN3c104cuda5checkEi"
 
 
+def test_an_extension_that_was_compiled_for_numpy_1(bench, build):
+    def compiled(*homes):
+        names = ", ".join(f'"numpy.{home}._multiarray_umath"' for home in homes)
+        helper = build("libhelper.so", f"const char *names[] = {{{names}}};")
+        bench.add("app", {"libhelper.so": helper, "_C.so": build("_C.so", INIT, "libhelper.so")})
+        return [error.provider for error in bench.pins(known_faults=False).errors]
+
+    bench.add("numpy", "", "2.0.0")
+    assert (compiled("core"), compiled("_core", "core")) == (["numpy"], [])
+    bench.add("numpy", "", "1.26.4")
+    assert compiled("core") == []
+
+
 def test_a_weak_symbol_may_be_absent(bench, build):
     bench.add("torch", {"lib/libc10.so": build("libc10.so", "")})
     uses = "namespace c10 { __attribute__((weak)) void hook(); }\nvoid f() { if (c10::hook) c10::hook(); }\n"

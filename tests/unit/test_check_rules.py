@@ -414,3 +414,16 @@ def test_code_is_never_run(bench, tmp_path):
     writes = f"open({str(trace)!r}, 'w')\n"
     assert seen(bench.pair(writes + "from lib import f", writes)) == [("missing-name", "lib.f")]
     assert not trace.exists()
+
+
+@pytest.mark.parametrize(("version", "refused"), [("5.28.3", True), ("5.29.0", False), ("6.30.0", False)])
+def test_generated_code_that_is_newer_than_protobuf(bench, version, refused):
+    runtime = "def ValidateProtobufRuntimeVersion(domain, major, minor, patch, suffix, location): ..."
+    bench.add("protobuf", {"/google/protobuf/runtime_version.py": runtime}, version)
+    bench.add(
+        "wandb",
+        "from google.protobuf import runtime_version as _runtime\n"
+        "_runtime.ValidateProtobufRuntimeVersion(1, 5, 29, 0, '', 'a.proto')",
+    )
+    found = bench.locked(entry=("wandb",)).findings + bench.pins(known_faults=False).findings
+    assert [finding.provider for finding in found] == (["protobuf"] * 2 if refused else [])

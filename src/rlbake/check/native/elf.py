@@ -40,6 +40,9 @@ _FATBIN_ENTRY = struct.Struct("<H2xIQ8xHHI8xQ")
 _PTX, _MACHINE_CODE = 1, 2
 # Code for one GPU alone (sm_90a), and for one family of GPUs (sm_100f).
 _SUFFIX_FLAGS = {"a": 1 << 20, "f": 1 << 21}
+# NumPy's headers make a library import this module. Those of NumPy 2 try `_core` first.
+_NUMPY_HOME = re.compile(rb"numpy\.(_?core)\._multiarray_umath\0")
+_LARGEST_NUMPY_USER = 100_000_000
 _ARCHITECTURE_LIST = re.compile(rb"\0(sm_\d+[af]?(?: (?:sm|compute)_\d+[af]?)+)\0")
 
 
@@ -59,6 +62,8 @@ class Library:
     """Of its GPU code: sm_90 or sm_90a for machine code, compute_90 for PTX."""
     ptx: dict[str, str]
     """For each architecture that it has PTX for, the newest version of the PTX language in that code."""
+    for_numpy_1: bool = False
+    """It was compiled against the headers of NumPy 1, whose interface NumPy 2 refuses."""
 
 
 class Exports:
@@ -172,6 +177,7 @@ def _read(file: "_Rewindable", path: str) -> tuple[Library, Exports]:
         versions=versions,
         architectures=architectures,
         ptx={name: f"{major}.{minor}" for name, (major, minor) in sorted(file.kernels.ptx.items())},
+        for_numpy_1=file.numpy_homes == {b"core"},
     )
     return library, Exports.of(exported)
 
@@ -222,6 +228,8 @@ class _Rewindable(io.RawIOBase):
     def __init__(self, start: Callable[[], Iterator[bytes]], size: int) -> None:
         self._start, self.size = start, size
         self.kernels = _Kernels()
+        self.numpy_homes: set[bytes] = set()
+        self._tail = b""
         self._blocks = self._reblocked()
         self._upcoming = self._scanned = self._position = self._crc = 0
         self._pinned = set(range(_BLOCKS_KEPT))
@@ -262,6 +270,10 @@ class _Rewindable(io.RawIOBase):
                 raise UnreadableError("it is shorter than the archive says")
             if self._upcoming == self._scanned:
                 self.kernels.feed(block)
+                if self.size <= _LARGEST_NUMPY_USER:
+                    near = block if b"._multiarray_umath" in block else block[:64]
+                    self.numpy_homes.update(_NUMPY_HOME.findall(self._tail + near))
+                    self._tail = block[-64:]
                 self._crc = isal_zlib.crc32(block, self._crc)
                 self._scanned += 1
             (self._kept if self._upcoming in self._pinned else self._recent)[self._upcoming] = block

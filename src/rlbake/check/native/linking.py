@@ -32,6 +32,7 @@ def faults(binaries: Binaries, binary: Binary, library: Library, host: Host) -> 
     absent = [found for name in library.needed if (found := _absent(binaries, binary, name, host))]
     yield from absent
     yield from _too_new(binaries, binary, library, host)
+    yield from _for_older_numpy(binaries, binary, library)
     if not absent:
         yield from _undefined(binaries, binary, library)
     for name in library.needed:
@@ -130,6 +131,25 @@ def _too_new(binaries: Binaries, binary: Binary, library: Library, host: Host) -
                 advice=f"Use a build of {binary.owner.name} made on an older system, or compile it.",
                 symptom=rf"version .{prefix}_[\d.]+' not found",
             )
+
+
+def _for_older_numpy(binaries: Binaries, binary: Binary, library: Library) -> Iterator[Finding]:
+    version = binaries.stack.versions.get("numpy")
+    if version is None or numbers(version)[0] < 2 or not library.is_module:
+        return
+    needed = (binaries.find(name, binary) for name in library.needed)
+    helpers = (binaries.read(other) for other in needed if other and other.owner is binary.owner)
+    if any(each and each.for_numpy_1 for each in (library, *helpers)):
+        yield _finding(
+            binaries,
+            binary,
+            "numpy.core.multiarray failed to import",
+            provider="numpy",
+            symbol="numpy.core._multiarray_umath._ARRAY_API",
+            message=f"{binary.name} of {binary.owner} was compiled for NumPy 1, not for numpy {version}",
+            advice=f"Move to numpy==1.26.4, or to a release of {binary.owner.name} for NumPy 2.",
+            symptom=r"multiarray failed to import|_ARRAY_API not found|numpy\.dtype size changed",
+        )
 
 
 def _closure(binaries: Binaries, binary: Binary, library: Library) -> tuple[list[Binary], bool]:

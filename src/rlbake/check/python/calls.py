@@ -3,7 +3,7 @@
 import ast
 import dataclasses
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from rlbake.check import tables
 from rlbake.check.python import (
@@ -11,7 +11,7 @@ from rlbake.check.python import (
     indirect_calls,
     instances,
     intrinsics,
-    registries,
+    library_rules,
     statements,
     tuples,
 )
@@ -63,8 +63,6 @@ _READING_METHODS = ("get", "keys", "items", "values", "copy", "index", "count")
 _READING_FUNCTIONS = {
     Foreign(f"builtins.{name}") for name in ("len", "print", "list", "tuple", "sorted", "str")
 }
-_LIBRARY_RULES: tuple[Callable[[Function, Arguments], Fault | None], ...] = (registries.clash,)
-"""What particular functions refuse, beyond their signatures."""
 _LOGGING_METHODS = ("debug", "info", "warning", "error")
 
 
@@ -280,7 +278,7 @@ def _fault_of_call(frame: Frame, function: Function, arguments: Arguments, cross
         checks_on_import = frame.scope.function is None and _reads_versions(function)
         if not checks_on_import:
             return None
-    for rule in _LIBRARY_RULES if frame.observer else ():
+    for rule in library_rules.RULES if frame.observer else ():
         if fault := rule(function, arguments):
             return fault
     signature = Signature.of(function)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 
 from rlbake.check import tables
+from rlbake.check.python.library_rules import PROTOBUF_CHECK
 from rlbake.check.python.modules import Module
 from rlbake.check.python.values import force
 
@@ -23,7 +24,7 @@ def of(module: Module, large: bool) -> list[str] | None:
     the module takes from it has been found.
     """
     text, program = f"\n{module.text}", module.program
-    if "__version__" in text or text.count('"""') % 2 or "'''\n" in text:
+    if "__version__" in text or PROTOBUF_CHECK in text or text.count('"""') % 2 or "'''\n" in text:
         return None
     text = '""'.join(text.split('"""')[::2])  # Examples in docstrings import nothing.
     if _IMPORT_IN_BLOCK.search(text):

@@ -31,7 +31,7 @@ def sweep(survey: Survey, consumer: Distribution, on_path: Collection[str] | Non
     for name in program.names(consumer):
         reached = on_path is None or name in on_path
         # The directory of a script holds many others, which are not started.
-        if not (reached or (own and not stack.errors_only and consumer is not stack.script_directory)):
+        if not (reached or (own and consumer is not stack.script_directory)):
             continue
         module = program.module(name)
         if module is None or (stack.focus and not any(fnmatch.fnmatch(module.path, p) for p in stack.focus)):
@@ -47,6 +47,8 @@ def sweep(survey: Survey, consumer: Distribution, on_path: Collection[str] | Non
         for provider in trusted:
             sightings += _imports_only(survey, consumer, provider, wanted)
     for module, (providers, borrowed) in _concerned(survey, wanted, small).items():
+        if stack.errors_only and on_path is not None and module.name not in on_path:
+            continue  # It could give only warnings.
         sightings += survey.uses(module, providers, borrowed, trusting=wanted[module] is not everyone)
     return sightings
 

@@ -1,13 +1,18 @@
-"""An engine registers its own copy of a new model with transformers, which later gains that model itself."""
+"""What particular functions refuse, beyond their signatures."""
 
 import re
+
+from packaging.version import Version
 
 from rlbake.check.python.faults import Fault
 from rlbake.check.python.signatures import Arguments
 from rlbake.check.python.values import Const, Function, Place, force
 
+PROTOBUF_CHECK = "ValidateProtobufRuntimeVersion"
 
-def clash(function: Function, arguments: Arguments) -> Fault | None:
+
+def _registered_twice(function: Function, arguments: Arguments) -> Fault | None:
+    """An inference engine registers its own copy of a new model, which transformers later gains itself."""
     if function.qualname != "AutoConfig.register" or function.module.package != "transformers":
         return None
     name = force(arguments.positional[0]) if arguments.positional else None
@@ -28,3 +33,26 @@ def clash(function: Function, arguments: Arguments) -> Fault | None:
                 there=Place(module, module.text.count("\n", 0, found.start()) + 1),
             )
     return None
+
+
+def _newer_generated_code(function: Function, arguments: Arguments) -> Fault | None:
+    """Code that protoc generates states its version, and an older protobuf refuses it."""
+    owner = function.module.owner
+    if function.qualname != PROTOBUF_CHECK or owner is None or owner.name != "protobuf":
+        return None
+    parts = tuple(part.value for part in map(force, arguments.positional[1:4]) if isinstance(part, Const))
+    if [type(part) for part in parts] != [int] * 3 or parts <= Version(owner.version).release:
+        return None
+    return Fault(
+        kind="behaviour",
+        exception="VersionError",
+        text="Detected incompatible Protobuf Gencode/Runtime versions",
+        provider="protobuf",
+        symbol=function.symbol,
+        message=f"This code was generated for protobuf {'.'.join(map(str, parts))}, and {owner} refuses it",
+        there=function.place,
+        symptom="Protobuf Gencode/Runtime",
+    )
+
+
+RULES = (_registered_twice, _newer_generated_code)
