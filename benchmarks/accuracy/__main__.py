@@ -9,20 +9,18 @@ import argparse
 import json
 import multiprocessing
 import os
-from collections import Counter
 from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from benchmarks.accuracy import stacks, trials, truth
+from benchmarks.accuracy import scoring, stacks, trials
 from benchmarks.accuracy.trials import Trial
-from rlbake import check
 from rlbake.base.files import write_text
 from rlbake.base.progress import say
 from rlbake.store import Store
 
 ROOT = Path(__file__).resolve().parents[2]
-Row = dict[str, Any]
 Spread = Callable[[Callable[..., Any], Iterable[tuple[Any, ...]]], list[Any]]
 # Most moves break nothing. One in this many of those is checked too, for false errors.
 _HARMLESS_MOVES_CHECKED = 4
@@ -30,7 +28,9 @@ _HARMLESS_MOVES_CHECKED = 4
 
 def _trials(options: argparse.Namespace, store: Store, spread: Spread) -> list[Trial]:
     def of_this_part(names: list[str]) -> list[str]:
-        return [name for name in names if stacks.is_kept_aside(name, names) == (options.part == "kept-aside")]
+        aside = options.part == "kept-aside"
+        part = [name for name in names if stacks.is_kept_aside(name, names) == aside]
+        return [name for name in part if name in (options.only or part)]
 
     subjects = of_this_part(list(stacks.SUBJECTS["packages"]))
     starts = [(subject, day, store) for day in stacks.SUBJECTS["dates"] for subject in subjects]
@@ -49,46 +49,7 @@ def _trials(options: argparse.Namespace, store: Store, spread: Spread) -> list[T
         working = [trial for trial in tried if not trial.failure]
         found += new.values()
         found += [t for t in working if new or stacks.lot(t.name) % _HARMLESS_MOVES_CHECKED == 0]
-    return [trial for trial in found if trial and any(word in trial.name for word in options.only or [""])]
-
-
-def _judged(trial: Trial, store: Store) -> Row:
-    options = check.Options(known_faults=False, errors_only=True)
-    report = check.check_lock(trial.lock, store, options=options)
-    return {
-        "trial": trial.name,
-        "moved": trial.moved,
-        "breakage": trial.failure and trial.breakage,
-        "failure": trial.failure,
-        "status": report.status,
-        "within_declared_ranges": not any(finding.kind == "metadata" for finding in report.findings),
-        "found": any(error.explains(trial.failure) for error in report.errors),
-        "errors": [
-            {"where": error.where, "message": error.message, "ruling": truth.settle(error, trial.lock, store)}
-            for error in report.errors
-        ],
-    }
-
-
-def _table(rows: list[Row]) -> str:
-    def share(some: list[Row], field: str, value: object) -> str:
-        return f"{sum(row[field] == value for row in some)} of {len(some)}"
-
-    broken, working = [row for row in rows if row["failure"]], [row for row in rows if not row["failure"]]
-    allowed = [row for row in broken if row["within_declared_ranges"]]
-    rulings = Counter(error["ruling"] for row in rows for error in row["errors"])
-    figures = {
-        "ordinary stacks": sum(not row["moved"] for row in rows),
-        "stacks with one dependency moved": sum(row["moved"] for row in rows),
-        "stacks that import and pass": share(working, "status", "passed"),
-        "errors that Python confirms": rulings["confirmed"],
-        "errors that Python refutes": rulings["false"],
-        "errors that could not be run alone": rulings["unsettled"],
-        "failing imports whose verdict is `failed`": share(broken, "status", "failed"),
-        "failing imports whose cause is found": share(broken, "found", True),
-        "the same, where all declared ranges are met": share(allowed, "found", True),
-    }
-    return "| | count |\n|---|---|\n" + "".join(f"| {name} | {value} |\n" for name, value in figures.items())
+    return [trial for trial in found if trial]
 
 
 def main() -> None:
@@ -96,26 +57,26 @@ def main() -> None:
     parser.add_argument("--part", choices=("development", "kept-aside"), default="kept-aside")
     parser.add_argument("--freeze", type=Path, nargs="+", default=[], help="outputs of `pip freeze` to add")
     parser.add_argument("--share", type=float, default=1, help="make only this share of the searches")
-    parser.add_argument("--only", action="append", help="check only the stacks whose names have this text")
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="only these subjects and freezes")
     parser.add_argument("--imports-only", action="store_true", help="fill the cache, and check nothing")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--cache", type=Path, default=ROOT / "reports/accuracy-cache", help="about 20 GB")
     parser.add_argument("--output", type=Path, default=ROOT / "reports/accuracy", help="gets .json and .md")
     options = parser.parse_args()
     store = Store(options.cache.absolute())
-    with multiprocessing.get_context("spawn").Pool(options.jobs) as pool:
+    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
 
         def spread(work: Callable[..., Any], jobs: Iterable[tuple[Any, ...]]) -> list[Any]:
-            return pool.starmap(work, jobs, chunksize=1)
+            return [done.result() for done in [pool.submit(work, *job) for job in jobs]]
 
         chosen = _trials(options, store, spread)
         if options.imports_only:
             return
         say(f"Checking {len(chosen)} stacks")
-        rows = spread(_judged, [(trial, store) for trial in chosen])
+        rows = spread(scoring.judged, [(trial, store) for trial in chosen])
     write_text(options.output.with_suffix(".json"), json.dumps(rows, indent=2) + "\n")
-    write_text(options.output.with_suffix(".md"), _table(rows))
-    print(_table(rows))
+    write_text(options.output.with_suffix(".md"), scoring.table(rows))
+    print(scoring.table(rows))
 
 
 if __name__ == "__main__":

@@ -153,6 +153,23 @@ def test_a_backend_that_a_helper_imports_is_off_the_path_if_a_setting_chooses_th
     assert [(f.severity, f.symbol) for f in found] == [("error", "lib.one"), ("warning", "lib.two")]
 
 
+def test_a_function_that_is_imported_under_a_condition_is_a_backend_though_its_module_is_loaded(bench):
+    train = """
+        from app.glm import helper
+        def patch(model):
+            if model.kind == "glm":
+                from app.glm import forward
+                model.forward = forward
+            if model.slow:
+                helper()
+    """
+    glm = "def forward():\n    import lib.one\ndef helper():\n    import lib.two"
+    bench.add("app", {"__init__.py": train, "glm.py": glm})
+    bench.add("lib", "")
+    found = bench.locked(entry=("app",)).findings
+    assert [(f.severity, f.symbol) for f in found] == [("error", "lib.two"), ("warning", "lib.one")]
+
+
 def test_what_a_dependency_calls_on_import_is_on_the_path(bench):
     bench.add("app", "import middle")
     setup = "def setup():\n    from lib import gone\ndef unused():\n    from lib import other"

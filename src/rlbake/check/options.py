@@ -13,7 +13,7 @@ class Options:
     native: bool = True
     """Read binaries. Those that are not in the store are streamed from the index, which can be gigabytes."""
     errors_only: bool = False
-    """For a lock: do not read the modules and libraries that are off the path, which can give only warnings."""
+    """For a lock: skip the modules and libraries that are off the path, which give only warnings."""
     python: str | None = None
     """For pins; a lock has its own. If it is not stated, the wheels of DEFAULT_PYTHON are read."""
     gpus: tuple[str, ...] = ()

@@ -185,8 +185,19 @@ class Reach:
             Unit(user.name, edge.source)
             for user in users
             for edge in survey.references(user, *unit)
-            if not edge.muted and (not edge.conditional or (branches_count and edge.source))
+            if not edge.muted
+            and (
+                not edge.conditional or (branches_count and edge.source and not self._picks(user, edge, unit))
+            )
         ]
+
+    def _picks(self, user: Module, use: Edge, unit: Unit) -> bool:
+        """Whether the function that uses `unit` imports its module under a condition, as for a backend."""
+        if unit.name.partition(".")[0] in user.scope.names:
+            return False
+        late = self._survey.late_imports(user)
+        imports = [edge for edge in late if edge.source == use.source and edge.module == unit.module]
+        return bool(imports) and all(edge.conditional for edge in imports)
 
     def _is_a_choice(self, unit: Unit) -> bool:
         """Whether it is a function that its own module calls only under conditions.
