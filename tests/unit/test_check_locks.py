@@ -111,6 +111,17 @@ def test_newer_syntax_is_parsed_by_the_locks_own_python(bench):
     assert (seen(report.errors), report.not_analysed) == ([("missing-name", "lib.gone")], ())
 
 
+def test_what_a_foundation_takes_from_other_packages_is_looked_up(bench):
+    bench.add("typing-extensions", "globals().update({'Any': 1})")
+    bench.add("lib", {"decoders.py": ""})
+    files = {
+        "one.py": "from typing_extensions import Any, New",
+        "two.py": "from lib import decoders\ndecoders.Gone",
+    }
+    bench.add("pandas", {"__init__.py": "from . import one, two", **files})
+    assert set(severities(bench.locked("pandas"))) == {"typing_extensions.New", "lib.decoders.Gone"}
+
+
 def test_the_path_runs_through_packages_that_were_not_asked_for(bench):
     bench.add("app", "import middle")
     bench.add("middle", {"__init__.py": "from . import inner", "inner.py": "from lib import gone"})

@@ -62,6 +62,14 @@ FAULTS = {
         "",
         RETURNS,
     ),
+    "a class that is not generic yet, in a field's annotation": (
+        "attribute",
+        "lib.Choice.__class_getitem__",
+        "import lib\nclass Options:\n    colour: lib.Choice[str]",
+        *variants(
+            "import typing\nclass Base: ...\nclass Choice(Base{}): ...", "", ", typing.Generic[typing.AnyStr]"
+        ),
+    ),
     "a relative import by name": (
         "missing-module",
         "lib.old",

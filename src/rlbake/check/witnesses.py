@@ -192,7 +192,8 @@ def _is_fine(fault: Sighting, old: set[tuple[str, str]], survey: Survey) -> bool
             return False
     # A release whose class the analysis cannot see through proves nothing.
     holder, _, name = fault.symbol.rpartition(".")
-    if fault.kind == "attribute" and not isinstance(owner := survey.program.resolve(holder), Module):
+    is_lookup = fault.kind == "attribute" and fault.exception != "TypeError"
+    if is_lookup and not isinstance(owner := survey.program.resolve(holder), Module):
         classes = owner.classes if isinstance(owner, Class) else []
         return any(name in cls.scope.names or cls.field(name) or name in cls.strings for cls in classes)
     return True

@@ -57,6 +57,12 @@ def define(frame: Frame, node: Definition | ast.ClassDef) -> None:
             frame.observer.subclass(value)
 
 
+def annotate(frame: Frame, annotation: ast.expr) -> None:
+    """Outside functions, Python evaluates a variable's annotation."""
+    if not (frame.module.postpones_annotations or isinstance(annotation, (ast.Name, ast.Constant))):
+        expressions.evaluate(frame, annotation)
+
+
 def _name_of(decorator: ast.expr) -> str:
     return dotted(decorator.func if isinstance(decorator, ast.Call) else decorator).split(".")[-1]
 

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rlbake.check.python import calls, imports, intrinsics, operators, statements, tuples
+from rlbake.check.python import calls, imports, instances, intrinsics, operators, statements, tuples
 from rlbake.check.python.attributes import Alias, as_written, attribute, settled, unpatched
 from rlbake.check.python.classes import Class
 from rlbake.check.python.faults import Excused, Fault
@@ -176,8 +176,12 @@ def _subscript(frame: Frame, node: ast.Subscript) -> Value:
         _anything(frame, node)
         return Alias(frame.scope.snapshot(), node)
     base, index = evaluate(frame, node.value), evaluate(frame, node.slice)
-    if frame.observer and (fault := tuples.index_fault(frame.module, base, force(index))):
-        frame.fail(fault, node)
+    if frame.observer:
+        fault = instances.subscript_fault(frame.module, base) or tuples.index_fault(
+            frame.module, base, force(index)
+        )
+        if fault:
+            frame.fail(fault, node)
     return derived(frame, lambda: operators.item_of(force(base), force(index)), base, index)
 
 

@@ -1,9 +1,11 @@
 """What making or using an object asks of its class and of that class's bases."""
 
+import ast
 import dataclasses
 
 from rlbake.check.python.classes import Class
 from rlbake.check.python.faults import Fault
+from rlbake.check.python.modules import Module
 from rlbake.check.python.signatures import Arguments, Signature
 from rlbake.check.python.values import Function, Instance, Value, force
 
@@ -49,4 +51,26 @@ def abstract_fault(cls: Class, method: Function) -> Fault:
         message=f"{method.qualname} of {method.module.owner} is abstract, and {cls.node.name} lacks it",
         there=method.place,
         symptom=rf"Can't instantiate abstract class {cls.node.name}\b",
+    )
+
+
+def subscript_fault(user: Module, value: Value) -> Fault | None:
+    """For `value[...]`, where that is another package's class which is not generic, or not yet."""
+    if not isinstance(value, Class) or value.module.owner is user.owner or value.order != value.classes:
+        return None
+    for entry in value.classes:
+        has_parameters = getattr(entry.node, "type_params", ()) or ast.Subscript in map(
+            type, entry.node.bases
+        )
+        if has_parameters or not entry.is_plain or "__class_getitem__" in entry.scope.names:
+            return None
+    return Fault(
+        kind="attribute",
+        exception="TypeError",
+        text=f"type '{value.node.name}' is not subscriptable",
+        provider=value.module.package,
+        symbol=f"{value.symbol}.__class_getitem__",
+        message=f"{value.node.name} of {value.module.owner} is not generic, so it takes no type in brackets",
+        there=value.place,
+        symptom="is not subscriptable",
     )

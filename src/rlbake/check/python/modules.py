@@ -110,7 +110,8 @@ class Module(Value):
 
     @functools.cached_property
     def postpones_annotations(self) -> bool:
-        return bool(re.search(r"from __future__ import [^\n]*annotations", self.text))
+        by_default = int(self.program.python.split(".")[1]) >= 14
+        return by_default or bool(re.search(r"from __future__ import [^\n]*annotations", self.text))
 
     @functools.cached_property
     def reads_versions(self) -> bool:
@@ -262,6 +263,8 @@ class Module(Value):
                     return None
             elif hook or declared or self._lazily_exports(name):
                 return declared or UNKNOWN
+        if self.name in tables.table("modules")["spelt-out"] and not (name in self.text or self.is_damaged):
+            return None
         return Foreign(f"{self.name}.{name}") if self.is_open else None
 
     def _singles_out(self, hook: Function, name: str, refusal: Fault) -> bool:

@@ -55,8 +55,10 @@ def of(module: Module, large: bool) -> list[str] | None:
                 start = other if alias else program.module(top)
                 if not (start and _has_all(start, alias or top, text)):
                     return None
-            elif name and (other.is_lazy or other.lookup(name) is None):
-                return None
+            elif name:
+                found = None if other.is_lazy else other.lookup(name)
+                if found is None or (isinstance(found, Module) and not _has_all(found, alias or name, text)):
+                    return None
     return [name for name in dict.fromkeys(named) if program.module(name)]
 
 

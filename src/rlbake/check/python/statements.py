@@ -387,6 +387,8 @@ def _expression(frame: Frame, node: ast.Expr) -> None:
 
 def _assign(frame: Frame, node: ast.Assign | ast.AnnAssign) -> None:
     targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+    if isinstance(node, ast.AnnAssign) and frame.observer and frame.scope.function is None:
+        definitions.annotate(frame, node.annotation)
     if node.value is None:
         if frame.scope.owner or frame.for_typing:
             assign(frame, targets[0], UNKNOWN)
