@@ -47,6 +47,7 @@ def test_each_entry_has_a_source_and_names_only_what_exists():
         assert bool(fault.raises) == bool(fault.symptom), fault.id
 
 
+@pytest.mark.slow
 def test_each_entrys_own_error_leads_to_it_and_not_to_another(tmp_path):
     def inside(allowed):
         bounds = [Version(clause.version) for clause in allowed]
