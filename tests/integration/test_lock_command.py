@@ -25,6 +25,7 @@ def mine(rlbake, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_a_new_workspace_starts_from_its_parents_pins_and_drift_is_found_offline(mine):
     mine.says("")
     assert mine("lock", "--check").returncode == 1
@@ -94,6 +95,7 @@ def test_the_cuda_parts_lock_for_cuda_13_with_the_forward_compatibility_librarie
     assert lock.driver_floor() == 535
 
 
+@pytest.mark.slow
 def test_debian_and_conda_packages_are_locked_by_hash_with_no_address(mine):
     mine.says('cuda = "12.8"\ntoolchain = ["cuda-cuobjdump"]\nsystem.packages = ["tree"]')
     mine("lock", "--no-check").succeeded()
@@ -104,6 +106,7 @@ def test_debian_and_conda_packages_are_locked_by_hash_with_no_address(mine):
     assert "://" not in mine.lock.read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "named", "nearest"),
     [
@@ -120,7 +123,7 @@ def test_an_unknown_package_names_the_file_the_key_and_the_nearest_spelling(mine
 
 
 def test_upgrading_a_package_that_is_not_there_is_refused(mine):
-    mine("lock").succeeded()
+    mine("lock", "--no-analysis").succeeded()
     done = mine("lock", "--upgrade-package", "tqmd")
     assert (done.returncode, "'tqdm'" in done.stderr) == (2, True)
 
@@ -131,6 +134,7 @@ def test_init_never_overwrites(mine, tmp_path):
     assert "precious" in (tmp_path / "variants/mine.toml").read_text()
 
 
+@pytest.mark.slow
 def test_lock_reports_a_stack_that_will_break_and_build_refuses_it(mine, cache, tmp_path):
     with serving(tmp_path / "index") as index:
         index.wheel("vllm", "0.0.1", files={"vllm/__init__.py": ""})

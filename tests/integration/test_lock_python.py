@@ -262,6 +262,7 @@ def test_solve_answers_without_a_variant(bench):
         solve(["trainer", "engine"], python_version=PYTHON)
 
 
+@pytest.mark.slow
 def test_pip_accepts_the_rendered_requirements_with_their_hashes(bench, tmp_path):
     bench.index.wheel("engine", requires=["lib"])
     bench.index.wheel("lib")

@@ -39,7 +39,12 @@ class TomlFile:
 
     @classmethod
     def read(cls, path: Path, newest_format: int = 1) -> "TomlFile":
-        text = read_text(path)
+        """Its `data` is shared between all who read the same text, so it must not be changed."""
+        return cls._parse(path, read_text(path), newest_format)
+
+    @classmethod
+    @functools.lru_cache(maxsize=128)
+    def _parse(cls, path: Path, text: str, newest_format: int) -> "TomlFile":
         try:
             data = tomllib.loads(text)
         except tomllib.TOMLDecodeError as error:

@@ -86,7 +86,8 @@ def tls_context() -> ssl.SSLContext:
     context = ssl.create_default_context()
     bundles = {path for name in _CA_FILES if os.path.isfile(path := os.environ.get(name, ""))}
     try:
-        for bundle in bundles or {certifi.where()}:
+        # The default context has already read one bundle, and reading is slow.
+        for bundle in (bundles or {certifi.where()}) - {ssl.get_default_verify_paths().cafile}:
             context.load_verify_locations(bundle)
         if identity := os.environ.get("SSL_CLIENT_CERT"):
             context.load_cert_chain(identity)

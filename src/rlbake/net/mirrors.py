@@ -10,9 +10,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-import yaml
-from debian.deb822 import Deb822
-
 from rlbake.base.errors import InputError
 from rlbake.net import http
 
@@ -34,6 +31,8 @@ def snapshot(archive: str, date: datetime.date) -> str:
 
 def _apt_sources() -> Iterator[tuple[str, str]]:
     """URL and suite of each source that the host's apt uses."""
+    from debian.deb822 import Deb822  # Most commands never get here, and start sooner without it.
+
     for path in (APT_SETTINGS / "sources.list", *sorted(APT_SETTINGS.glob("sources.list.d/*"))):
         text = path.read_text(errors="replace") if path.is_file() and os.access(path, os.R_OK) else ""
         if path.suffix == ".list":
@@ -87,6 +86,8 @@ def debian(archive: str, date: datetime.date) -> list[str]:
 
 
 def _conda_settings() -> dict[str, Any]:
+    import yaml
+
     home = Path.home()
     paths = [Path("/etc/conda/.condarc"), Path("/etc/conda/condarc")]
     paths += [home / name for name in (".config/conda/.condarc", ".conda/.condarc", ".condarc", ".mambarc")]
