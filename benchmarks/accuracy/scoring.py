@@ -12,7 +12,7 @@ Row = dict[str, Any]
 
 
 def judged(trial: Trial, store: Store) -> Row:
-    options = check.Options(known_faults=False, errors_only=True)
+    options = check.Options(known_faults=False, errors_only=True, advise=False)
     report = check.check_lock(trial.lock, store, options=options)
     return {
         "trial": trial.name,

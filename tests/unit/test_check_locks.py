@@ -277,6 +277,16 @@ def test_a_project_bundled_inside_a_package_can_be_imported_by_its_own_name(benc
     assert seen(bench.locked("app").findings) == [("missing-module", "nested")]
 
 
+def test_an_extension_that_is_declared_at_the_top_level_may_be_loaded_by_its_path(bench):
+    files = {
+        "inner/fast.abi3.so": b"",
+        "inner/other.abi3.so": b"",
+        "/app-1.0.dist-info/top_level.txt": "fast",
+    }
+    bench.add("app", {"__init__.py": "import fast\nimport other", **files})
+    assert seen(bench.locked("app").findings) == [("missing-module", "other")]
+
+
 def test_code_under_purelib_is_found(bench):
     bench.add("app", "from extra import there, gone")
     bench.add("lib", {"/lib-1.0.data/purelib/extra/__init__.py": "there = 1"})

@@ -278,6 +278,7 @@ def _judged(analysis: Analysis, job: _Job) -> tuple[list[Finding], list[Gap]]:
             for s in analysis.suspects
             if s.entry and not s.first.optional and not any(accepts(a, s.first) for a in job.accept)
         ]
+        wanted = [suspect for suspect in wanted if job.options.advise or not suspect.is_evident]
     else:
         wanted = analysis.suspects if job.options.witnesses else []
     searches = witnesses.find(wanted, stack, job.store, job.searches)

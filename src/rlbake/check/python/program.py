@@ -228,7 +228,17 @@ class Program:
             else:
                 packages = (path for path in paths if path.endswith("/__init__.py"))
                 names.update(found[1] for found in map(_BUNDLED_PROJECT.search, packages) if found)
+                names.update(_loaded_by_path(distribution))
         return names
+
+
+def _loaded_by_path(package: Distribution) -> set[str]:
+    """Extensions that it declares as top-level modules, although their files lie inside it."""
+    inner = {path.rpartition("/")[2].partition(".")[0] for path in package.extensions if "/" in path}
+    lists = (path for path in package.sizes if path.endswith(".dist-info/top_level.txt")) if inner else ()
+    return inner.intersection(
+        name for path in lists for name in package.source(path).decode(errors="replace").split()
+    )
 
 
 def _compiled_from(owner: Distribution, extension: str) -> str | None:

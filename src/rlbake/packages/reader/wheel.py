@@ -67,7 +67,7 @@ def on_index(
         archive = _open(cast(IO[bytes], file))
         entries = sorted(archive.infolist(), key=lambda entry: entry.header_offset)
         ends = [*(entry.header_offset for entry in entries[1:]), archive.start_dir]
-        wanted = (".dist-info/METADATA",) if lazy else (".py", ".pyi", ".dist-info/METADATA")
+        wanted = (".dist-info/METADATA",) if lazy else (".py", ".pyi", "/METADATA", "/top_level.txt")
         file.prefetch(
             (entry.header_offset, end)
             for entry, end in zip(entries, ends, strict=False)
