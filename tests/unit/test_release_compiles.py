@@ -26,3 +26,9 @@ def test_a_pull_request_only_checks_such_a_variant():
     steps = [step for step in workflow["jobs"]["variant"]["steps"] if "run" in step]
     always = [step["run"] for step in steps if step.get("if") != "${{ !matrix.compiles }}"]
     assert always == ['rlbake check "$VARIANT"']
+
+
+def test_the_megatron_variant_is_one():
+    workspace = Workspace(SHIPPED)
+    row = matrix.row(workspace.variant("megatron"), workspace.families(), workspace.lock("megatron"))
+    assert (row["compiles"], row["models"]) == ("transformer-engine-torch", "tiny-qwen3-vl-moe")
