@@ -430,6 +430,10 @@ PROVIDED = {
         "class Base:\n    def start(self, a=0): ...\nclass Other(Base):\n    @classmethod\n"
         "    def launch(cls):\n        app = cls()\n        app.start(1)",
     ),
+    "a constructor that setattr puts in place": (
+        "lib.C(path=1)",
+        "class C:\n    def __init__(self): ...\n    def load(self, path): ...\nsetattr(C, '__init__', C.load)",
+    ),
     "a method that is assigned over another": (
         "lib.C().m(1)",
         "class C:\n    def m(self): ...\ndef m(self, a): ...\nC.m = m",

@@ -14,7 +14,7 @@ def is_replaced(user: Module, function: Function, call: ast.Call) -> bool:
     if name != "__init__" and not (isinstance(call.func, ast.Attribute) and call.func.attr == name):
         return False
     holder = cls.node.name if cls else ast.unparse(getattr(call.func, "value", call.func)).rpartition(".")[2]
-    pattern = rf"\b{re.escape(holder)}\.{{}} *=[^=]"
+    pattern = rf"\b{re.escape(holder)}(?:\.{{}} *=[^=]|, *[\"']{{}}[\"'],)"  # assigned, or given to setattr
     return any(owner.writes(name, pattern) for owner in (user.owner, function.module.owner) if owner)
 
 
