@@ -47,7 +47,7 @@ def shipped(workspace: Workspace, name: str) -> Subject:
 def with_requirement(subject: Subject, requirement: str, folder: Path) -> Subject:
     """The subject locked again with one more requirement, as a user would do it. Other pins stay."""
     variant = subject.lock.variant
-    if subject.workspace != SHIPPED:
+    if not (SHIPPED / f"variants/{variant}.toml").is_file():
         raise InputError(f"'{variant}' is only for --only command and --only sif.", "Give a shipped variant.")
     text = f'extends = "{variant}"\nas-of = {datetime.date.today()}\n'
     text += f"requirements = [{json.dumps(requirement)}]\n"

@@ -432,7 +432,7 @@ PROVIDED = {
     ),
     "a constructor that setattr puts in place": (
         "lib.C(path=1)",
-        "class C:\n    def __init__(self): ...\n    def load(self, path): ...\nsetattr(C, '__init__', C.load)",
+        "class C:\n    def __init__(self): ...\n    def go(self, path): ...\nsetattr(C, '__init__', C.go)",
     ),
     "a method that is assigned over another": (
         "lib.C().m(1)",
