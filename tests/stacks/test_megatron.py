@@ -92,9 +92,10 @@ def test_qwen3_5_converts_and_takes_an_update(smoke):
         ),
         pytest.param(
             "probe-imports",
-            {"diffusers.py": "raise ImportError('a broken package')"},
+            # Only the Megatron engine imports this module, and verl goes on without an engine that fails.
+            {"sitecustomize.py": "import sys; sys.modules['verl.utils.megatron.tensor_parallel'] = None"},
             [],
-            "a broken package",
+            "importing verl.workers.engine.megatron.transformer_impl",
             id="import",
         ),
         pytest.param("trainer-config", {}, [f"+{MEGATRON}.experts=2"], "experts", id="setting"),
