@@ -155,17 +155,18 @@ def test_a_backend_that_a_helper_imports_is_off_the_path_if_a_setting_chooses_th
 
 def test_a_function_that_is_imported_under_a_condition_is_a_backend_though_its_module_is_loaded(bench):
     train = """
+        import lib
         from app.glm import helper
         def patch(model):
             if model.kind == "glm":
                 from app.glm import forward
-                model.forward = forward
+                lib.Attention.forward = forward
             if model.slow:
                 helper()
     """
-    glm = "def forward():\n    import lib.one\ndef helper():\n    import lib.two"
+    glm = "def forward(self):\n    import lib.one\ndef helper():\n    import lib.two"
     bench.add("app", {"__init__.py": train, "glm.py": glm})
-    bench.add("lib", "")
+    bench.add("lib", "class Attention: ...")
     found = bench.locked(entry=("app",)).findings
     assert [(f.severity, f.symbol) for f in found] == [("error", "lib.two"), ("warning", "lib.one")]
 

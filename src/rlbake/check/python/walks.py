@@ -160,7 +160,11 @@ class Record:
         for fault in faults:
             self._sight(fault, fault.here or function.place, False)
         if isinstance(onto, Class) and function.node.args.args and function.node not in frame.scope.calls:
+            start = len(self.sightings)
             self.walk_function(function, onto)
+            if frame.doubt and function.module is not frame.module:
+                # Its imports count where it is defined, since this branch may be another backend's.
+                self.sightings[start:] = [found for found in self.sightings[start:] if not found.on_import]
 
     def walk_function(self, function: Function, of: Class | None = None, skim: Skim | None = None) -> None:
         if skim:
