@@ -33,6 +33,12 @@ def starred(text):
     return {"__init__.py": "from .common import *", "common.py": text}
 
 
+def lazy_table(names):
+    hook = "def find(name):\n    if name in TABLE:\n        return 1\n    raise AttributeError(name)\n"
+    listed = f"if typing.TYPE_CHECKING:\n    from .inner import {', '.join(names)}"
+    return f"import functools, typing\nTABLE = {names}\n{hook}__getattr__ = functools.partial(find)\n{listed}"
+
+
 # The kind, the symbol, the consumer, a provider that breaks it, and one that does not.
 FAULTS = {
     "a module that only says where it went": (
@@ -69,6 +75,12 @@ FAULTS = {
         *variants(
             "import typing\nclass Base: ...\nclass Choice(Base{}): ...", "", ", typing.Generic[typing.AnyStr]"
         ),
+    ),
+    "a name that a long table of lazy exports lacks": (
+        "missing-name",
+        "lib.name59",
+        "from lib import name59",
+        *(lazy_table([f"name{number}" for number in range(count)]) for count in (59, 60)),
     ),
     "a relative import by name": (
         "missing-module",

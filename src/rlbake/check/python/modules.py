@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from rlbake.check import tables
 from rlbake.check.python import reads
 from rlbake.check.python.faults import Fault
-from rlbake.check.python.outline import Definition, Outline, decode
+from rlbake.check.python.outline import Definition, Outline, decode, words_in
 from rlbake.check.python.values import UNKNOWN, Const, Foreign, Function, Items, Scope, Value, constant, force
 from rlbake.packages.reader.distribution import Distribution
 
@@ -35,6 +35,7 @@ _WRITES_OWN_NAMES = re.compile(
     r"|sys\.modules(?:\[__name__\](?! *=)|\.get\(__name__)|import_module\(__name__\)"
     r"|global_enum|_convert_\(|\.export_to\("
 )
+_MANY_EXPORTS = 50
 _MANY_STARS = 20
 _NO_NAME = "no_module_has_this"
 _LISTED = re.compile(r"\n__all__ = \[([^\]]*)\]\s*$")
@@ -250,6 +251,8 @@ class Module(Value):
             declared = self.for_typing.get(name) or self._declared_by_star(name, set())
             if isinstance(declared, Foreign) and name not in self.for_typing:
                 declared = None  # That code never runs, so an import in it that leads nowhere proves nothing.
+            if not (declared or self.is_lazy) and self._lists_its_exports_without(name):
+                return None
             if isinstance(hook := hook and force(hook), Function) and not self.is_lazy:
                 outcome = self.program.evaluator(self.scope).ask_hook(hook, Const(name))
                 if outcome.returns:
@@ -266,6 +269,12 @@ class Module(Value):
         if self.name in tables.table("modules")["spelt-out"] and not (name in self.text or self.is_damaged):
             return None
         return Foreign(f"{self.name}.{name}") if self.is_open else None
+
+    def _lists_its_exports_without(self, name: str) -> bool:
+        """A `__getattr__` that imports on demand finds each name in a table, and type checkers get a list."""
+        if len(self.for_typing) < _MANY_EXPORTS or self.typing_stars or self.is_open or not self.owner:
+            return False
+        return name not in words_in(self.text) and not self.owner.writes(name, r"[\"':.]{}[\"']")
 
     def _singles_out(self, hook: Function, name: str, refusal: Fault) -> bool:
         """Whether `__getattr__` says what became of this name, in other words than it has for any other."""
