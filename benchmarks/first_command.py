@@ -49,8 +49,7 @@ def to_sif(subject: Subject, warm: Store, folder: Path) -> tuple[dict[str, float
     sif.unlink()
     from_layers = measure(build, env)
     ours |= {"sif_seconds": from_layers.seconds, "sif_bytes": size_once_tried()}
-    built = json.loads(from_layers.stdout)
-    layout = f"oci:{built['oci']}:{built['tag'].rpartition(':')[2]}"
+    layout = f"oci:{json.loads(from_layers.stdout)['oci']}"
     theirs = {"sif_seconds": measure(["apptainer", "--silent", "build", sif, layout], env).seconds}
     theirs["sif_bytes"] = size_once_tried()
     shutil.rmtree(folder)
