@@ -72,6 +72,7 @@ HANDLED = "\nDuring handling of the above exception, another exception occurred:
         traceback(OUT_OF_MEMORY, "\x1b[1;36m(EngineCore pid=7)\x1b[0;0m ERROR [core.py:708] ")
         + traceback(ECHO),
         traceback(ECHO) + traceback(OUT_OF_MEMORY),
+        traceback(OUT_OF_MEMORY, "[rank0]: "),
         traceback("ImportError: optional", "WARNING [x.py:1] ") + traceback(OUT_OF_MEMORY),
         traceback("KeyError: 'cache'") + HANDLED + traceback(OUT_OF_MEMORY),
         traceback(f"ray.exceptions.RayTaskError(OutOfMemoryError): ray::Worker\n  File 'y'\n{OUT_OF_MEMORY}"),

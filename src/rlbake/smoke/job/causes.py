@@ -5,7 +5,7 @@ import signal
 from pathlib import Path
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_EXCEPTION = re.compile(r"(?:^|[)\]|] +)((?:\w+\.)*\w*(?:Error|Exception)(?:\(\w+\))?(?:: .*)?)$")
+_EXCEPTION = re.compile(r"(?:^|[)\]|]:? +)((?:\w+\.)*\w*(?:Error|Exception)(?:\(\w+\))?(?:: .*)?)$")
 _FATAL = re.compile(r"Fatal Python error: .*|terminate called .*|\S+: error: .*")
 # What a parent says when its child has died. The child's own error is elsewhere in the log.
 _SECOND_HAND = re.compile(
