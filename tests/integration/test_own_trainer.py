@@ -96,6 +96,14 @@ def test_a_trainers_model_function_decides_its_step(rlbake, tmp_path, function, 
     assert finished.returncode == (1 if status == "failed" else 0)
 
 
+def test_a_plug_in_can_wait_until_a_package_is_imported(script, tmp_path):
+    write_tree(tmp_path, {"trainers/on_cpu.py": "import builtins; builtins.GRADIENT = 3"})
+    more = 'files = ["on_cpu.py"]\ntrainer-plugins = ["before-wave:on_cpu"]\n'
+    code = "import sys; early = int('on_cpu' in sys.modules); import wave\n"
+    step = script(code + "print(f'loss: {early}, grad_norm: {GRADIENT}')", TRAINER + more)
+    assert (step["status"], step["metrics"]) == ("passed", {"loss": 0, "grad_norm": 3})
+
+
 @pytest.fixture
 def stack(rlbake, engine, tmp_path):
     """Locks `tiny` with the made-up trainer's wheel. The variant does not name the trainer."""

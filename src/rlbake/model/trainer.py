@@ -73,7 +73,7 @@ class Run(BaseModel):
     trainer_env: dict[EnvName, Line] = {}
     """For the command alone."""
     trainer_plugins: tuple[Line, ...] = ()
-    """What lets the command run on a CPU: 'site:MODULE', or 'VARIABLE:MODULE' if the trainer imports it."""
+    """What lets the command run on a CPU: 'site:MODULE', 'before-PACKAGE:MODULE' or 'VARIABLE:MODULE'."""
     not_run: Line = ""
     """Why the command cannot be run. A later command, or an empty reason, takes it back."""
     config_function: Function = ""

@@ -72,7 +72,8 @@ def plugged_in(plugins: Sequence[str], scratch: Path) -> dict[str, str]:
     """Makes every Python process that is started with these variables load the CPU plug-ins.
 
     'vllm:NAME' registers cpu/NAME.py as a vLLM platform, and 'site:NAME' imports it when the interpreter
-    starts. 'VARIABLE:NAME' adds it to a variable that lists the modules which a trainer imports early.
+    starts. 'before-PACKAGE:NAME' waits until a process imports that package. 'VARIABLE:NAME' adds it to a
+    variable that lists the modules which a trainer imports early.
     """
     if not plugins:
         return {}
@@ -94,6 +95,9 @@ def plugged_in(plugins: Sequence[str], scratch: Path) -> dict[str, str]:
             )
         elif kind == "site":
             at_start.append(f"import {module}\n")
+        elif kind.startswith("before-"):
+            at_start.append(f"from {PACKAGE}.import_hook import load_before\n")
+            at_start.append(f"load_before({kind.removeprefix('before-')!r}, {module!r})\n")
         else:
             env[kind] = f"{env[kind]},{module}" if kind in env else module
     if at_start:
