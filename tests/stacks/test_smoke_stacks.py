@@ -54,6 +54,13 @@ def test_each_variant_passes(smoke, variant, model):
     assert "as PPO with a critic" in steps["trainer"]["reason"]
 
 
+@pytest.mark.parametrize("variant", ["trl", "ms-swift"])
+def test_the_other_trainers_move_the_vision_tower(smoke, variant):
+    steps = smoke(variant)
+    assert list(having("passed", steps)) == list(ON_ANY_CPU), having("failed", steps)
+    assert steps["trainer"]["metrics"]["tensors moved"] == steps["trainer"]["metrics"]["tensors"]
+
+
 def test_rllm_passes_with_qwen3_vl_and_says_that_no_checkout_was_tried(smoke):
     steps = smoke("rllm", "--model", "tiny-qwen3-vl")
     assert not having("failed", steps)
