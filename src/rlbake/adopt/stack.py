@@ -40,8 +40,12 @@ def choose_cuda(draft: Draft, versions: Mapping[str, str]) -> None:
 
 def nearest(draft: Draft, versions: Mapping[str, str]) -> Lock | None:
     """The shipped stack with the same torch, engine and CUDA. Those are most of an image's bytes."""
+    trainer = Workspace(SHIPPED).trainers().recognise(versions)
 
     def fits(lock: Lock) -> bool:
+        # A variant inherits the trainer that its parent names.
+        if lock.trainer and not (trainer and trainer.name == lock.trainer):
+            return False
         theirs = lock.versions()
         same_engines = all((name in theirs) == (name in versions) for name in knowledge.ENGINES)
         return lock.cuda == draft.cuda and same_engines and theirs.get("torch") == versions.get("torch", "")
