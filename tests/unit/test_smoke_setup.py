@@ -48,14 +48,16 @@ def test_versions_meet_conditions(version, condition, expected):
 def test_every_shipped_engine_has_a_cpu_plugin_and_a_gpu_run_has_none(variant):
     on_cpu, on_gpu = recipe(variant, "cpu"), recipe(variant, "cuda")
     assert on_cpu.engine_plugins
+    own = shipped_trainers().of_lock(LOCKS[variant]).own_files()
+    files = [*own, *(file for path in [JOB / "cpu", *own] for file in path.glob("*.py"))]
     for plugin in on_cpu.engine_plugins + on_cpu.trainer_plugins:
-        assert (JOB / "cpu" / f"{plugin.partition(':')[2]}.py").is_file()
+        assert plugin.partition(":")[2] in {file.stem for file in files if file.is_file()}
     assert not on_gpu.engine_plugins + on_gpu.trainer_plugins
     assert "CUDA_VISIBLE_DEVICES" not in on_gpu.env | on_gpu.trainer_env
     assert "--host=127.0.0.1" in on_gpu.serve
 
 
-@pytest.mark.parametrize("variant", SERVING)
+@pytest.mark.parametrize("variant", [name for name in SERVING if LOCKS[name].trainer in (None, "verl")])
 def test_the_gpu_trainer_has_a_critic_only_with_flash_attn(variant):
     for more, estimator in (({"flash-attn": "2.8.3"}, "gae"), ({}, "grpo")):
         overrides = recipe(variant, "cuda", **more).command

@@ -159,7 +159,7 @@ def configuration(context: Context) -> Passed:
         raise Failed(f"the command starts with '{program}', and there is no such program")
     if recipe.config_command:
         run(context, _fill(context, [*recipe.config_command, *recipe.arguments]), "trainer-config.log")
-        return Passed(f"{context.spec.trainer} accepts the settings and the data")
+        return Passed(f"{context.spec.trainer} accepts the settings")
     return Passed(f"the data is written, and '{program}' is there to start {context.spec.trainer}")
 
 
