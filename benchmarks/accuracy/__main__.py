@@ -6,6 +6,7 @@ What Python did is kept, so a second run repeats only the checks. The table of k
 """
 
 import argparse
+import datetime
 import json
 import multiprocessing
 import os
@@ -28,7 +29,7 @@ _HARMLESS_MOVES_CHECKED = 4
 
 def _trials(options: argparse.Namespace, store: Store, spread: Spread) -> list[Trial]:
     subjects = [name for name in stacks.SUBJECTS[options.part] if name in (options.only or [name])]
-    starts = [(subject, day, store) for day in stacks.SUBJECTS["dates"] for subject in subjects]
+    starts = [(subject, day, store) for day in options.dates for subject in subjects]
     found = spread(trials.dated, starts)
     found += spread(trials.frozen, [(path, store) for path in options.freeze])
     searches = [search for start in starts for search in trials.searches(*start)]
@@ -49,6 +50,9 @@ def _trials(options: argparse.Namespace, store: Store, spread: Spread) -> list[T
 def main() -> None:
     parser = argparse.ArgumentParser(prog="nox -s accuracy --", description=__doc__)
     parser.add_argument("--part", choices=("development", "kept-aside"), default="kept-aside")
+    parser.add_argument(
+        "--dates", type=datetime.date.fromisoformat, nargs="+", default=stacks.SUBJECTS["dates"]
+    )
     parser.add_argument("--freeze", type=Path, nargs="+", default=[], help="outputs of `pip freeze` to add")
     parser.add_argument("--share", type=float, default=1, help="make only this share of the searches")
     parser.add_argument("--only", nargs="+", metavar="NAME", help="only these subjects")
