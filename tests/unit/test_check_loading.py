@@ -31,13 +31,39 @@ MANAGERS = """
             sys.meta_path.remove(self)
     @contextlib.contextmanager
     def lazy_imports():
+        "Does not do builtins.__import__ = print, or sys.meta_path.insert(0, None)."
         yield
+    @contextlib.contextmanager
+    def renamed():
+        from sys import meta_path as finders
+        finders.insert(0, None)
+        yield
+    @contextlib.contextmanager
+    def alike(builtins=None):
+        builtins.__import__ = print
+        yield
+    class Logged:
+        def __enter__(self): ...
+        def __exit__(self, *error):
+            "Could return True."
+            def report():
+                return 1
+            return False
+    def suppress(kind):
+        return Logged()
+    from contextlib import suppress as quietly
 """
 
 
-@pytest.mark.parametrize(("manager", "expected"), [("later", []), ("Later", []), ("lazy_imports", ABSENT)])
-def test_an_import_under_a_manager_that_replaces_the_importer(bench, manager, expected):
-    assert errors(bench, f"import lib\nwith lib.{manager}():\n    import absent", MANAGERS) == expected
+@pytest.mark.parametrize(
+    ("manager", "expected"),
+    [
+        *((name, []) for name in ("later()", "Later()", "renamed()", "quietly(ImportError)")),
+        *((name, ABSENT) for name in ("lazy_imports()", "alike()", "Logged()", "suppress(ImportError)")),
+    ],
+)
+def test_a_manager_guards_an_import_by_what_it_does_and_not_by_its_words(bench, manager, expected):
+    assert errors(bench, f"import lib\nwith lib.{manager}:\n    import absent", MANAGERS) == expected
 
 
 @pytest.mark.parametrize(("handled", "expected"), [("ImportError", []), ("KeyError", ABSENT)])
@@ -57,22 +83,43 @@ def test_a_name_from_a_star_import_loads_nothing_outside_its_guard(bench, handle
     assert errors(bench, app, lib) == expected
 
 
-@pytest.mark.parametrize(("given", "expected"), [("backends=('absent',)", []), ("since=1", ABSENT)])
-def test_a_lazy_module_has_a_placeholder_for_a_class_that_declares_its_back_end(bench, given, expected):
+@pytest.mark.parametrize(
+    ("package", "decorator", "expected"),
+    [
+        ("transformers", "requires(backends=('absent',))", []),
+        ("transformers", "needs(backends=('json', 'absent'))", []),
+        ("transformers", "requires(backends=('json',))", ABSENT),
+        ("transformers", "documented(backends=('absent',))", ABSENT),
+        ("lib", "requires(backends=('absent',))", ABSENT),
+    ],
+)
+def test_transformers_has_a_placeholder_if_a_declared_back_end_is_absent(bench, package, decorator, expected):
     lib = {
         "__init__.py": """
             import sys
             from typing import TYPE_CHECKING
-            from .utils import _LazyModule
+            from .utils.import_utils import _LazyModule
             if TYPE_CHECKING:
                 from .words import Tokenizer
             else:
                 sys.modules[__name__] = _LazyModule(__name__, {"words": ["Tokenizer"]})
         """,
-        "utils.py": "class _LazyModule: ...\ndef requires(**given):\n    return lambda cls: cls",
-        "words.py": f"import absent\nfrom .utils import requires\n@requires({given})\nclass Tokenizer: ...",
+        "utils/__init__.py": "",
+        "utils/import_utils.py": """
+            class _LazyModule: ...
+            def requires(**given): ...
+            def documented(**given): ...
+        """,
+        "words.py": f"""
+            import absent
+            from .utils.import_utils import documented, requires, requires as needs
+            @{decorator}
+            class Tokenizer: ...
+        """,
     }
-    assert errors(bench, "from lib import Tokenizer", lib) == expected
+    bench.add("app", f"from {package} import Tokenizer")
+    bench.add(package, lib)
+    assert seen(bench.locked("app").errors) == expected
 
 
 @pytest.mark.parametrize(
@@ -83,16 +130,30 @@ def test_a_test_of_getattrs_default_asks_what_the_release_has(bench, subject, ex
     assert seen(bench.pair(app, "class Ufunc: ...\nadd = Ufunc()")) == expected
 
 
-@pytest.mark.parametrize(("extended", "found"), [("Load", 0), ("Other", 1)])
-def test_a_class_that_a_decorator_of_its_module_extends(bench, extended, found):
+@pytest.mark.parametrize(
+    ("extension", "found"),
+    [
+        ("setattr(Load, function.__name__, function)", 0),
+        ("setattr(Other, function.__name__, function)", 1),
+        ("pass  # setattr(Load, function.__name__, function)", 1),
+        ("Load = Other; setattr(Load, function.__name__, function)", 1),
+    ],
+)
+def test_a_class_that_a_decorator_of_its_module_extends(bench, extension, found):
     lib = f"""
         class Load: ...
         class Other: ...
         def option(function):
-            setattr({extended}, function.__name__, function)
+            {extension}
         @option
         def joined(self): ...
     """
+    assert len(bench.pair("import lib\ndef f():\n    lib.Load().joined()", lib)) == found
+
+
+@pytest.mark.parametrize(("given", "found"), [("\n    Load,\n", 0), ("Load.__name__", 1), ("'a, Load)'", 1)])
+def test_a_class_that_is_handed_to_a_function_on_import(bench, given, found):
+    lib = f"from elsewhere import extend\nclass Load: ...\nextend({given})"
     assert len(bench.pair("import lib\ndef f():\n    lib.Load().joined()", lib)) == found
 
 

@@ -5,11 +5,13 @@ import re
 
 from packaging.version import Version
 
+from rlbake.check.python.classes import Class
 from rlbake.check.python.faults import Fault
 from rlbake.check.python.signatures import Arguments
-from rlbake.check.python.values import Const, Function, Place, Value, force
+from rlbake.check.python.values import Const, Function, Place, Value, constant, force
 
 PROTOBUF_CHECK = "ValidateProtobufRuntimeVersion"
+_DECLARES_BACK_ENDS = "transformers.utils.import_utils.requires"
 
 
 def _registered_twice(function: Function, arguments: Arguments) -> Fault | None:
@@ -58,10 +60,18 @@ def _newer_generated_code(function: Function, arguments: Arguments) -> Fault | N
 
 def may_get_a_placeholder(value: Value) -> bool:
     """transformers hands out a stand-in for a class whose declared back end is not installed."""
-    decorators = getattr(getattr(value, "node", None), "decorator_list", ())
-    return any(
-        k.arg == "backends" for node in decorators if isinstance(node, ast.Call) for k in node.keywords
-    )
+    if not isinstance(value, (Class, Function)) or value.module.package != "transformers":
+        return False
+    program = value.module.program
+    evaluate = program.evaluator(value.module.scope).evaluate
+    for call in (node for node in value.node.decorator_list if isinstance(node, ast.Call)):
+        maker = force(evaluate(call.func))
+        if isinstance(maker, Function) and maker.symbol == _DECLARES_BACK_ENDS:
+            # Most back ends are called after their module. Any other may be absent.
+            declared = constant(evaluate(call.keywords[0].value)) if call.keywords else None
+            names = declared.value if declared and isinstance(declared.value, (tuple, list)) else None
+            return names is None or not all(program.present(str(name)) for name in names)
+    return False
 
 
 RULES = (_registered_twice, _newer_generated_code)

@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from rlbake.check import tables
-from rlbake.check.python import namespaces, reads, stubs
+from rlbake.check.python import escapes, namespaces, reads, stubs
 from rlbake.check.python.faults import Fault
 from rlbake.check.python.outline import Definition, Outline, decode, words_in
 from rlbake.check.python.packages import Package
@@ -190,13 +190,13 @@ class Module(Value):
 
     @_FromText
     def handed_to_functions(self) -> set[str]:
-        """The names that its top level passes in a call whose result it does not use.
-
-        Those too that it hands to `setattr` with a computed name, anywhere.
-        """
-        arguments = " ".join(re.findall(r"\n[\w.]+\(([^\n]*)", self.text))
-        extended = re.findall(r"setattr\(\s*(\w+),\s*[^\"'\s]", self.text)
-        return {*re.findall(r"(?<![\w.\"'])(\w+)[,)]", arguments), *extended}
+        """Its globals to which other code may add attributes of any name."""
+        names = set(escapes.passed_on_import(self.outline.statements))
+        # Only a class can matter, and the whole text is slow to parse.
+        if any(f"class {name}" in self.text for name in re.findall(r"setattr\(\s*(\w+)", self.text)):
+            with self.parsing():
+                names.update(escapes.given_computed_names(self.program.parser.parse(self.text)))
+        return names
 
     def own_version(self, stated: Const) -> Value:
         """The constant that it assigns to `__version__`, which is not covered by a read of its text."""

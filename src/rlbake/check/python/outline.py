@@ -247,6 +247,15 @@ def nodes_in(*roots: ast.AST) -> list[Any]:
     return nodes
 
 
+def own_nodes(body: Sequence[ast.stmt]) -> list[ast.AST]:
+    """The nodes of one scope. A definition is among them, and what it holds is not."""
+    nodes: list[ast.AST] = list(body)
+    for node in nodes:
+        if not isinstance(node, (Definition, ast.ClassDef, ast.Lambda)):
+            nodes += ast.iter_child_nodes(node)
+    return nodes
+
+
 @functools.cache
 def _inner_fields(kind: Any) -> tuple[str, ...]:
     if kind in (ast.Name, ast.Constant, ast.alias, ast.MatchSingleton):

@@ -11,7 +11,7 @@ from rlbake.check.python import (
     definitions,
     expressions,
     imports,
-    instances,
+    managers,
     outline,
     tuples,
     unpacking,
@@ -55,8 +55,6 @@ from rlbake.check.python.values import (
 
 _Rule = Callable[[Frame, Any], bool | None]
 _BRANCHING = {ast.If, ast.Try, ast.For, ast.With}
-# Under such a context manager, an import statement may bind a stand-in and load nothing.
-_REPLACES_THE_IMPORTER = re.compile(r"\.__import__ = |\.meta_path\.insert\(")
 
 
 def walk_function(frame: Frame, part: Sequence[ast.stmt] | None = None) -> bool:
@@ -228,7 +226,7 @@ def _bind_for_typing(frame: Frame, body: list[ast.stmt]) -> None:
 def _try(frame: Frame, node: ast.Try) -> bool:
     before = frame.scope.names
     frame.scope.names = before.copy()
-    attempt = Attempt({handler: _caught_by(frame, handler) for handler in node.handlers}, frame.doubt)
+    attempt = Attempt({handler: caught_by(frame, handler) for handler in node.handlers}, frame.doubt)
     outer, frame.attempts = frame.attempts, [*frame.attempts, attempt]
     taken, completes, returned = None, False, len(frame.returns)
     try:
@@ -279,7 +277,7 @@ def _answered(frame: Frame, since: int) -> bool:
     return bool(results) and all(isinstance(result, Const) and result.origin for result in results)
 
 
-def _caught_by(frame: Frame, handler: ast.ExceptHandler) -> tuple[str, ...]:
+def caught_by(frame: Frame, handler: ast.ExceptHandler) -> tuple[str, ...]:
     """The names of the classes that it takes. If they cannot be worked out, it may take any."""
     if handler.type is None:
         return ("BaseException",)
@@ -344,12 +342,8 @@ def _with(frame: Frame, node: ast.With | ast.AsyncWith) -> bool:
                 item.optional_vars,
                 calls.entered(frame, manager) if type(node) is ast.With else UNKNOWN,
             )
-        if isinstance(call := item.context_expr, ast.Call) and dotted(call.func).endswith(
-            ("suppress", "raises")
-        ):
-            caught += call.args
-        elif isinstance(call, ast.Call) and _holds_an_import(frame, node):
-            caught += _swallowed(frame, call)
+        if isinstance(item.context_expr, ast.Call):
+            caught += managers.ended_by(frame, item.context_expr, _holds_an_import(frame, node))
     if caught:
         kinds = ast.copy_location(ast.Tuple(caught), node)
         handler = ast.copy_location(ast.ExceptHandler(kinds, None, [ast.Pass()]), node)
@@ -359,29 +353,6 @@ def _with(frame: Frame, node: ast.With | ast.AsyncWith) -> bool:
 
 def _holds_an_import(frame: Frame, node: ast.With | ast.AsyncWith) -> bool:
     return not frame.skimming and any(isinstance(inner, (ast.Import, ast.ImportFrom)) for inner in node.body)
-
-
-def _swallowed(frame: Frame, call: ast.Call) -> list[ast.expr]:
-    """The exceptions that a package's own context manager ends, as `contextlib.suppress` does."""
-    maker = force(expressions.evaluate(Frame(frame.scope), call.func))
-    names: list[str] = []
-    is_generator = isinstance(maker, Function) and "yield" in maker.text
-    made = UNKNOWN if is_generator else force(expressions.evaluate(Frame(frame.scope), call))
-    if isinstance(cls := made.of if isinstance(made, Instance) else maker, Class):
-        leave = instances.special(Instance(cls, exact=True), "__exit__")
-        enter = instances.special(Instance(cls, exact=True), "__enter__")
-        if leave and re.search(r"\breturn (?!False\b|None\b)", leave.text):
-            names = ["Exception"]
-        elif enter and _REPLACES_THE_IMPORTER.search(enter.text):
-            names = ["ImportError"]
-    elif isinstance(maker, Function) and is_generator:
-        names = ["ImportError"] if _REPLACES_THE_IMPORTER.search(maker.text) else []
-        with maker.module.parsing():
-            for node in outline.nodes_in(*maker.module.outline.body(maker.node)):
-                if isinstance(node, ast.Try) and ast.Yield in map(type, outline.nodes_in(*node.body)):
-                    ending = (handler for handler in node.handlers if not raises_again(handler))
-                    names += [name for handler in ending for name in _caught_by(Frame(maker.scope), handler)]
-    return [ast.copy_location(ast.Name(name, ast.Load()), call) for name in names]
 
 
 def _loop(frame: Frame, node: ast.For | ast.AsyncFor | ast.While) -> bool:
