@@ -145,6 +145,16 @@ def test_a_system_library_is_an_error_only_for_an_extension_that_is_imported(ben
     assert [finding.severity for finding in bench.locked("app", debian={}).findings] == ["warning"]
 
 
+@pytest.mark.parametrize(("library", "package"), [("libEGL.so.1", "libegl1"), ("libaio.so.1", "libaio1")])
+def test_a_system_library_that_a_step_may_add_is_a_warning(bench, build, library, package):
+    build(library, "")
+    bench.add("app", {"__init__.py": "import app._C", "_C.so": build("_C.so", INIT, library)})
+    (error,) = bench.locked("app", debian={}).errors
+    assert f'"{package}"' in error.advice
+    report = bench.locked("app", debian={}, steps=(f"COPY files/{library} /usr/lib/",))
+    assert [finding.severity for finding in report.findings] == ["warning"]
+
+
 def test_the_glibc_floor(bench, build):
     # getrandom came with glibc 2.25.
     source = "#include <sys/random.h>\nlong f(char *p) { return getrandom(p, 1, 0); }\n"

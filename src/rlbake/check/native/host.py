@@ -19,6 +19,8 @@ class Host:
     glibc: str | None = None
     system: Mapping[str, str] | None = None
     """The Debian packages and their versions, if they are known."""
+    has_steps: bool = False
+    """Whether Dockerfile steps may add libraries that the lock does not list."""
     cuda: str | None = None
     """The version of the image's own CUDA toolkit."""
     gpus_were_named: bool = True
@@ -52,6 +54,7 @@ class Host:
             host,
             glibc=host.glibc or system.get("libc6", "").partition("-")[0] or None,
             system=system if lock.system and not lock.base_image else None,
+            has_steps=bool(lock.steps),
             cuda=lock.cuda,
             floor=lock.driver_floor(),
             stated_floor=lock.driver,

@@ -26,6 +26,7 @@ _CUDA_WHEELS = {
     "libcublasLt": "nvidia-cublas",
 }
 _C_RUNTIME = re.compile(r"lib(c|m|dl|rt|pthread|util|gcc_s|stdc\+\+|cuda)\.so|ld-linux")
+_UNLESS_COPIED = {"severity": "warning", "reason": "one of the variant's steps may add the library"}
 
 
 def faults(binaries: Binaries, binary: Binary, library: Library, host: Host) -> Iterator[Finding]:
@@ -99,6 +100,7 @@ def _absent(binaries: Binaries, binary: Binary, name: str, host: Host) -> Findin
         message=f"{binary.name} needs {name}, which {lack}",
         advice=advice,
         symptom=re.escape(error),
+        **(_UNLESS_COPIED if provider == "system" and host.has_steps else {}),
     )
 
 
