@@ -13,7 +13,9 @@ Row = dict[str, Any]
 
 def judged(trial: Trial, store: Store) -> Row:
     options = check.Options(known_faults=False, errors_only=True, advise=False)
-    report = check.check_lock(trial.lock, store, options=options)
+    report = check.check_lock(
+        trial.lock.model_copy(update={"system": truth.system()}), store, options=options
+    )
     return {
         "trial": trial.name,
         "moved": trial.moved,

@@ -5,13 +5,14 @@ import contextlib
 import functools
 import itertools
 import json
+import platform
 import subprocess
 from pathlib import Path
 from typing import Literal
 
 from benchmarks.accuracy.stacks import MODEL
 from rlbake.check import Finding
-from rlbake.model.lock import Lock, Package
+from rlbake.model.lock import Lock, Package, System
 from rlbake.net import uv_settings
 from rlbake.packages.interpreter import interpreter
 from rlbake.store import Store, key_of
@@ -58,6 +59,20 @@ _OFFLINE = {"HF_HUB_OFFLINE": "1", "DO_NOT_TRACK": "1", "OMP_NUM_THREADS": "1"}
 @functools.cache
 def _python(store: Store) -> Path:
     return interpreter(MODEL.toolchain, store)
+
+
+@functools.cache
+def system() -> System | None:
+    """This machine's Debian packages, which give the imports their libraries. None on another system."""
+    assert MODEL.system
+    if platform.freedesktop_os_release().get("VERSION_CODENAME") != MODEL.system.suite:
+        return None
+    fields = "${db:Status-Status} ${Package} ${Version}\\n"
+    listed = subprocess.check_output(["dpkg-query", "--show", f"--showformat={fields}"], text=True)
+    rows = (line.split()[1:] for line in listed.splitlines() if line.startswith("installed "))
+    any_file = MODEL.system.packages[0]
+    packages = tuple(any_file.model_copy(update={"name": name, "version": version}) for name, version in rows)
+    return MODEL.system.model_copy(update={"packages": packages})
 
 
 def _installed(package: Package, store: Store) -> Path:

@@ -166,3 +166,41 @@ def test_a_package_that_refuses_this_python(bench, since, expected):
 def test_a_refusal_of_this_python_that_the_importer_catches(bench):
     lib = "import sys\nif sys.version_info >= (3, 12):\n    raise ImportError('Use an older Python.')"
     assert errors(bench, "try:\n    import lib\nexcept ImportError:\n    lib = None", lib) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"), [("Model", ABSENT), ("Other", []), ("Gone", [("missing-name", "lib.Gone")])]
+)
+def test_a_lazy_module_that_a_variable_can_make_eager(bench, name, expected):
+    lib = {
+        "__init__.py": """
+            import os, sys
+            from typing import TYPE_CHECKING
+            from .utils import _LazyModule
+            SLOW = os.environ.get("SLOW", "0") == "1"
+            if TYPE_CHECKING or SLOW:
+                from .model import Model
+                from .other import Other
+            else:
+                sys.modules[__name__] = _LazyModule(__name__, {"model": ["Model"], "other": ["Other"]})
+        """,
+        "utils.py": "class _LazyModule: ...",
+        "model.py": "import absent\nclass Model: ...",
+        "other.py": "class Other: ...",
+    }
+    assert errors(bench, f"from lib import {name}", lib) == expected
+
+
+@pytest.mark.parametrize(("subject", "found"), [("lib.__version__", 0), ("lib.NAME", 1)])
+def test_a_comparison_of_what_a_packages_own_parser_makes_of_a_version(bench, subject, found):
+    app = f"""
+        import re, lib
+        def parts(text):
+            first, second = map(int, re.match(r"(.).(.)", text).groups())
+            return [first, second]
+        def at_least(wanted):
+            return parts({subject}) >= parts(wanted)
+        if at_least(input()):
+            from lib import new
+    """
+    assert len(bench.pair(app, "__version__ = '1.0'\nNAME = 'one'")) == found

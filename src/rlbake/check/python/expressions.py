@@ -221,10 +221,13 @@ def _compare(frame: Frame, node: ast.Compare) -> Value:
     sides = [evaluate(frame, side) for side in (node.left, *node.comparators)]
     pairs = list(zip(node.ops, sides, sides[1:], strict=False))
     program = frame.program
+    calls_of_one = (side for side in (node.left, *node.comparators) if isinstance(side, ast.Call))
+    given = [later(frame, call.args[0]) for call in calls_of_one if len(call.args) == 1]
 
     def verdict() -> Value:
         result = operators.all_of([operators.compared(program, *pair) for pair in pairs])
-        parses = result == UNKNOWN and any(map(intrinsics.parses_a_version, (node.left, *node.comparators)))
+        # A package with a parser of its own hands the text of a version to that.
+        parses = result == UNKNOWN and any(intrinsics.is_version(force(each)) for each in given)
         return GATE if parses else result
 
     return Lazy(verdict)

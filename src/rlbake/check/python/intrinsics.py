@@ -132,8 +132,8 @@ def compare(program: Program, op: ast.cmpop, left: Value, right: Value) -> Value
     if ordering and any(map(_is_torch_version, (left, right))):
         left, right = (compute(lambda side: Version(str(side)), [side]) for side in (left, right))
     result = compute(_COMPARISONS[type(op)], [left, right])
-    is_version = _is_version_or_its_parts if ordering else _is_version
-    if not isinstance(result, Const) and any(map(is_version, (left, right))):
+    tells = _is_version_or_its_parts if ordering else is_version
+    if not isinstance(result, Const) and any(map(tells, (left, right))):
         return GATE
     return result
 
@@ -147,20 +147,14 @@ def _cannot_be_loaded(program: Program, name: object) -> bool:
 def _is_version_or_its_parts(value: Value) -> bool:
     """Hardly anything but a version is ordered against a tuple of numbers."""
     parts = constant(value) if isinstance(value, Items) and value.kind is tuple else None
-    return _is_version(value) or bool(parts and all(type(part) is int for part in parts.value))
-
-
-def parses_a_version(node: ast.expr) -> bool:
-    """Whether it hands the text of a version to some function, as packages with a parser of their own do."""
-    given = node.args if isinstance(node, ast.Call) else []
-    return len(given) == 1 and isinstance(given[0], ast.Constant) and _is_version(Const(given[0].value))
+    return is_version(value) or bool(parts and all(type(part) is int for part in parts.value))
 
 
 def _is_torch_version(value: Value) -> bool:
     return isinstance(value, Const) and "torch" in value.origin and isinstance(value.value, str)
 
 
-def _is_version(value: Value) -> bool:
+def is_version(value: Value) -> bool:
     return isinstance(value, Const) and (
         isinstance(value.value, Version)
         or (isinstance(value.value, str) and bool(re.fullmatch(r"\d+(\.\d+)+\S*", value.value)))

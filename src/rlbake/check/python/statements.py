@@ -175,7 +175,7 @@ def _join(frame: Frame, ends: list[Names | None], gate: bool) -> bool:
 
 
 def _if(frame: Frame, node: ast.If) -> bool:
-    if dotted(node.test).split(".")[-1] in ("TYPE_CHECKING", "MYPY"):
+    if _is_for_type_checkers(frame, node.test):
         _bind_for_typing(frame, node.body)
         return block(frame, node.orelse)
     as_script = isinstance(node.test, ast.Compare) and dotted(node.test.left) == "__name__"
@@ -199,6 +199,16 @@ def _if(frame: Frame, node: ast.If) -> bool:
     with frame.assuming(None, verdict):
         ends = [_branch(frame, node.body, before), _branch(frame, node.orelse, before)]
     return _join(frame, ends, is_gate(verdict))
+
+
+def _is_for_type_checkers(frame: Frame, test: ast.expr) -> bool:
+    """Whether they take it to be true, while Python finds it false."""
+    if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.Or) and frame.scope.function is None:
+        if not any(_is_for_type_checkers(frame, part) for part in test.values):
+            return False
+        verdict = expressions.truth(Frame(frame.scope), test)
+        return isinstance(verdict, Const) and not verdict.value
+    return dotted(test).split(".")[-1] in ("TYPE_CHECKING", "MYPY")
 
 
 def _narrowed(frame: Frame, test: ast.expr) -> Names:
