@@ -204,3 +204,20 @@ def test_a_comparison_of_what_a_packages_own_parser_makes_of_a_version(bench, su
             from lib import new
     """
     assert len(bench.pair(app, "__version__ = '1.0'\nNAME = 'one'")) == found
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("globals()[name] = getattr(lib, name)", [("missing-name", "lib.gone")]),
+        ("importlib.import_module(f'lib.{name}')", [("missing-module", "lib.gone")]),
+        ("globals()[name] = getattr(lib, name, None)", []),
+        ("if hasattr(lib, name): X = getattr(lib, name)", []),
+        ("if not hasattr(lib, name): continue\n    X = getattr(lib, name)", []),
+        ("try: X = getattr(lib, name)\n    except AttributeError: pass", []),
+        ("if X := getattr(lib, name): break", []),
+    ],
+)
+def test_a_loop_over_the_names_to_look_up(bench, body, expected):
+    app = f"import importlib, lib\nNAMES = ['kept', 'gone']\nfor name in NAMES:\n    {body}"
+    assert seen(bench.pair(app, {"kept.py": ""})) == expected

@@ -67,3 +67,14 @@ def test_a_release_that_may_have_any_name_is_no_witness_unless_it_spells_this_on
     bench.add("app", "import lib\ndef main():\n    lib.start()")
     report = bench.locked(entry=("app",))
     assert (len(report.findings), len(report.errors)) == (1, errors)
+
+
+@pytest.mark.parametrize(
+    ("version", "name", "lacks"),
+    [("2.3.5", "ptp", False), ("2.4.0", "ptp", True), ("1.26.4", "mT", True), ("2.4.0", "sum", False)],
+)
+def test_a_member_that_ndarray_has_in_some_releases(bench, version, name, lacks):
+    bench.add("numpy", NUMPY | {"__init__.pyi": "class ndarray: ..."}, version)
+    bench.add("app", f"import numpy as np\nX = np.ndarray.{name}\nY = getattr(np.ndarray, 'tostring', None)")
+    found = seen(bench.pins(native=False, known_faults=False).findings)
+    assert found == [("attribute", f"numpy.ndarray.{name}")] * lacks

@@ -6,6 +6,8 @@ import enum
 import re
 from collections.abc import Callable
 
+from packaging.specifiers import SpecifierSet
+
 from rlbake.check import tables
 from rlbake.check.python import intrinsics
 from rlbake.check.python.classes import Class
@@ -73,7 +75,9 @@ def as_written(user: Module, value: Value, name: str, certain: bool, judge: bool
     if isinstance(value, Module):
         return _of_module(user, value, name) if judge or value.lookup(name) else UNKNOWN
     if isinstance(value, Foreign):
-        return intrinsics.foreign(user.program, f"{value.name}.{name}")
+        return _absent_from_compiled(user, value, name) or intrinsics.foreign(
+            user.program, f"{value.name}.{name}"
+        )
     if isinstance(value, Const):
         return intrinsics.attribute_of_constant(value, name)
     if isinstance(value, Table):
@@ -87,6 +91,22 @@ def as_written(user: Module, value: Value, name: str, certain: bool, judge: bool
     if isinstance(value, Either) and certain:
         return _of_any(user, value, name)
     return GATE if name == "__version__" else unknown_from(value)
+
+
+def _absent_from_compiled(user: Module, value: Foreign, name: str) -> Fault | None:
+    package, cls = value.name.partition(".")[0], value.name.rpartition(".")[2]
+    releases = tables.table("modules")["compiled-members"].get(package, {}).get(cls, {}).get(name)
+    version = releases and user.program.version(package)
+    if not version or SpecifierSet(releases).contains(version, prereleases=True):
+        return None
+    return Fault(
+        kind="attribute",
+        exception="AttributeError",
+        text=f"type object '{package}.{cls}' has no attribute '{name}'",
+        provider=package,
+        symbol=f"{package}.{cls}.{name}",
+        message=f"{cls} of {package} {version} has no attribute {name}",
+    )
 
 
 def _used_by(user: Module, *others: Module) -> list[Package]:

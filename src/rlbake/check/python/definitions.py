@@ -144,6 +144,14 @@ def changed_in(loop: ast.stmt) -> set[str]:
     return names
 
 
+def looks_up_each(loop: ast.For | ast.AsyncFor) -> bool:
+    """Whether every turn is taken, and may ask for an attribute or a module under a name that it computes."""
+    nodes = nodes_in(*loop.body)
+    called = {dotted(node.func).rpartition(".")[2] for node in nodes if type(node) is ast.Call}
+    leaves = not {ast.Break, ast.Return}.isdisjoint(map(type, nodes))
+    return not (leaves or called.isdisjoint(("getattr", "import_module")))
+
+
 def passed_in(test: ast.expr) -> list[str]:
     """The names that are arguments of its calls."""
     made = (node for node in nodes_in(test) if type(node) is ast.Call)

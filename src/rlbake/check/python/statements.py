@@ -44,11 +44,13 @@ from rlbake.check.python.values import (
     Table,
     Unknown,
     Value,
+    constant,
     dotted,
     either,
     element_of,
     force,
     is_gate,
+    lifted,
     unknown_from,
     without_none,
 )
@@ -376,6 +378,8 @@ def _loop(frame: Frame, node: ast.For | ast.AsyncFor | ast.While) -> bool:
         looped = _consider(frame, node.iter)
         source = Lazy(lambda: element_of(looped))
         unpacking.check_yielded(frame, node.target, node.iter)
+        if frame.observer and frame.scope.function is None and definitions.looks_up_each(node):
+            _each_turn(frame, node, constant(looped))
         assign(frame, node.target, source)
     before, flags, returned = frame.scope.names, (frame.may_have_left, frame.left_at_gate), len(frame.returns)
     with frame.assuming(None, UNKNOWN):
@@ -385,6 +389,17 @@ def _loop(frame: Frame, node: ast.For | ast.AsyncFor | ast.While) -> bool:
     if len(frame.returns) == returned:
         frame.may_have_left, frame.left_at_gate = flags
     return _join(frame, [inside, end, before], False)
+
+
+def _each_turn(frame: Frame, node: ast.For | ast.AsyncFor, items: Const | None) -> None:
+    """Walk a loop's body once for each of its constants. What it binds is left to the usual walk."""
+    before = frame.scope.names, frame.may_have_left, frame.left_at_gate
+    for item in items.value if items and isinstance(items.value, (list, tuple)) else ():
+        frame.scope.names = before[0].copy()
+        assign(frame, node.target, lifted(item, frozenset()))
+        block(frame, node.body)
+        frame.scope.names, frame.may_have_left, frame.left_at_gate = before
+        frame.scope.shared = True
 
 
 def _match(frame: Frame, node: ast.Match) -> bool:
