@@ -6,6 +6,7 @@ import functools
 import itertools
 import json
 import platform
+import re
 import subprocess
 from pathlib import Path
 from typing import Literal
@@ -52,6 +53,8 @@ elif "unexpected keyword" in raises:
 else:
     sys.exit("This use cannot be run alone.")
 """
+# Wheels that share a directory may fail so only because they are apart, and are then tried in one place.
+_NOT_FOUND = re.compile(r"No module named '\w+\.|cannot open shared object file")
 _LONGEST_IMPORT = 90
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "DO_NOT_TRACK": "1", "OMP_NUM_THREADS": "1"}
 
@@ -88,24 +91,37 @@ def _installed(package: Package, store: Store) -> Path:
     return directory
 
 
-def _run(lock: Lock, store: Store, code: str, given: object) -> str:
+def _run(lock: Lock, store: Store, code: str, given: object, together: bool = False) -> str:
     """The end of the traceback, or nothing. It is kept, so that a second run repeats only the checks."""
-    key = key_of(sorted(package.sha256 for package in lock.packages), _START, code, given)
+    hashes = sorted(package.sha256 for package in lock.packages)
+    key = key_of(hashes, _START, code, given, *["together"] * together)
     if (saved := store.record("truth", key)) is None:
         directories = [_installed(package, store) for package in lock.packages]
-        # In one environment, each of these would be found by a path relative to the library that needs it.
-        places = itertools.product(directories, ("nvidia/*/lib", "lib"))
-        libraries = [str(path) for directory, pattern in places for path in directory.glob(pattern)]
-        argument = json.dumps([list(map(str, directories)), given])
-        command = [str(_python(store)), "-I", "-Wignore", "-c", f"{_START}{code}\nos._exit(0)", argument]
-        command = ["timeout", "--verbose", "--signal=KILL", str(_LONGEST_IMPORT), *command]
         with store.scratch() as home:
-            env = _OFFLINE | {"HOME": str(home), "PATH": "/usr/bin", "LD_LIBRARY_PATH": ":".join(libraries)}
-            done = subprocess.run(command, capture_output=True, text=True, cwd=home, env=env)
-        text = done.stderr.strip().replace(f"{store.directory('installed')}/", "")[-6000:]
-        saved = {"failure": (text or f"exit status {done.returncode}") if done.returncode else ""}
+            if together:
+                for directory in directories:
+                    subprocess.run(["cp", "-alf", f"{directory}/.", home / "site"], check=True)
+                directories = [home / "site"]
+            done = _python_with(directories, store, home, code, given)
+        text = done.stderr.strip().replace(f"{store.directory('installed')}/", "").replace(f"{home}/", "")
+        saved = {"failure": (text[-6000:] or f"exit status {done.returncode}") if done.returncode else ""}
         store.remember("truth", key, saved)
+    if not together and _NOT_FOUND.search(saved["failure"]):
+        return _run(lock, store, code, given, together=True)
     return str(saved["failure"])
+
+
+def _python_with(
+    directories: list[Path], store: Store, home: Path, code: str, given: object
+) -> subprocess.CompletedProcess[str]:
+    # In one environment, each of these would be found by a path relative to the library that needs it.
+    places = itertools.product(directories, ("nvidia/*/lib", "lib"))
+    libraries = [str(path) for directory, pattern in places for path in directory.glob(pattern)]
+    argument = json.dumps([list(map(str, directories)), given])
+    command = [str(_python(store)), "-I", "-Wignore", "-c", f"{_START}{code}\nos._exit(0)", argument]
+    command = ["timeout", "--verbose", "--signal=KILL", str(_LONGEST_IMPORT), *command]
+    env = _OFFLINE | {"HOME": str(home), "PATH": "/usr/bin", "LD_LIBRARY_PATH": ":".join(libraries)}
+    return subprocess.run(command, capture_output=True, text=True, cwd=home, env=env)
 
 
 def failure(lock: Lock, store: Store) -> str:

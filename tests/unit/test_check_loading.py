@@ -221,3 +221,29 @@ def test_a_comparison_of_what_a_packages_own_parser_makes_of_a_version(bench, su
 def test_a_loop_over_the_names_to_look_up(bench, body, expected):
     app = f"import importlib, lib\nNAMES = ['kept', 'gone']\nfor name in NAMES:\n    {body}"
     assert seen(bench.pair(app, {"kept.py": ""})) == expected
+
+
+@pytest.mark.parametrize("user", ["app", "lib"])
+def test_a_submodule_without_a_file_still_runs_the_package_above_it(bench, user):
+    lib = {"made/__init__.py": "import absent\n__path__.append('elsewhere')"}
+    lib["__init__.py"] = "from lib.made.inner import x" * (user == "lib")
+    app = "from lib.made.inner import x" if user == "app" else "import lib"
+    assert errors(bench, app, lib) == ABSENT
+
+
+@pytest.mark.parametrize(
+    ("member", "found"),
+    [
+        ("def __setattr__(self, *given): ...", 1),
+        ("def __getattr__(self, name): return 1", 0),
+        ("Gone = 1", 0),
+    ],
+)
+def test_a_module_that_changes_its_class(bench, member, found):
+    lib = f"""
+        import sys, types
+        class Own(types.ModuleType):
+            {member}
+        sys.modules[__name__].__class__ = Own
+    """
+    assert len(bench.pair("from lib import Gone", lib)) == found

@@ -78,3 +78,13 @@ def test_a_member_that_ndarray_has_in_some_releases(bench, version, name, lacks)
     bench.add("app", f"import numpy as np\nX = np.ndarray.{name}\nY = getattr(np.ndarray, 'tostring', None)")
     found = seen(bench.pins(native=False, known_faults=False).findings)
     assert found == [("attribute", f"numpy.ndarray.{name}")] * lacks
+
+
+def test_a_release_whose_ndarray_has_the_member_is_a_witness(bench):
+    files = NUMPY | {"__init__.pyi": "class ndarray: ..."}
+    bench.add("numpy", files, "2.4.0")
+    bench.publish("numpy", files, "2.3.5")
+    bench.add("app", "import numpy\nX = numpy.ndarray.ptp")
+    assert [error.witness for error in bench.locked("app").errors if error.kind == "attribute"] == [
+        "numpy==2.3.5"
+    ]

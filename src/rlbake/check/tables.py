@@ -66,3 +66,9 @@ def base(name: str) -> Base | None:
         if name in entry["names"]:
             return Base(frozenset([*entry["members"], *dir(object)]), entry.get("written-in", ""))
     return None
+
+
+def releases_with(cls: str, member: str) -> str:
+    """The range of releases in which a compiled class has this member. Empty unless others lack it."""
+    classes = table("modules")["compiled-members"].get(cls.partition(".")[0], {})
+    return str(classes.get(cls.rpartition(".")[2], {}).get(member, ""))

@@ -197,7 +197,11 @@ def _is_fine(fault: Sighting, old: set[tuple[str, str]], survey: Survey) -> bool
     module = survey.program.module(holder) if fault.kind == "missing-name" else None
     if module and module.owner and module.is_source and isinstance(module.lookup(name), Foreign):
         return name in (module.stubbed or ()) or bool(module.owner.search("naming", name))
-    is_lookup = fault.kind == "attribute" and fault.exception != "TypeError"
+    is_lookup = (
+        fault.kind == "attribute"
+        and fault.exception != "TypeError"
+        and not tables.releases_with(holder, name)
+    )
     if is_lookup and (known := tables.base(holder)) and known.written_in:
         home = survey.program.module(known.written_in)
         return bool(home and name in home.text)

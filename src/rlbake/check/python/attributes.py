@@ -94,9 +94,10 @@ def as_written(user: Module, value: Value, name: str, certain: bool, judge: bool
 
 
 def _absent_from_compiled(user: Module, value: Foreign, name: str) -> Fault | None:
+    if not (releases := tables.releases_with(value.name, name)):
+        return None
     package, cls = value.name.partition(".")[0], value.name.rpartition(".")[2]
-    releases = tables.table("modules")["compiled-members"].get(package, {}).get(cls, {}).get(name)
-    version = releases and user.program.version(package)
+    version = user.program.version(package)
     if not version or SpecifierSet(releases).contains(version, prereleases=True):
         return None
     return Fault(

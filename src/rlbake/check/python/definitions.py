@@ -5,7 +5,7 @@ import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 
-from rlbake.check.python import calls, expressions
+from rlbake.check.python import calls, expressions, model_fields
 from rlbake.check.python.classes import Class
 from rlbake.check.python.frame import Frame
 from rlbake.check.python.outline import Definition, nodes_in
@@ -48,6 +48,8 @@ def define(frame: Frame, node: Definition | ast.ClassDef) -> None:
     if frame.observer is None:
         return
     if scope.function is None:
+        if isinstance(value, Class) and not frame.muted and (fault := model_fields.refused(value)):
+            frame.fail(fault, node)
         frame.observer.define(frame, value)
     elif isinstance(value, Function):
         frame.inner.append((value, frame.muted))

@@ -51,6 +51,7 @@ def import_module(frame: Frame, name: str, node: ast.expr | ast.stmt | ast.alias
         if frame.shields_imports:
             _probe_import(frame, name, node)
         frame.refer(Unit(name))
+        frame.refer(Unit(frame.program.nearest(name)))
     return _module(frame.program, name)
 
 

@@ -6,7 +6,7 @@ import functools
 import re
 from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
 
 from rlbake.check import tables
 from rlbake.check.python import escapes, namespaces, reads, stubs
@@ -422,9 +422,21 @@ class Module(Value):
             return True
         if self._answers_by_pattern(name):
             return True
+        if self._only_changes_its_class(name):
+            return False
         if not (self.for_typing or self.typing_stars):
             return True  # Nothing says what it exports.
         return bool(self._below(self.owner.search("listing", name)))
+
+    def _only_changes_its_class(self, name: str) -> bool:
+        """Whether it takes a class that has neither this name nor a way to answer for others."""
+        given = re.findall(r"sys\.modules\[__name__\](\.__class__)? *= *(\w+)", self.text)
+        made = force(self.own(given[0][1]) or UNKNOWN) if len(given) == 1 and given[0][0] else UNKNOWN
+        if getattr(made, "order", None) != [made, Foreign("types.ModuleType")]:
+            return False
+        if cast("Class", made).scope.names.keys() & {name, "__getattr__", "__getattribute__"}:
+            return False
+        return not namespaces.binds_any_name(self.text.replace("sys.modules[__name__].__class__", ""))
 
     def _below(self, paths: list[str]) -> list[str]:
         """A lazy module may find its exports in the files beside it, or below the packages that it names."""

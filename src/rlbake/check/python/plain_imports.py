@@ -70,7 +70,8 @@ def of(module: Module, large: bool) -> list[str] | None:
                 found = None if other.is_lazy else other.lookup(name)
                 if found is None or (isinstance(found, Module) and not _has_all(found, alias or name, text)):
                     return None
-    return None if called else [name for name in dict.fromkeys(named) if program.module(name)]
+    nearest = dict.fromkeys(map(program.nearest, named))
+    return None if called else [name for name in nearest if program.module(name)]
 
 
 def _passes_on(module: Module, name: str) -> bool:

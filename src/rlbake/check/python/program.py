@@ -135,6 +135,13 @@ class Program:
         parent = self.module(name.rpartition(".")[0]) if "." in name else None
         return Module(self, name, owner or (parent.owner if parent else None), path)
 
+    def nearest(self, name: str) -> str:
+        """`name`, or the package above it if it has no file: importing it runs that package's code first."""
+        found = name
+        while found and self.module(found) is None:
+            found = found.rpartition(".")[0]
+        return found or name
+
     def resolve(self, symbol: str) -> Value | None:
         """What a dotted name stands for, through modules."""
         holder, _, name = symbol.rpartition(".")
