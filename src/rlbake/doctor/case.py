@@ -108,9 +108,14 @@ class Case:
         return next(raised, Failure("", text, number))
 
     @functools.cached_property
+    def frames(self) -> list[Frame]:
+        raised = (frame for failure in self.evidence.failures for frame in failure.frames)
+        return [*raised, *self.evidence.cut_frames]
+
+    @functools.cached_property
     def context(self) -> str:
-        """All that the input mentions, for a pattern that may match anywhere."""
-        frames = (f"{f.path} {f.function} {f.text}" for e in self.evidence.failures for f in e.frames)
+        """All that the input mentions, for a pattern that may match anywhere. Never print it."""
+        frames = (f"{f.path or '/'.join(['', *f.place])} {f.function} {f.text}" for f in self.frames)
         packages = (self.named(name) for name in sorted(FAMILIAR) if self.inventory.has(name))
         gpus = self.evidence.host.get("gpu", ())
         system = ["Windows"] if self.evidence.on_windows else []
@@ -136,8 +141,7 @@ class Case:
     @functools.cached_property
     def running(self) -> list[str]:
         """The packages that the tracebacks pass through."""
-        frames = (frame for failure in self.evidence.failures for frame in failure.frames if frame.path)
-        return list(dict.fromkeys(self.package_of(frame.module) for frame in frames))
+        return list(dict.fromkeys(self.package_of(frame.module) for frame in self.frames if frame.path))
 
     @functools.cached_property
     def trainer(self) -> Trainer | None:

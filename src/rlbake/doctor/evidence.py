@@ -68,8 +68,12 @@ class Frame:
     function: str = ""
     text: str = ""
     checkout: bool = False
-    directories: tuple[str, ...] = field(default=(), compare=False)
-    """The innermost directories of a file that is not installed. Never print them."""
+    place: tuple[str, ...] = field(default=(), compare=False)
+    """The innermost directories and the name of a file that is not installed. Never print them."""
+
+    @property
+    def directories(self) -> tuple[str, ...]:
+        return self.place[:-1]
 
     @property
     def is_a_models_own(self) -> bool:
@@ -119,6 +123,8 @@ class Evidence:
     mentions: dict[str, list[Mention]] = field(default_factory=dict)
     host: dict[HostFact, dict[str, Weight]] = field(default_factory=dict)
     failures: list[Failure] = field(default_factory=list)
+    # The frames of tracebacks that stop before their exception, where the input shows an error elsewhere.
+    cut_frames: list[Frame] = field(default_factory=list)
     # Lines that are no exception and yet show a failure: a program's, and a person's own words.
     logged: list[Failure] = field(default_factory=list)
     complaints: list[Failure] = field(default_factory=list)
@@ -139,6 +145,8 @@ class Evidence:
     complete: bool = False
     # A frame's path begins with a drive.
     on_windows: bool = False
+    # A shell's prompt begins with the name of an active environment.
+    activated: bool = False
     # The number of the line being read.
     line: int = 0
     # Counts every statement made, new or not.

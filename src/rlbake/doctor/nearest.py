@@ -42,7 +42,7 @@ def choose(case: Case, cause: Cause | None) -> Nearest | None:
     evidence, inventory = case.evidence, case.inventory
     if (cause and cause.finding.kind in _NOT_MENDED) or _OTHER_MODEL.search(case.text):
         return None
-    brings_its_own_code = any(f.is_a_models_own for failure in evidence.failures for f in failure.frames)
+    brings_its_own_code = any(f.is_a_models_own for f in case.frames)
     if brings_its_own_code or not (case.trainer or evidence.models):
         return None
     # The engine at fault is the one in use, whatever else is installed.

@@ -22,7 +22,7 @@ def is_installed(failure: Failure) -> bool:
 
 def has_a_namesake(case: Case, module: str) -> bool:
     """Whether code ran from a directory of the project's own that is named like this top-level module."""
-    frames = (frame for failure in case.evidence.failures for frame in failure.frames if not frame.path)
+    frames = (frame for frame in case.frames if not frame.path)
     shown = any(_IMPORTED_FROM.search(f.text) and f"'{module}' (" in f.text for f in case.evidence.failures)
     return not shown and any(frame.directories[-1:] == (module,) for frame in frames)
 

@@ -7,19 +7,23 @@ from rlbake.doctor.case import Case, Cause, error
 from rlbake.doctor.evidence import Failure, Weight
 
 _FIRST_ON_PATH = """export PATH="$(python -c 'import sys; print(sys.prefix)')/bin:$PATH\""""
+_TORCHRUN = re.compile(r"torch/distributed/run\.py|bin/torchrun\b|\) of binary: ")
 _STARTS_A_PROGRAM = re.compile(r"from [\w.]+ import \w*main$")
 
 
 def torchrun_of_another_python(case: Case, failure: Failure) -> Cause | None:
-    """The input states one Python, and every path in it shows another."""
-    frames = (frame for each in case.evidence.failures for frame in each.frames)
+    """The input states one Python or shows an active environment, and its paths show another Python."""
     pythons = case.evidence.host.get("python", {})
     in_paths = {python for python, weight in pythons.items() if weight == Weight.HINT}
     differs = bool(in_paths and case.stated_python) and case.stated_python not in in_paths
-    if not (differs and any(frame.path == "torch/distributed/run.py" for frame in frames)):
+    is_the_systems = case.evidence.activated and "of binary: /usr/bin/python" in case.text
+    if not ((differs or is_the_systems) and _TORCHRUN.search(case.context)):
         return None
     message = "The torchrun on PATH belongs to another Python than your environment, and starts that one"
-    advice = "Put your environment's programs first on PATH, or write `python -m torch.distributed.run`."
+    advice = (
+        "Put your environment's programs first on PATH, or write `python -m torch.distributed.run`. "
+        "Either needs torch in that environment."
+    )
     return Cause("message", error("host", message, advice), failure, commands=(_FIRST_ON_PATH,))
 
 

@@ -22,6 +22,7 @@ MAX_INCLUDE_DEPTH = 20
 _MAX_CHATTER = 100_000
 _NO_DIGITS = str.maketrans("", "", "0123456789")
 _BULLET = re.compile(r"(?:[-*+]|\d{1,2}[.)]|\[(?:pip3?|conda|uv)\])\s+", re.I)
+_IN_AN_ENVIRONMENT = re.compile(r"\([\w.-]{1,80}\) (?:\S{1,64}@\S|\$ )")
 _QUOTED = re.compile(r"(['\"])(.+)\1,?(?:\s+#.*)?")
 
 
@@ -96,6 +97,7 @@ class _Reader:
             statements, idle = self._evidence.statements, True
             printed = noise.clean(raw)
             self._tracebacks.turn_to(printed.speaker)
+            self._evidence.activated |= bool(_IN_AN_ENVIRONMENT.match(raw))
             # Bytes that are no text, such as a screenshot's, hold what looks like words by chance.
             self._may_tell = not (printed.as_routine or "\ufffd" in raw)
             for line in printed.lines:

@@ -88,7 +88,7 @@ _HOST: tuple[tuple[str, HostFact, Weight, re.Pattern[str]], ...] = (
     ("glibc", "glibc", Weight.LISTED, re.compile(r"glibc[- ]?(2\.\d{1,2})(?!\d|'| not found)")),
     ("driver", "driver", Weight.STATED, re.compile(_DRIVER)),
     ("python", "python", Weight.STATED, re.compile(_PYTHON, re.ASCII)),
-    ("python", "python", Weight.HINT, re.compile(r"[/\\]python(3\.\d{1,2})[/\\]")),
+    ("python", "python", Weight.HINT, re.compile(r"[/\\]python(3\.\d{1,2})(?:[/\\]|$)")),
     ("capability", "capability", Weight.STATED, re.compile(r"capability:? (\d{1,2}\.\d)\b")),
 )
 _VLLM_BANNER = re.compile(rf"(?:llm engine \(v|vllm api server version )({VERSION})")

@@ -203,6 +203,7 @@ class _Traceback:
         """A paste that stops before the exception still shows where it happened."""
         if self._frames and not self._evidence.failures:
             self._fail("", "")
+        self._evidence.cut_frames += self._frames
 
     def _frame(self, line: str) -> str | None:
         match = _FRAMES[0].match(line) or _FRAMES[1].match(line) or _FRAMES[2].fullmatch(line)
@@ -210,9 +211,9 @@ class _Traceback:
             return None
         path, checkout = locate(match["path"])
         self._evidence.on_windows |= bool(re.match(r"[a-z]:\\", match["path"], re.I))
-        parents = re.split(r"[/\\]", match["path"])[-MAX_DIRECTORIES - 1 : -1] if checkout or not path else []
+        place = re.split(r"[/\\]", match["path"])[-MAX_DIRECTORIES - 1 :] if checkout or not path else []
         self._frames.append(
-            Frame(path, int(match["line"] or 0), match["function"] or "", "", checkout, (*parents,))
+            Frame(path, int(match["line"] or 0), match["function"] or "", "", checkout, (*place,))
         )
         self._open, self.awaiting_source = None, True
         return line[match.end() :].strip()
@@ -240,7 +241,10 @@ class _Traceback:
         if before and self.awaiting_source:
             self._source(before)
         for match, after in zip(found, [*found[1:], None], strict=True):
-            self._fail(match[2] or match[1], line[match.end() : after and after.start()].strip())
+            message = line[match.end() : after and after.start()].strip()
+            # In "InductorError: KeyError: 'a'", the frames are those of the error that is wrapped.
+            if message or after is None:
+                self._fail(match[2] or match[1], message)
         return before, line[found[0].end() :]
 
     def _fail(self, kind: str, message: str) -> None:
