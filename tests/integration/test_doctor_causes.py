@@ -1929,3 +1929,11 @@ def test_a_fix_that_fails_by_itself_is_withheld_only_if_the_python_is_known(inde
     cause = doctor(f"{python}vllm==0.5.2\ntransformers==4.42.4\n{error}").cause
     assert cause.commands == (("pip install vllm==0.5.3.post1",) if offered else ())
     assert cause.tried == ()
+
+
+def test_a_name_in_a_module_whose_import_broke_off_is_not_blamed_on_a_release(index, doctor):
+    releases(index, "peft", "peft/__init__.py", {"1.0": "kernels = 1", "2.0": ""})
+    error = "ImportError: cannot import name 'kernels' from 'peft'"
+    assert doctor(error).cause.commands == ("pip install peft==1.0",)
+    first = "ImportError: cannot import name 'utils' from partially initialized module 'peft'"
+    assert doctor(f"{first}\n{error}").cause is None

@@ -66,3 +66,8 @@ FAILED = "ERROR:torch.distributed.elastic.multiprocessing.api:failed (exitcode: 
 def test_one_line_can_show_that_torchrun_belongs_to_another_python(doctor, above, below, is_another):
     cause = doctor(f"{above}\nModuleNotFoundError: No module named 'peft'\n{below}").cause
     assert cause.commands[0].startswith("export PATH=" if is_another else "pip install peft")
+
+
+def test_a_command_that_the_reporter_ran_is_not_taken_for_the_errors_advice(doctor):
+    error = "ModuleNotFoundError: No module named 'tiles.gpu'"
+    assert doctor(f"{error}\nMy first step was pip install sglang in a new environment.").cause is None

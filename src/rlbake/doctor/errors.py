@@ -119,7 +119,8 @@ def missing_attribute(failure: Failure) -> tuple[str, str] | None:
 
 def statement(failure: Failure) -> str:
     """The error's own words. Later lines are often the reporter's, unless the first says almost nothing."""
-    return failure.message if len(failure.message) >= 40 else " ".join([failure.message, *failure.detail[:3]])
+    is_whole = len(failure.message) >= 40 or NO_MODULE.search(failure.message)
+    return failure.message if is_whole else " ".join([failure.message, *failure.detail[:3]])
 
 
 def is_about_an_interface(failure: Failure) -> bool:

@@ -60,7 +60,8 @@ def explain(case: Case, failure: Failure) -> Cause | None:
     if re.search(r"partially initialized|circular import|'\w+' is not a package", failure.text, re.I):
         return None
     for use in _of_a_module(case, failure) or _of_a_definition(case, failure):
-        if case.is_fork(use.provider):
+        # A module whose own import broke off lacks names in every release.
+        if case.is_fork(use.provider) or f"partially initialized module '{use.module}'" in case.text:
             continue
         history, stated = case.history(use.provider), case.release_of(use.provider)
         within = use.kind in _OF_AN_IMPORT and copies.is_from_within(case, failure, use.provider)
