@@ -15,6 +15,7 @@ from rlbake.doctor.causes import (
     choice,
     config_key,
     conflict,
+    copies,
     glibc,
     imports,
     install,
@@ -86,7 +87,8 @@ def diagnose(
         evidence.model(family)
     examiner = Examiner(case)
     analysis = wheels.Analysis(examiner, edits)
-    cause = _first_cause(case, analysis) or _by_its_lines(case, edits) or model_code.explain(case)
+    cause = _first_cause(case, analysis) or _by_its_lines(case, edits)
+    cause = cause or model_code.explain(case) or pair.out_of_step(case)
     if cause is None and evidence.empty:
         raise InputError("There is no package version and no error message in the input.", WHAT_TO_PASTE)
     cause = cause and further.covered(case, table.for_the_same_symbol(case, cause), edits)
@@ -182,6 +184,7 @@ def _steps(case: Case, analysis: wheels.Analysis) -> Iterator[tuple[_Step, bool]
         yield partial(requirement.asked_for, case, failure), False
 
     for failure in real[:1]:
+        yield partial(copies.named_like_a_package, case, failure), False
         place = f"{failure.text} {case.raised_in(failure)}"
         yield partial(requirement.made_for_another_torch, case, failure, shown_in=place), True
     yield from listed(table.in_failures(case, failures[:1]))

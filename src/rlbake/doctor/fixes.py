@@ -51,6 +51,12 @@ def pip_install(move: Move) -> str:
     return shlex.join(["pip", "install", *move])
 
 
+def with_its_dependencies(case: Case, requirement: str) -> str:
+    """pip keeps the installed release of a package, and moves its dependencies to what that declares."""
+    version = case.release_of(Requirement(requirement).name)
+    return pip_install([f"{requirement}=={version}" if version else requirement])
+
+
 def main_packages(case: Case) -> dict[str, str]:
     """The input's releases that a fix should leave alone if it can."""
     trainers = [name for name in case.trainers.packages() if not case.is_fork(name)]

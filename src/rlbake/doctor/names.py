@@ -25,6 +25,7 @@ BUILT_WITHOUT_ISOLATION = frozenset(_DATA["built-without-isolation"])
 OPTION_FILES: dict[str, str] = _DATA["option-files"]
 REFUSES_WITH: dict[str, str] = _DATA["refuses-with"]
 PINNED_BY: dict[str, str] = _DATA["pinned-by"]
+COMPANIONS: dict[str, list[str]] = _DATA["companions"]
 MADE_FOR_TORCH: dict[str, dict[str, str]] = _DATA["made-for-torch"]
 COMPILED_IN: dict[str, str] = _DATA["compiled-in"]
 FOLLOWS_TORCH: dict[str, str] = _DATA["follows-torch"]

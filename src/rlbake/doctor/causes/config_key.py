@@ -13,6 +13,7 @@ from packaging.version import Version
 from rlbake.doctor import calls, fixes
 from rlbake.doctor.case import Case, Cause, error
 from rlbake.doctor.evidence import Failure
+from rlbake.doctor.names import ENGINES
 from rlbake.doctor.releases import History, Release, Span
 
 _KEY = re.compile(r"key '(\w{1,80})' (?:is )?not in (?:struct|')|missing key (\w{1,80})\b", re.I)
@@ -52,11 +53,20 @@ def _keys(release: Release | None, leaf: str = "") -> dict[str, Any]:
 def explain(case: Case) -> Cause | None:
     if appended := _APPEND.search(case.text):
         message = f"The command adds {appended[1]} with +, but this release's config already has that key"
-        finding = error("config", message, f"Remove the + and write {appended[1]}=VALUE.", symbol=appended[1])
+        # Any other value may be private.
+        value = re.search(
+            rf"\+{re.escape(appended[1])}=(true|false|null|\d{{1,9}})(?![\w.-])", case.text, re.I
+        )
+        advice = f"Remove the + and write {appended[1]}={value[1] if value else 'VALUE'}."
+        finding = error("config", message, advice, symbol=appended[1])
         return Cause("message", finding, case.failure_at(appended.start()))
     if unset := _MANDATORY.search(case.text):
         message = f"The config has no default for {unset[1]}, and the command does not set it"
-        finding = error("config", message, f"Add {unset[1]}=VALUE to the command.", symbol=unset[1])
+        values = ["VALUE"]
+        if unset[1] == "actor_rollout_ref.rollout.name":
+            values = [engine for engine in ENGINES if engine in case.inventory.known] or list(ENGINES)
+        settings = " or ".join(f"{unset[1]}={value}" for value in values)
+        finding = error("config", message, f"Add {settings} to the command.", symbol=unset[1])
         return Cause("message", finding, case.failure_at(unset.start()))
     override, missing = _OVERRIDE.search(case.text), _KEY.search(case.text)
     if (shown := override or missing) is None:

@@ -2,11 +2,12 @@
 
 import re
 
-from rlbake.doctor import errors, fixes
+from rlbake.doctor import errors, fixes, names
 from rlbake.doctor.case import Case, Cause, error
 from rlbake.doctor.evidence import Failure
 
 _IMPORTED_FROM = re.compile(r"cannot import name '\w+' from '[\w.]+' \((/[^)\n]{1,400}\.py)\)")
+_NOT_THE_PACKAGE = re.compile(r"partially initialized module '(\w{1,80})'|'(\w{1,80})' is not a package")
 
 
 def is_outside(failure: Failure) -> bool:
@@ -25,6 +26,20 @@ def has_a_namesake(case: Case, module: str) -> bool:
     frames = (frame for frame in case.frames if not frame.path)
     shown = any(_IMPORTED_FROM.search(f.text) and f"'{module}' (" in f.text for f in case.evidence.failures)
     return not shown and any(frame.directories[-1:] == (module,) for frame in frames)
+
+
+def named_like_a_package(case: Case, failure: Failure) -> Cause | None:
+    """A script called vllm.py imports itself where it means the package."""
+    found = _NOT_THE_PACKAGE.search(failure.text)
+    module = next(filter(None, found.groups())) if found else ""
+    file = f"{module}.py"
+    is_run = any(not frame.path and frame.place[-1:] == (file,) for frame in case.frames)
+    is_shown = f"/{file})" in failure.text and "-packages/" not in failure.text
+    if not (names.requirement_for(module) and (is_run or is_shown)):
+        return None
+    message = f"A file of yours is called {file}, so Python imports it in place of the package"
+    finding = error("shadowed", message, "Rename it: run this in its directory.", "", case.package_of(module))
+    return Cause("message", finding, failure, commands=(f"mv -n {file} my_{file}",))
 
 
 def incomplete(case: Case, failure: Failure, provider: str) -> Cause | None:

@@ -21,7 +21,8 @@ _BUILD_TOOLS = ("torch", *names.BUILD_TOOLS)
 _WHILE_INSTALLING = re.compile(
     r"\bpip3? install (?:-[er] |.*\[)|(?:while|when|during) (?:the )?install", re.I
 )
-_AS_A_PROJECT = ("pip install -e .", 'export PYTHONPATH="$PWD${PYTHONPATH:+:$PYTHONPATH}"')
+_REST_OF_THE_PATH = "${PYTHONPATH:+:$PYTHONPATH}"
+_AS_A_PROJECT = ("pip install -e .", f'export PYTHONPATH="$PWD{_REST_OF_THE_PATH}"')
 
 
 def is_about_a_whole_package(case: Case, failure: Failure) -> bool:
@@ -54,9 +55,15 @@ def missing_package(case: Case, failure: Failure) -> Cause | None:
         message = (
             f"The Python that failed cannot import {module}, though the input lists {case.named(provider)}"
         )
-        advice = "Check that the listing and the run, with Ray's workers, use the same environment."
+        advice = (
+            "Check that the listing and the run, with Ray's workers, use the same environment. "
+            "The first command shows whether this Python has it."
+        )
+        commands = [f"python -m pip show {provider}"]
+        if (stated := case.release_of(provider)) and case.is_on_the_index(provider):
+            commands.append(f"python -m {fixes.command([f'{provider}=={stated}'])}")
         finding = error("missing-module", message, advice, consumer, provider, module)
-        return Cause("message", finding, failure, commands=(f"python -m pip show {provider}",))
+        return Cause("message", finding, failure, commands=tuple(commands))
     # A directory that is named for a library, such as examples/vllm, is not that library.
     is_own = consumer == provider or names.requirement_for(module) is None
     if is_own and failure.frames and module in failure.frames[-1].directories:
@@ -96,6 +103,16 @@ def missing_package(case: Case, failure: Failure) -> Cause | None:
         advice += " If your project has its own copy of it, run `pip install -e .` in that copy instead."
     message = f"{user} imports {module}, which is not installed"
     cause = Cause("message", error("missing-module", message, advice, consumer, provider, module), failure)
+    if parent := names.PINNED_BY.get(provider):
+        finding = replace(
+            cause.finding, advice=f"Install {parent}, which brings the {provider} that fits it."
+        )
+        return replace(cause, finding=finding, commands=(fixes.with_its_dependencies(case, parent),))
+    if whole := next((name for name in names.COMPANIONS if name.startswith(f"{consumer}[")), None):
+        remarks.append(
+            f"If other modules are missing too, the last command installs all that {consumer} needs."
+        )
+        cause = replace(cause, commands=(fixes.with_its_dependencies(case, whole),))
     resolve = bool(fixes.main_packages(case))
     if not resolve and requirement in names.FOLLOWS_TORCH:
         # Its newest release would replace torch, and break every other compiled package.
@@ -182,8 +199,12 @@ def broken_package(case: Case, failure: Failure) -> Cause | None:
         return None
     if "(unknown location)" in failure.text.lower() and "." not in module:
         message = f"A directory called {module}, with no __init__.py, hides the installed package"
-        advice = "Start Python from another directory, or rename that one. This shows where it is."
-        command = f"python -c 'import {module}; print({module}.__path__)'"
+        advice = (
+            "Start Python from another directory, or put the installed package on its path with this. "
+            f"If that fails, this Python has no {provider}: install it."
+        )
+        where = f'import importlib.util as u; print(u.find_spec("{module}").origin.rsplit("/", 2)[0])'
+        command = f"found=$(cd / && python -c '{where}') && export PYTHONPATH=\"$found{_REST_OF_THE_PATH}\""
         return Cause(
             "message", error("shadowed", message, advice, consumer, provider, symbol), failure, (), (command,)
         )

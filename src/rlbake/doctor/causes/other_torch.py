@@ -84,10 +84,9 @@ def _rebuilt(case: Case, failure: Failure) -> Cause:
     advice = "Install the build of it that was made for this torch, or compile it again."
     cause = Cause("message", error("native-abi", message, advice, owner, "torch"), failure)
     if owner in names.PINNED_BY:
-        parent = Requirement(names.PINNED_BY[owner])
-        pin = f"{parent}=={version}" if (version := case.release_of(parent.name)) else str(parent)
-        advice = f"{parent.name} names the torch and the {owner} that go together, so pip can put them back."
-        command = fixes.pip_install([pin])
+        parent = Requirement(names.PINNED_BY[owner]).name
+        advice = f"{parent} names the torch and the {owner} that go together, so pip can put them back."
+        command = fixes.with_its_dependencies(case, names.PINNED_BY[owner])
         return replace(cause, finding=replace(cause.finding, advice=advice), commands=(command,))
     if owner and _IN_A_CHECKOUT.search(failure.text):
         advice = "It was compiled in a checkout. Compile it again there, against the torch that you have now."

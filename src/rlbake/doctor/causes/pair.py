@@ -1,6 +1,7 @@
 """An error between two packages that were not made for each other, by their metadata or by their dates."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from packaging.requirements import Requirement
 from packaging.version import Version
@@ -30,6 +31,31 @@ def beside_another_torch(case: Case, failure: Failure, package: str) -> Cause | 
     return _outside_its_range(case, failure, *pairs[0]) if pairs else None
 
 
+def out_of_step(case: Case) -> Cause | None:
+    """A program misses something in a companion package. No version is needed to put the right one back."""
+    failure = next(iter(errors.in_order(case.evidence.failures)), None)
+    if failure is None or not errors.names_what_differs(failure):
+        return None
+    frame = case.failing_frame(failure)
+    users = [case.package_of(frame.module)] if frame else [] if failure.frames else case.running
+    lacking = [*errors.packages_in(replace(failure, frames=())), *names.homes_of(_what_failed(failure))]
+    for program, companions in names.COMPANIONS.items():
+        user, provider = Requirement(program).name, next((n for n in lacking if n in companions), None)
+        if user in users and provider and not case.release_of(provider):
+            message = f"{case.named(user)} works with the {provider} that it declares, and has another one"
+            advice = f"Ask for {user} again: pip keeps it, and puts its {provider} back."
+            advice += " If you run it from a checkout, install that checkout again instead."
+            finding = error("metadata", message, advice, user, provider, provider)
+            return Cause("message", finding, failure, commands=(fixes.with_its_dependencies(case, program),))
+    return None
+
+
+def _what_failed(failure: Failure) -> str:
+    """The class or function that the error names."""
+    call, attribute = calls.refused(failure), errors.missing_attribute(failure)
+    return (call.owner or call.function) if call else attribute[0] if attribute else ""
+
+
 def _stated(case: Case, pairs: Iterable[tuple[str, str]]) -> list[tuple[str, Version, str, Version]]:
     return [
         (consumer, own, provider, have)
@@ -41,9 +67,7 @@ def _stated(case: Case, pairs: Iterable[tuple[str, str]]) -> list[tuple[str, Ver
 
 def _home_of_what_failed(case: Case, failure: Failure) -> Iterator[tuple[str, str]]:
     """The failing package, with the requirement from which it imports the function or class in the error."""
-    call, attribute = calls.refused(failure), errors.missing_attribute(failure)
-    name = (call.owner or call.function) if call else attribute[0] if attribute else ""
-    frame = case.failing_frame(failure)
+    name, frame = _what_failed(failure), case.failing_frame(failure)
     consumer = case.package_of(frame.module) if frame and name else ""
     version = case.release_of(consumer)
     release = case.history(consumer).open(version) if version else None
