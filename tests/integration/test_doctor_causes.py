@@ -1937,3 +1937,82 @@ def test_a_name_in_a_module_whose_import_broke_off_is_not_blamed_on_a_release(in
     assert doctor(error).cause.commands == ("pip install peft==1.0",)
     first = "ImportError: cannot import name 'utils' from partially initialized module 'peft'"
     assert doctor(f"{first}\n{error}").cause is None
+
+
+@pytest.mark.parametrize(
+    ("error", "function", "day", "bound", "command"),
+    [
+        ("TypeError: expected a mapping", "run", "2024-03-20", "<7.2", "pip install peft==7.1"),
+        ("ValueError: no such layer", "<module>", "2024-03-20", "<7.2", "pip install peft==7.1"),
+        ("ValueError: no such layer", "run", "2024-03-20", "<7.2", None),
+        ("TypeError: expected a mapping", "run", "2024-09-20", "<7.2", None),
+        ("TypeError: expected a mapping", "run", "2024-03-20", ">=7.1", None),
+    ],
+)
+def test_a_dependency_that_its_user_soon_ruled_out_goes_back(
+    index, doctor, error, function, day, bound, command
+):
+    releases(index, "peft", "peft/layer.py", {"7.0": "", "7.1": "", "7.2": ""})
+    index.wheel("accelerate", "3.0", requires=["peft"], day="2024-02-10")
+    index.wheel("accelerate", "3.1", requires=[f"peft{bound}"], day=day)
+    frames = ("accelerate/load.py", 1, ""), ("peft/layer.py", 1, "")
+    trace = pastes.traceback(error, *frames).replace("in run", f"in {function}")
+    cause = doctor(f"accelerate==3.0\npeft==7.2\n{trace}").cause
+    assert (cause and cause.commands[0]) == command
+
+
+@pytest.mark.parametrize(
+    ("function", "keyword", "command"),
+    [
+        ("fast_attn_forward", "angles", "pip install transformers==7.2"),
+        ("fast_attn_forward", "mask", None),
+        ("MyAttention.forward", "angles", None),
+        ("load_weights", "angles", None),
+    ],
+)
+def test_a_patched_attention_is_older_than_the_keyword_that_it_refuses(
+    index, doctor, function, keyword, command
+):
+    layer = "out = self.self_attn(\n    mask=mask,{}\n)".format
+    texts = {"7.0": "", "7.1": layer(""), "7.2": layer(""), "7.3": layer(" angles=angles")}
+    releases(index, "transformers", "transformers/models/llama/modeling_llama.py", texts)
+    cause = doctor(f"TypeError: {function}() got an unexpected keyword argument '{keyword}'").cause
+    assert (cause and cause.commands[0]) == command
+
+
+def test_a_class_that_is_called_through_its_modules_alias_is_found_there(index, doctor):
+    compiler = "class Compiler:\n    def __init__(self{}):\n        pass\n".format
+    releases(index, "xgrammar", "xgrammar/api.py", {"1.0": compiler(""), "1.1": compiler(", limit=0")})
+    releases(index, "peft", "peft/rules.py", {"3.0": "import xgrammar as xg\nxg.Compiler(limit=1)\n"})
+    error = "TypeError: Compiler.__init__() got an unexpected keyword argument 'limit'"
+    cause = doctor(pastes.traceback(error, ("peft/rules.py", 2, "xg.Compiler(limit=1)"))).cause
+    assert cause.commands == ("pip install xgrammar==1.1",)
+
+
+def test_an_error_in_a_title_is_looked_up_through_the_traceback_that_is_cut_below_it(index, doctor):
+    releases(index, "tile-kit", "tile_kit/__init__.py", {"1.0": ""})
+    index.wheel(
+        "tile-kit", "1.1", files={"tile_kit/__init__.py": "", "tile_kit/gpu.py": ""}, day="2024-03-01"
+    )
+    index.wheel("peft", "3.0", requires=["tile-kit"])
+    below = pastes.traceback("", ("peft/cli.py", 2, "serve()"))
+    cause = doctor(f"ModuleNotFoundError: No module named 'tile_kit.gpu'\n{below}").cause
+    assert cause.commands == ("pip install tile-kit==1.1",)
+
+
+def test_the_directory_that_a_fork_left_out_is_copied_from_a_release_with_the_same_import(
+    index, doctor, tmp_path
+):
+    line = "from verl.models.registry import find"
+    index.wheel("verl", "3.0", files={"verl/models/registry.py": "", "verl/worker.py": ""})
+    index.wheel("verl", "3.1", files={"verl/models/registry.py": "find = 1", "verl/worker.py": line})
+    index.wheel("verl", "3.2", files={"verl/models/registry.py": "", "verl/worker.py": ""})
+    trace = f'File "/home/me/Fork/verl/worker.py", line 1, in <module>\n    {line}\n'
+    (command,) = doctor(f"{trace}ModuleNotFoundError: No module named 'verl.models'").cause.commands
+    assert " verl==3.1 " in command
+    (tmp_path / "fork/verl").mkdir(parents=True)
+    pip = 'pip() { mkdir -p "$4/verl/models" && echo copied | tee "$4/verl/models/registry.py" "$4/verl/other.py"; }'
+    subprocess.run(
+        ["sh", "-c", f"export TMPDIR={tmp_path}\n{pip}\n{command}"], cwd=tmp_path / "fork", check=True
+    )
+    assert [path.name for path in (tmp_path / "fork").rglob("*.py")] == ["registry.py"]

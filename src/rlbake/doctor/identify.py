@@ -21,7 +21,7 @@ def with_releases(case: Case, failure: Failure) -> tuple[Case, str] | None:
     if not (errors.may_be_a_mismatch(failure) or failure.type in errors.OF_A_BUG):
         return None
     by_package: dict[str, list[Frame]] = {}
-    for frame in reversed(failure.frames):
+    for frame in reversed(failure.frames or case.evidence.cut_frames):
         package = case.package_of(frame.module) if frame.path else ""
         if package not in PASSED_THROUGH and case.is_on_the_index(package):
             by_package.setdefault(package, []).append(frame)

@@ -145,6 +145,12 @@ def origin(text: str, name: str) -> str | None:
     return found[1] if found else None
 
 
+def qualifier(text: str, name: str) -> str | None:
+    """The module through which a file calls this name, as numpy in `np.stack(`."""
+    imports = re.finditer(r"^ *import ([\w.]+)(?: as (\w+))?", text, re.M)
+    return next((m[1] for m in imports if re.search(rf"(?<![\w.]){m[2] or m[1]}\.{name}\(", text)), None)
+
+
 def guarded_import(text: str, name: str) -> str | None:
     """The module from which a file takes this name, if it does so only under a `try` or an `if`."""
     blocks = (node for node in _parsed(text) if isinstance(node, ast.Try | ast.If))

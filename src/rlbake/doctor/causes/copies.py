@@ -1,10 +1,12 @@
 """An import that fails because Python's copy of a package is not the release: hidden, damaged or forked."""
 
 import re
+from dataclasses import replace
 
-from rlbake.doctor import errors, fixes, names
+from rlbake.doctor import errors, fixes, names, symbols
 from rlbake.doctor.case import Case, Cause, error
 from rlbake.doctor.evidence import Failure
+from rlbake.doctor.releases import Release
 
 _IMPORTED_FROM = re.compile(r"cannot import name '\w+' from '[\w.]+' \((/[^)\n]{1,400}\.py)\)")
 _NOT_THE_PACKAGE = re.compile(r"partially initialized module '(\w{1,80})'|'(\w{1,80})' is not a package")
@@ -52,7 +54,30 @@ def incomplete(case: Case, failure: Failure, provider: str) -> Cause | None:
         "line such as models/ often keeps a directory out of a fork. If it is there, run `pip install -e .` "
         "in the checkout."
     )
-    return Cause("message", error("install", message, advice, provider, provider), failure)
+    cause = Cause("message", error("install", message, advice, provider, provider), failure)
+    return _with_the_part(case, cause, provider, failure)
+
+
+def _with_the_part(case: Case, cause: Cause, provider: str, failure: Failure) -> Cause:
+    """A missing module can be copied from a release that has the failing line, and so is near the fork."""
+    found, frame = errors.NO_MODULE.search(failure.headline), failure.frames[-1]
+    if found is None or not frame.text:
+        return cause
+    history, module, stated = case.history(provider), found[1], case.release_of(provider)
+
+    def fits(release: Release) -> bool:
+        return frame.text in release.text(frame.path) and symbols.has_module(release, module)
+
+    span = history.span(["part", frame.path, frame.text, module], fits, stated)
+    if span is None:
+        return cause
+    version, part = stated if stated in span.versions else span.versions[0], module.replace(".", "/")
+    fetch = f'release=$(mktemp -d) && pip install --no-deps --target "$release" {provider}=={version}'
+    remark = (
+        f"The command copies it from {provider} {version}, which has the same import. Run it in the checkout."
+    )
+    command = f'{fetch} && cp -rn "$release"/{part}* {part.rpartition("/")[0]}/'
+    return replace(cause, remarks=(remark,), commands=(command,))
 
 
 def is_from_within(case: Case, failure: Failure, provider: str) -> bool:

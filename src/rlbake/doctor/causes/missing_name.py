@@ -246,7 +246,8 @@ def _provider(case: Case, failure: Failure, module: str) -> str | None:
     """The package of a module, if a list, the input or the requirements of its caller show it."""
     if names.requirement_for(module) or case.inventory.has(case.package_of(module)):
         return case.package_of(module)
-    declared = imports.declared_for(case, case.raised_in(failure), module.partition(".")[0], None)
+    caller = case.raised_in(failure) if failure.frames else "".join(case.running[-1:])
+    declared = imports.declared_for(case, caller, module.partition(".")[0], None)
     return names.canonical(declared.name) if declared else None
 
 
@@ -373,7 +374,8 @@ def _imported_from(case: Case, failure: Failure, name: str) -> Iterator[str]:
     if caller in names.PASSED_THROUGH or not case.is_on_the_index(caller):
         return
     release = case.history(caller).nearest(case.release_of(caller))
-    module = symbols.origin(release.text(failure.frames[-1].path), name) if release else None
+    text = release.text(failure.frames[-1].path) if release else ""
+    module = symbols.origin(text, name) or symbols.qualifier(text, name)
     if module and names.requirement_for(module) and case.package_of(module) != caller:
         yield case.package_of(module)
 

@@ -1,6 +1,7 @@
 """A bug that came or went with a release, found from how the failing package's code changed."""
 
 import re
+from collections.abc import Callable
 from functools import partial
 
 from rlbake.doctor import calls, errors, fixes, names, symbols
@@ -18,6 +19,8 @@ _DAYS_NEW = 45
 _DAYS_NEW_TO_A_MODEL = 500
 _SHORTEST_ATTRIBUTE = 8
 _MOST_FILES = 6
+# The helpers of transformers itself, such as _flash_attention_forward, are private.
+_OF_A_PATCH = re.compile(r"(?!_)\w*forward\w*")
 _FEED_THE_MODEL = ("transformers/trainer.py", "transformers/generation/utils.py")
 
 
@@ -66,19 +69,40 @@ def mended_later(case: Case, failure: Failure) -> Cause | None:
 def newly_passed(case: Case, failure: Failure) -> Cause | None:
     """transformers has begun to add a keyword to a model's inputs, and the model's own code refuses it."""
     call = calls.refused(failure)
-    if call is None or call.function != "forward" or not call.keyword:
+    if call is None or not call.keyword:
         return None
-    keyword, history, stated = call.keyword, case.history("transformers"), case.release_of("transformers")
+    if call.function == "forward" and (cause := _passed(case, failure, call.keyword, "a model", _to_a_model)):
+        return cause
+    # A patch is a plain function, and the error gives it no class.
+    by_transformers = not failure.frames or case.raised_in(failure) in ("transformers", "torch")
+    if call.owner or not (by_transformers and _OF_A_PATCH.fullmatch(call.function)):
+        return None
+    return _passed(case, failure, call.keyword, "a patched attention layer", _to_attention)
 
-    def feeding(release: Release) -> str:
-        return "".join(map(release.text, _FEED_THE_MODEL))
 
-    span = history.span(["passes", keyword], lambda release: keyword in feeding(release), stated)
+def _to_a_model(release: Release) -> str:
+    return "".join(map(release.text, _FEED_THE_MODEL))
+
+
+def _to_attention(release: Release) -> str:
+    """The other decoders follow Llama's."""
+    text = release.text("transformers/models/llama/modeling_llama.py")
+    return "".join(re.findall(r"self\.self_attn\([^)]*", text))
+
+
+def _passed(
+    case: Case, failure: Failure, keyword: str, callee: str, feeding: Callable[[Release], str]
+) -> Cause | None:
+    history, stated = case.history("transformers"), case.release_of("transformers")
+    span = history.span(["passes", callee, keyword], lambda release: keyword in feeding(release), stated)
     older = history.before(span) if span and (stated is None or stated in span.versions) else None
     first = history.open(span.versions[0]) if span and older else None
     if not (span and older and first and re.search(rf'\["{keyword}"\] = |\b{keyword}=', feeding(first))):
         return None
-    message = f"From {span.versions[0]}, transformers passes {keyword} to a model, and this one refuses it"
+    # A keyword that is as old as the code that passes it shows no change.
+    if not ((last := history.open(older.versions[-1])) and feeding(last)):
+        return None
+    message = f"From {span.versions[0]}, transformers passes {keyword} to {callee}, and this one refuses it"
     advice = (
         f"Go back to transformers {older.versions[-1]}, or give that forward() a parameter {keyword}=None."
     )
