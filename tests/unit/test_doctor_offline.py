@@ -173,3 +173,9 @@ def test_verls_rollout_is_named_after_the_installed_engine(doctor):
     error = "omegaconf.errors.MissingMandatoryValue: Missing mandatory value: actor_rollout_ref.rollout.name"
     advice = doctor(f"sglang==0.5.2\n{error}").cause.finding.advice
     assert advice == "Add actor_rollout_ref.rollout.name=sglang to the command."
+
+
+@pytest.mark.parametrize(("module", "package"), [("mcp", "mcp"), ("mooncake", "mooncake-transfer-engine")])
+def test_an_optional_import_of_a_trainer_names_its_package(doctor, module, package):
+    text = pastes.traceback(f"ModuleNotFoundError: No module named '{module}'", ("verl/tools/io.py", 1, ""))
+    assert doctor(text).cause.commands == (f"pip install {package}",)

@@ -54,7 +54,7 @@ def ruled_out_later(case: Case, failure: Failure) -> Cause | None:
     if max((v for allowed in ranges for v in allowed.filter(provided.versions)), default=have) >= have:
         return None
     wanted = Requirement(f"{provider}{ranges[0]}")
-    message = f"{case.named(consumer)} is used with {case.named(provider)}, and {consumer} {last} limits it to {wanted}"
+    message = f"{consumer} {own} is used with {provider} {have}, and {consumer} {last} limits it to {wanted}"
     return requirement.into_range(case, failure, wanted, message)
 
 
