@@ -101,9 +101,13 @@ def test_a_program_that_misses_a_name_in_its_companion_gets_the_declared_one_bac
     assert (cause and cause.commands) == (command and (command,))
 
 
-def test_sglangs_kernels_are_installed_through_sglang(doctor):
-    cause = doctor("sglang==0.4.3\nModuleNotFoundError: No module named 'sgl_kernel'").cause
-    assert cause.commands == ("pip install 'sglang[all]==0.4.3'",)
+@pytest.mark.parametrize(
+    ("above", "wanted"),
+    [("sglang==0.4.3", "'sglang[all]==0.4.3'"), ("I start sglang.", "'sglang[all]'"), ("", "sgl-kernel")],
+)
+def test_sglangs_kernels_are_installed_through_sglang_for_those_who_use_it(doctor, above, wanted):
+    cause = doctor(f"{above}\nModuleNotFoundError: No module named 'sgl_kernel'").cause
+    assert cause.commands == (f"pip install {wanted}",)
 
 
 def test_a_module_that_sglang_misses_may_be_one_of_many(doctor):
@@ -111,6 +115,11 @@ def test_a_module_that_sglang_misses_may_be_one_of_many(doctor):
         "ModuleNotFoundError: No module named 'zmq'", ("sglang/srt/io.py", 1, "import zmq")
     )
     assert doctor(text).cause.commands == ("pip install pyzmq", "pip install 'sglang[all]'")
+
+
+def test_a_companion_of_torch_that_sglang_misses_may_be_one_of_many_too(doctor):
+    text = pastes.traceback("ModuleNotFoundError: No module named 'torchvision'", ("sglang/srt/io.py", 1, ""))
+    assert doctor(text).cause.commands[1:] == ("pip install 'sglang[all]'",)
 
 
 def test_a_listed_package_can_be_installed_into_the_python_that_failed(doctor):

@@ -103,11 +103,8 @@ def missing_package(case: Case, failure: Failure) -> Cause | None:
         advice += " If your project has its own copy of it, run `pip install -e .` in that copy instead."
     message = f"{user} imports {module}, which is not installed"
     cause = Cause("message", error("missing-module", message, advice, consumer, provider, module), failure)
-    if parent := names.PINNED_BY.get(provider):
-        finding = replace(
-            cause.finding, advice=f"Install {parent}, which brings the {provider} that fits it."
-        )
-        return replace(cause, finding=finding, commands=(fixes.with_its_dependencies(case, parent),))
+    if brought := _brought_by_its_program(case, cause):
+        return brought
     if whole := next((name for name in names.COMPANIONS if name.startswith(f"{consumer}[")), None):
         remarks.append(
             f"If other modules are missing too, the last command installs all that {consumer} needs."
@@ -117,10 +114,24 @@ def missing_package(case: Case, failure: Failure) -> Cause | None:
     if not resolve and requirement in names.FOLLOWS_TORCH:
         # Its newest release would replace torch, and break every other compiled package.
         command = other_torch.command_beside_torch(case, requirement)
-        return replace(cause, remarks=tuple(remarks), commands=(command,))
+        return replace(cause, remarks=tuple(remarks), commands=(command, *cause.commands))
     return fixes.offered(
         case, replace(cause, remarks=tuple(remarks)), [[requirement]], resolve=resolve, read=False
     )
+
+
+def _brought_by_its_program(case: Case, cause: Cause) -> Cause | None:
+    """The newest release of SGLang's kernels fits only the newest SGLang."""
+    provider, parent = cause.finding.provider, names.PINNED_BY.get(cause.finding.provider)
+    program = Requirement(parent).name if parent else ""
+    if not parent or not (program in case.running or case.inventory.has(program)):
+        return None
+    advice = f"Install {parent}, which brings the {provider} that fits it."
+    cause = replace(cause, finding=replace(cause.finding, advice=advice))
+    if (stated := case.release_of(program)) is None:
+        return replace(cause, commands=(fixes.pip_install([parent]),))
+    fixed = fixes.offered(case, cause, [[f"{parent}=={stated}"]], resolve=True, read=False)
+    return fixed if fixed.commands else None
 
 
 def _not_on_the_path(failure: Failure) -> Cause:
