@@ -1940,28 +1940,6 @@ def test_a_name_in_a_module_whose_import_broke_off_is_not_blamed_on_a_release(in
 
 
 @pytest.mark.parametrize(
-    ("error", "function", "day", "bound", "command"),
-    [
-        ("TypeError: expected a mapping", "run", "2024-03-20", "<7.2", "pip install peft==7.1"),
-        ("ValueError: no such layer", "<module>", "2024-03-20", "<7.2", "pip install peft==7.1"),
-        ("ValueError: no such layer", "run", "2024-03-20", "<7.2", None),
-        ("TypeError: expected a mapping", "run", "2024-09-20", "<7.2", None),
-        ("TypeError: expected a mapping", "run", "2024-03-20", ">=7.1", None),
-    ],
-)
-def test_a_dependency_that_its_user_soon_ruled_out_goes_back(
-    index, doctor, error, function, day, bound, command
-):
-    releases(index, "peft", "peft/layer.py", {"7.0": "", "7.1": "", "7.2": ""})
-    index.wheel("accelerate", "3.0", requires=["peft"], day="2024-02-10")
-    index.wheel("accelerate", "3.1", requires=[f"peft{bound}"], day=day)
-    frames = ("accelerate/load.py", 1, ""), ("peft/layer.py", 1, "")
-    trace = pastes.traceback(error, *frames).replace("in run", f"in {function}")
-    cause = doctor(f"accelerate==3.0\npeft==7.2\n{trace}").cause
-    assert (cause and cause.commands[0]) == command
-
-
-@pytest.mark.parametrize(
     ("function", "keyword", "command"),
     [
         ("fast_attn_forward", "angles", "pip install transformers==7.2"),

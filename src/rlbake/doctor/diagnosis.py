@@ -220,7 +220,6 @@ def _steps(case: Case, analysis: wheels.Analysis) -> Iterator[tuple[_Step, bool]
         yield partial(regression.newly_passed, case, failure), True
         yield partial(regression.mended_later, case, failure), True
         yield partial(pair.explain, case, failure), True
-        yield partial(pair.ruled_out_later, case, failure), True
         yield partial(regression.newly_used, case, failure), True
     for failure in [*real, *case.evidence.logged, *case.evidence.complaints][:1]:
         if not failure.frames:

@@ -1,6 +1,5 @@
 """An error between two packages that were not made for each other, by their metadata or by their dates."""
 
-import datetime
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -14,10 +13,6 @@ from rlbake.doctor.causes import requirement
 from rlbake.doctor.evidence import Failure
 from rlbake.doctor.releases import Release
 
-# A bound that comes later than this may have any other reason.
-_SOON = datetime.timedelta(days=30)
-_NEAR = 3
-
 
 def explain(case: Case, failure: Failure) -> Cause | None:
     if not errors.is_about_an_interface(failure):
@@ -30,32 +25,6 @@ def explain(case: Case, failure: Failure) -> Cause | None:
         for pair in judged
     )
     return next(filter(None, causes), None)
-
-
-def ruled_out_later(case: Case, failure: Failure) -> Cause | None:
-    """The error was raised in a dependency, and its user soon declared that it needs an older one."""
-    callers = _callers(case, failure)
-    # Other errors also come from bad data, but not while a package is being imported.
-    in_an_import = any(frame.path and frame.function == "<module>" for frame in failure.frames[-_NEAR:])
-    pairs = _stated(case, [(callers[1], callers[0])]) if len(callers) > 1 else []
-    if (
-        not pairs
-        or callers[0] in names.PASSED_THROUGH
-        or not (in_an_import or errors.is_about_an_interface(failure))
-    ):
-        return None
-    consumer, own, provider, have = pairs[0]
-    history, provided = case.history(consumer), case.history(provider)
-    days = [day for day in (history.day(own), provided.day(have)) if day]
-    last = history.current_on(max(days) + _SOON) if days else None
-    if last is None or last <= own:
-        return None
-    ranges = _declared(history.open(last), provider)
-    if max((v for allowed in ranges for v in allowed.filter(provided.versions)), default=have) >= have:
-        return None
-    wanted = Requirement(f"{provider}{ranges[0]}")
-    message = f"{consumer} {own} is used with {provider} {have}, and {consumer} {last} limits it to {wanted}"
-    return requirement.into_range(case, failure, wanted, message)
 
 
 def beside_another_torch(case: Case, failure: Failure, package: str) -> Cause | None:
@@ -114,11 +83,6 @@ def _home_of_what_failed(case: Case, failure: Failure) -> Iterator[tuple[str, st
             yield consumer, provider
 
 
-def _callers(case: Case, failure: Failure) -> list[str]:
-    """The packages of the failure's frames, the innermost first."""
-    return [*dict.fromkeys(case.package_of(f.module) for f in reversed(failure.frames) if f.path)]
-
-
 def _declared(release: Release | None, provider: str) -> list[SpecifierSet]:
     """Extras may give one package different ranges. To meet any of them is enough."""
     declared = release.files.requirements if release else []
@@ -127,7 +91,7 @@ def _declared(release: Release | None, provider: str) -> list[SpecifierSet]:
 
 def _pairs(case: Case, failure: Failure) -> Iterator[tuple[str, str]]:
     """Each package that may be at odds with one that it uses, the likeliest first."""
-    callers = _callers(case, failure)
+    callers = [*dict.fromkeys(case.package_of(f.module) for f in reversed(failure.frames) if f.path)]
     if len(callers) > 1:
         yield callers[1], callers[0]
     frame = case.failing_frame(failure)
