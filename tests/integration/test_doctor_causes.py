@@ -1994,3 +1994,13 @@ def test_the_directory_that_a_fork_left_out_is_copied_from_a_release_with_the_sa
         ["sh", "-c", f"export TMPDIR={tmp_path}\n{pip}\n{command}"], cwd=tmp_path / "fork", check=True
     )
     assert [path.name for path in (tmp_path / "fork").rglob("*.py")] == ["registry.py"]
+
+
+@pytest.mark.parametrize(
+    ("declared", "command"), [("xgrammar==1.0", "pip install vllm==3.0"), ("xgrammar; extra == 'x'", None)]
+)
+def test_a_program_is_asked_for_again_only_if_that_brings_its_companion(index, doctor, declared, command):
+    index.wheel("vllm", "3.0", requires=[declared])
+    error = "AttributeError: module 'xgrammar' has no attribute 'Rules'"
+    cause = doctor(f"vllm==3.0\n{pastes.traceback(error, ('vllm/rules.py', 1, ''))}").cause
+    assert (cause and cause.commands[0]) == command

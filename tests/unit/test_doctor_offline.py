@@ -94,6 +94,7 @@ NO_HOOK = "AttributeError: type object 'CompiledKernel' has no attribute 'on_sta
         (pastes.traceback("ValueError: sgl_kernel was given an empty batch", IN_SGLANG), None),
         (f"sgl-kernel==0.1.0\n{pastes.traceback(NO_KERNEL, IN_SGLANG)}", None),
         (NO_KERNEL, None),
+        (pastes.traceback("ImportError: /e/site-packages/sgl_kernel/ops.so: cannot read file data", IN_SGLANG), None),
     ],
 )  # fmt: skip
 def test_a_program_that_misses_a_name_in_its_companion_gets_the_declared_one_back(doctor, text, command):

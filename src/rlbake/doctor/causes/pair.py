@@ -1,5 +1,6 @@
 """An error between two packages that were not made for each other, by their metadata or by their dates."""
 
+import contextlib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from rlbake.base.errors import MachineError
 from rlbake.doctor import calls, errors, fixes, names, suspects, symbols
 from rlbake.doctor.case import Case, Cause, error
 from rlbake.doctor.causes import requirement
@@ -36,20 +38,37 @@ def beside_another_torch(case: Case, failure: Failure, package: str) -> Cause | 
 def out_of_step(case: Case) -> Cause | None:
     """A program misses something in a companion package. No version is needed to put the right one back."""
     failure = next(iter(errors.in_order(case.evidence.failures)), None)
-    if failure is None or not errors.names_what_differs(failure):
+    # An import also fails for a damaged file or a missing system library.
+    if failure is None or not (errors.names_what_differs(failure) and errors.symbols_in(failure)):
         return None
     frame = case.failing_frame(failure)
     users = [case.package_of(frame.module)] if frame else [] if failure.frames else case.running
     lacking = [*errors.packages_in(replace(failure, frames=())), *names.homes_of(_what_failed(failure))]
     for program, companions in names.COMPANIONS.items():
         user, provider = Requirement(program).name, next((n for n in lacking if n in companions), None)
-        if user in users and provider and not case.release_of(provider):
-            message = f"{case.named(user)} works with the {provider} that it declares, and has another one"
+        if user in users and provider and not case.release_of(provider) and _brings(case, program, provider):
+            message = (
+                f"{case.named(user)} works with the {provider} that it declares, and seems to have another"
+            )
             advice = f"Ask for {user} again: pip keeps it, and puts its {provider} back."
             advice += " If you run it from a checkout, install that checkout again instead."
+            advice += " If pip changes nothing, this is not the cause."
             finding = error("metadata", message, advice, user, provider, provider)
             return Cause("message", finding, failure, commands=(fixes.with_its_dependencies(case, program),))
     return None
+
+
+def _brings(case: Case, program: str, provider: str) -> bool:
+    """False if the input's release does not declare it, as vLLM's did not declare FlashInfer for years."""
+    wanted = Requirement(program)
+    with contextlib.suppress(MachineError):
+        if (stated := case.release_of(wanted.name)) and (release := case.history(wanted.name).open(stated)):
+            return (
+                bool(_declared(release, provider))
+                if wanted.extras
+                else provider in release.ranges(case.python)
+            )
+    return True
 
 
 def _what_failed(failure: Failure) -> str:
