@@ -162,6 +162,8 @@ CIRCULAR = "ImportError: cannot import name 'Tool' from partially initialized mo
         (CIRCULAR("peft", "/home/mika/peft.py"), True),
         ("File \"/home/mika/peft.py\", line 1, in <module>\nModuleNotFoundError: No module named 'peft.utils'; 'peft' is not a package", True),
         (CIRCULAR("peft", "/env/site-packages/peft/__init__.py"), False),
+        ('File "/home/mika/adapters/peft.py", line 1, in <module>\n' + CIRCULAR("peft", "/env/site-packages/peft/__init__.py"), False),
+        ("File \"/home/mika/adapters/peft.py\", line 1, in <module>\nFile \"/env/site-packages/peft/a.py\", line 1, in <module>\nAttributeError: partially initialized module 'peft' has no attribute 'b'", False),
         (CIRCULAR("six", "/env/site-packages/six.py"), False),
         (CIRCULAR("secret", "/home/mika/secret.py"), False),
     ],

@@ -37,7 +37,11 @@ def named_like_a_package(case: Case, failure: Failure) -> Cause | None:
     file = f"{module}.py"
     is_run = any(not frame.path and frame.place[-1:] == (file,) for frame in case.frames)
     is_shown = f"/{file})" in failure.text and "-packages/" not in failure.text
-    if not (names.requirement_for(module) and (is_run or is_shown)):
+    # Then Python did find the package, and the file is only a project's wrapper, such as loggers/wandb.py.
+    is_found = (
+        any(frame.top_level == module for frame in case.frames) or f"-packages/{module}/" in failure.text
+    )
+    if is_found or not (names.requirement_for(module) and (is_run or is_shown)):
         return None
     message = f"A file of yours is called {file}, so Python imports it in place of the package"
     finding = error("shadowed", message, "Rename it: run this in its directory.", "", case.package_of(module))
