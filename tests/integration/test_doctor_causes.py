@@ -1994,6 +1994,27 @@ def test_the_directory_that_a_fork_left_out_is_copied_from_a_release_with_the_sa
         ["sh", "-c", f"export TMPDIR={tmp_path}\n{pip}\n{command}"], cwd=tmp_path / "fork", check=True
     )
     assert [path.name for path in (tmp_path / "fork").rglob("*.py")] == ["registry.py"]
+    subprocess.run(["sh", "-c", f"export TMPDIR={tmp_path}\n{pip}\n{command}"], cwd=tmp_path, check=False)
+    assert not (tmp_path / "verl").exists()
+
+
+@pytest.mark.parametrize(
+    ("file", "versions", "above", "copied"),
+    [
+        ("verl/fast.py", ["3.1", "3.1.1"], "", "3.1"),
+        ("verl/fast.py", ["3.1", "3.2"], "", None),
+        ("verl/fast.py", ["3.1"], "verl==3.0", "3.1"),
+        ("verl/fast.abi3.so", ["3.1"], "", None),
+    ],
+)
+def test_a_part_is_copied_only_as_source_and_from_a_release_that_the_import_singles_out(
+    index, doctor, file, versions, above, copied
+):
+    for version in versions:
+        index.wheel("verl", version, files={file: "", "verl/worker.py": "import verl.fast"})
+    trace = 'File "/home/me/Fork/verl/worker.py", line 1, in <module>\n    import verl.fast\n'
+    cause = doctor(f"{above}\n{trace}ModuleNotFoundError: No module named 'verl.fast'").cause
+    assert re.findall(r"verl==(\S+)", " ".join(cause.commands)) == ([copied] if copied else [])
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from rlbake.doctor import errors, fixes, names, symbols
+from rlbake.doctor import errors, fixes, names
 from rlbake.doctor.case import Case, Cause, error
 from rlbake.doctor.evidence import Failure
 from rlbake.doctor.releases import Release
@@ -65,23 +65,31 @@ def incomplete(case: Case, failure: Failure, provider: str) -> Cause | None:
 def _with_the_part(case: Case, cause: Cause, provider: str, failure: Failure) -> Cause:
     """A missing module can be copied from a release that has the failing line, and so is near the fork."""
     found, frame = errors.NO_MODULE.search(failure.headline), failure.frames[-1]
-    if found is None or not frame.text:
+    if found is None or "." not in found[1] or not frame.text:
         return cause
     history, module, stated = case.history(provider), found[1], case.release_of(provider)
+    part = module.replace(".", "/")
 
     def fits(release: Release) -> bool:
-        return frame.text in release.text(frame.path) and symbols.has_module(release, module)
+        files = [path for path in release.files.sizes if path.startswith((f"{part}/", f"{part}."))]
+        # A compiled file fits only the release and the torch that it was built with.
+        is_source = bool(files) and not any(path.endswith(".so") for path in files)
+        return is_source and frame.text in release.text(frame.path)
 
-    span = history.span(["part", frame.path, frame.text, module], fits, stated)
+    span = history.span(["source part", frame.path, frame.text, module], fits, stated)
     if span is None:
         return cause
-    version, part = stated if stated in span.versions else span.versions[0], module.replace(".", "/")
+    version, parent = stated if stated in span.versions else span.versions[0], part.rpartition("/")[0]
+    # An import that several series of releases share does not show which of them the fork began from.
+    if version != stated and version.release[:2] != span.versions[-1].release[:2]:
+        return cause
     fetch = f'release=$(mktemp -d) && pip install --no-deps --target "$release" {provider}=={version}'
     remark = (
-        f"The command copies it from {provider} {version}, which has the same import. Run it in the checkout."
+        f"The command copies it from {provider} {version}, which has the same import. "
+        f"Run it in the directory that holds {frame.top_level}/."
     )
-    command = f'{fetch} && cp -rn "$release"/{part}* {part.rpartition("/")[0]}/'
-    return replace(cause, remarks=(remark,), commands=(command,))
+    # Without the final dot, cp would make that directory if it were run in the wrong place.
+    return replace(cause, remarks=(remark,), commands=(f'{fetch} && cp -rn "$release"/{part}* {parent}/.',))
 
 
 def is_from_within(case: Case, failure: Failure, provider: str) -> bool:
