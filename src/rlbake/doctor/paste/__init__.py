@@ -22,7 +22,11 @@ MAX_INCLUDE_DEPTH = 20
 _MAX_CHATTER = 100_000
 _NO_DIGITS = str.maketrans("", "", "0123456789")
 _BULLET = re.compile(r"(?:[-*+]|\d{1,2}[.)]|\[(?:pip3?|conda|uv)\])\s+", re.I)
-_IN_AN_ENVIRONMENT = re.compile(r"\([\w.-]{1,80}\) (?:\S{1,64}@\S|\$ )")
+# conda activates its base without being asked. A container or a cluster's job has an environment of its own.
+_IN_AN_ENVIRONMENT = re.compile(
+    r"\((?!base\))[\w.-]{1,80}\) (?:\S{1,64}@\S|\$ )"
+    r"(?!.*\b(?:docker|podman|apptainer|singularity|kubectl|sbatch|srun|ssh|sudo) )"
+)
 _QUOTED = re.compile(r"(['\"])(.+)\1,?(?:\s+#.*)?")
 
 
