@@ -193,3 +193,15 @@ def test_verls_rollout_is_named_after_the_installed_engine(doctor):
 def test_an_optional_import_of_a_trainer_names_its_package(doctor, module, package):
     text = pastes.traceback(f"ModuleNotFoundError: No module named '{module}'", ("verl/tools/io.py", 1, ""))
     assert doctor(text).cause.commands == (f"pip install {package}",)
+
+
+@pytest.mark.parametrize(
+    "listing",
+    [
+        "peft==0.15.2+rocm",
+        "Package Version Editable project location\n------- ------- ---\npeft 0.15.2 /home/mika/peft",
+    ],
+)
+def test_a_special_build_is_not_replaced_with_the_release(doctor, listing):
+    cause = doctor(f"{listing}\nModuleNotFoundError: No module named 'peft'").cause
+    assert cause.commands == ("python -m pip show peft",)

@@ -60,7 +60,11 @@ def missing_package(case: Case, failure: Failure) -> Cause | None:
             "The first command shows whether this Python has it."
         )
         commands = [f"python -m pip show {provider}"]
-        if (stated := case.release_of(provider)) and case.is_on_the_index(provider):
+        # The index's release is no substitute for a checkout, or for a build such as 2.6.0+rocm6.2.
+        is_special = "+" in case.inventory.known[provider] or any(
+            m.source for m in case.evidence.mentions[provider]
+        )
+        if (stated := case.release_of(provider)) and case.is_on_the_index(provider) and not is_special:
             commands.append(f"python -m {fixes.command([f'{provider}=={stated}'])}")
         finding = error("missing-module", message, advice, consumer, provider, module)
         return Cause("message", finding, failure, commands=tuple(commands))
