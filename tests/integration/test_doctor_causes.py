@@ -1946,6 +1946,7 @@ def test_a_name_in_a_module_whose_import_broke_off_is_not_blamed_on_a_release(in
         ("fast_attn_forward", "mask", None),
         ("MyAttention.forward", "angles", None),
         ("load_weights", "angles", None),
+        ("forward_step", "angles", None),
     ],
 )
 def test_a_patched_attention_is_older_than_the_keyword_that_it_refuses(
@@ -2024,4 +2025,35 @@ def test_a_program_is_asked_for_again_only_if_that_brings_its_companion(index, d
     index.wheel("vllm", "3.0", requires=[declared])
     error = "AttributeError: module 'xgrammar' has no attribute 'Rules'"
     cause = doctor(f"vllm==3.0\n{pastes.traceback(error, ('vllm/rules.py', 1, ''))}").cause
+    assert (cause and cause.commands[0]) == command
+
+
+@pytest.mark.parametrize(
+    ("caller", "command"),
+    [
+        (
+            ("transformers/models/llama/modeling_llama.py", 1, "out = self.self_attn("),
+            "pip install transformers==7.1",
+        ),
+        (("diffusers/pipeline.py", 1, "out = unet(angles=angles)"), None),
+        (None, None),
+    ],
+)
+def test_a_forward_with_no_class_is_an_attention_layers_only_if_a_decoder_calls_it(
+    index, doctor, caller, command
+):
+    layer = "out = self.self_attn(mask=mask{})".format
+    for version, more, fed in [
+        ("7.1", "", "run()"),
+        ("7.2", ", angles=a", "run()"),
+        ("7.3", ", angles=a", "run(angles=a)"),
+    ]:
+        files = {"transformers/models/llama/modeling_llama.py": layer(more), "transformers/trainer.py": fed}
+        index.wheel("transformers", version, files=files)
+    frames = (
+        [caller, ("torch/nn/modules/module.py", 1, "return forward_call(*args, **kwargs)")] if caller else []
+    )
+    cause = doctor(
+        pastes.traceback("TypeError: forward() got an unexpected keyword argument 'angles'", *frames)
+    ).cause
     assert (cause and cause.commands[0]) == command

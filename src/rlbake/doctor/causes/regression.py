@@ -20,7 +20,7 @@ _DAYS_NEW_TO_A_MODEL = 500
 _SHORTEST_ATTRIBUTE = 8
 _MOST_FILES = 6
 # The helpers of transformers itself, such as _flash_attention_forward, are private.
-_OF_A_PATCH = re.compile(r"(?!_)\w*forward\w*")
+_OF_A_PATCH = re.compile(r"(?!_)(?=\w*forward)\w*(?:attn|attention)\w*", re.I)
 _FEED_THE_MODEL = ("transformers/trainer.py", "transformers/generation/utils.py")
 
 
@@ -71,13 +71,12 @@ def newly_passed(case: Case, failure: Failure) -> Cause | None:
     call = calls.refused(failure)
     if call is None or not call.keyword:
         return None
-    if call.function == "forward" and (cause := _passed(case, failure, call.keyword, "a model", _to_a_model)):
-        return cause
+    callers = [frame for frame in failure.frames if frame.top_level not in ("torch", "accelerate")]
+    by_a_layer = callers and callers[-1].top_level == "transformers" and "self_attn(" in callers[-1].text
     # A patch is a plain function, and the error gives it no class.
-    by_transformers = not failure.frames or case.raised_in(failure) in ("transformers", "torch")
-    if call.owner or not (by_transformers and _OF_A_PATCH.fullmatch(call.function)):
-        return None
-    return _passed(case, failure, call.keyword, "a patched attention layer", _to_attention)
+    if not call.owner and (by_a_layer or (not callers and _OF_A_PATCH.fullmatch(call.function))):
+        return _passed(case, failure, call, "a patched attention layer", _to_attention)
+    return _passed(case, failure, call, "a model", _to_a_model) if call.function == "forward" else None
 
 
 def _to_a_model(release: Release) -> str:
@@ -91,9 +90,9 @@ def _to_attention(release: Release) -> str:
 
 
 def _passed(
-    case: Case, failure: Failure, keyword: str, callee: str, feeding: Callable[[Release], str]
+    case: Case, failure: Failure, call: calls.Call, callee: str, feeding: Callable[[Release], str]
 ) -> Cause | None:
-    history, stated = case.history("transformers"), case.release_of("transformers")
+    history, stated, keyword = case.history("transformers"), case.release_of("transformers"), call.keyword
     span = history.span(["passes", callee, keyword], lambda release: keyword in feeding(release), stated)
     older = history.before(span) if span and (stated is None or stated in span.versions) else None
     first = history.open(span.versions[0]) if span and older else None
@@ -101,6 +100,9 @@ def _passed(
         return None
     # A keyword that is as old as the code that passes it shows no change.
     if not ((last := history.open(older.versions[-1])) and feeding(last)):
+        return None
+    # A forward() with no class may be a layer's, which may have been given the keyword long before.
+    if not call.owner and re.search(rf"\b{keyword}=", _to_attention(last)):
         return None
     message = f"From {span.versions[0]}, transformers passes {keyword} to {callee}, and this one refuses it"
     advice = (
