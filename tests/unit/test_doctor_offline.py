@@ -205,3 +205,16 @@ def test_an_optional_import_of_a_trainer_names_its_package(doctor, module, packa
 def test_a_special_build_is_not_replaced_with_the_release(doctor, listing):
     cause = doctor(f"{listing}\nModuleNotFoundError: No module named 'peft'").cause
     assert cause.commands == ("python -m pip show peft",)
+
+
+def test_the_library_that_an_undefined_symbol_belongs_to_is_searched_for(doctor, tmp_path):
+    venv.create(tmp_path / "env", symlinks=True)
+    (site,) = (tmp_path / "env/lib").glob("*/site-packages")
+    for file, symbol in [("flash_attn_2_cuda.so", "_ZN3c105ErrorC2Ev"), ("a_kernel.so", "_ZN3c104WarnEv")]:
+        (site / file).write_text(f"\0{symbol}\0")
+    (command,) = doctor("ImportError: undefined symbol: _ZN3c105ErrorC2Ev").cause.commands
+    path = f"{tmp_path}/env/bin{os.pathsep}{os.defpath}"
+    asked = subprocess.check_output(
+        ["sh", "-c", f"rlbake() {{ cat; }}\n{command}"], env={"PATH": path}, text=True
+    )
+    assert doctor(asked).cause.finding.consumer == "flash-attn"

@@ -12,6 +12,7 @@ from rlbake.doctor.evidence import Failure
 
 # As in vllm-main/vllm/_C.abi3.so.
 _IN_A_CHECKOUT = re.compile(r"/(\w+)[\w.-]*/\1/\w+\.\S*so: undefined")
+_SYMBOL = re.compile(r"undefined symbol:\s*_?(Z\w{1,1000})", re.A)
 _COMPILE = "pip install --force-reinstall --no-deps --no-cache-dir --no-build-isolation"
 # The release for an older torch, that for a newer one, and the first torch that counts as newer.
 _FLASH_ATTN_WHEELS = ("2.7.4.post1", "2.8.3", "2.7")
@@ -24,7 +25,25 @@ def explain(case: Case, failure: Failure, *, needs_a_command: bool) -> Cause | N
     cause = _rebuilt(case, failure)
     # For these, the binaries are the only evidence of which torch was meant.
     settled = cause.commands and cause.finding.consumer not in names.PINNED_BY
-    return cause if settled or not needs_a_command else None
+    if needs_a_command:
+        return cause if settled else None
+    return cause if cause.finding.consumer else _with_a_search(cause, failure)
+
+
+def _with_a_search(cause: Cause, failure: Failure) -> Cause:
+    """Several packages use each of torch's symbols. The file that holds this one shows whose it is."""
+    found = _SYMBOL.search(failure.text)
+    if found is None or ".so" in failure.text:
+        return cause
+    packages = """$(python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')"""
+    command = (
+        f"grep -rlF --include='*.so' --exclude-dir=torch {found[1]} \"{packages}\""
+        f" | sed 's/.*/ImportError: &: undefined symbol: _{found[1]}/' | rlbake doctor -"
+    )
+    advice = (
+        f"{cause.finding.advice} The input does not name it, so this finds its file and asks doctor again."
+    )
+    return replace(cause, finding=replace(cause.finding, advice=advice), commands=(command,))
 
 
 def command_beside_torch(case: Case, package: str) -> str:
