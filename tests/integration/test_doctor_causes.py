@@ -3,6 +3,7 @@
 # Pasted lines are as long as they come.
 # ruff: noqa: E501
 
+import re
 import subprocess
 from dataclasses import replace
 
