@@ -2058,3 +2058,15 @@ def test_a_forward_with_no_class_is_an_attention_layers_only_if_a_decoder_calls_
         pastes.traceback("TypeError: forward() got an unexpected keyword argument 'angles'", *frames)
     ).cause
     assert (cause and cause.commands[0]) == command
+
+
+@pytest.mark.parametrize(
+    ("torch", "command"), [("2.1", "pip install peft==1.0"), ("2.0", "pip install peft")]
+)
+def test_a_missing_package_does_not_move_main_packages_that_already_conflict(index, doctor, torch, command):
+    index.wheel("peft", "1.0")
+    index.wheel("vllm", "3.0", requires=["torch==2.1"])
+    for version in ("2.0", "2.1"):
+        index.wheel("torch", version)
+    cause = doctor(f"vllm==3.0+empty\ntorch=={torch}\nModuleNotFoundError: No module named 'peft'").cause
+    assert cause.commands == (command,)

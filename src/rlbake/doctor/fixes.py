@@ -266,6 +266,12 @@ def _resolved(case: Case, move: Move) -> _Tried | None:
         case.notes.append(_NOT_TRIED)
         return _as_given(move)
     progress.say(f"Resolving {' '.join(move)}")
+    exact = [f"{name}=={version}" for name, version in kept.items()]
+    # Main packages that already conflict were put together by hand, as for an NPU. The move is not why they
+    # would have to change, and with both sides free the resolver can search for minutes.
+    is_open = len(pinned_by(move)) < len(move)
+    if is_open and len(exact) > 1 and not _resolves(case, exact):
+        return _as_given(move)
     for others, as_of in _loosening(case, move, kept):
         try:
             solution = from_wheels([*move, *others], case.python, kept, as_of)
@@ -290,7 +296,7 @@ def _resolved(case: Case, move: Move) -> _Tried | None:
         return _Tried(tuple(pins), versions, ("resolver",))
     # With the Python only assumed, a failure proves nothing unless the parts resolve by themselves.
     parts = [[text] for text in move]
-    parts += [[f"{name}=={version}" for name, version in kept.items()]] if kept else []
+    parts += [exact] if kept else []
     return None if case.stated_python or all(_resolves(case, part) for part in parts) else _as_given(move)
 
 
