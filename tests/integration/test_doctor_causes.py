@@ -2037,10 +2037,10 @@ def test_a_program_is_asked_for_again_only_if_that_brings_its_companion(index, d
             "pip install transformers==7.1",
         ),
         (("diffusers/pipeline.py", 1, "out = unet(angles=angles)"), None),
-        (None, None),
+        (None, "pip install transformers==7.1"),
     ],
 )
-def test_a_forward_with_no_class_is_an_attention_layers_only_if_a_decoder_calls_it(
+def test_a_forward_with_no_class_goes_back_to_before_the_layers_got_the_keyword(
     index, doctor, caller, command
 ):
     layer = "out = self.self_attn(mask=mask{})".format

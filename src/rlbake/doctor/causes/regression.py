@@ -76,7 +76,11 @@ def newly_passed(case: Case, failure: Failure) -> Cause | None:
     # A patch is a plain function, and the error gives it no class.
     if not call.owner and (by_a_layer or (not callers and _OF_A_PATCH.fullmatch(call.function))):
         return _passed(case, failure, call, "a patched attention layer", _to_attention)
-    return _passed(case, failure, call, "a model", _to_a_model) if call.function == "forward" else None
+    # With no class in the error, only the caller shows that it is a model of transformers at all.
+    is_a_model = call.owner or not callers or any(frame.top_level == "transformers" for frame in callers)
+    if call.function == "forward" and is_a_model:
+        return _passed(case, failure, call, "a model", _to_a_model)
+    return None
 
 
 def _to_a_model(release: Release) -> str:
@@ -101,9 +105,9 @@ def _passed(
     # A keyword that is as old as the code that passes it shows no change.
     if not ((last := history.open(older.versions[-1])) and feeding(last)):
         return None
-    # A forward() with no class may be a layer's, which may have been given the keyword long before.
+    # A forward() with no class may be a layer's, which may have been given the keyword earlier.
     if not call.owner and re.search(rf"\b{keyword}=", _to_attention(last)):
-        return None
+        return _passed(case, failure, call, "a model or a layer", _to_attention)
     message = f"From {span.versions[0]}, transformers passes {keyword} to {callee}, and this one refuses it"
     advice = (
         f"Go back to transformers {older.versions[-1]}, or give that forward() a parameter {keyword}=None."
