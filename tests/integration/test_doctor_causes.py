@@ -2029,21 +2029,22 @@ def test_a_program_is_asked_for_again_only_if_that_brings_its_companion(index, d
     assert (cause and cause.commands[0]) == command
 
 
+IN_A_DECODER = ("transformers/models/llama/modeling_llama.py", 1, "out = self.self_attn(")
+
+
 @pytest.mark.parametrize(
-    ("caller", "command"),
+    ("caller", "owner", "command"),
     [
-        (
-            ("transformers/models/llama/modeling_llama.py", 1, "out = self.self_attn("),
-            "pip install transformers==7.1",
-        ),
-        (("diffusers/pipeline.py", 1, "out = unet(angles=angles)"), None),
-        (None, "pip install transformers==7.1"),
+        (IN_A_DECODER, "", "pip install transformers==7.1"),
+        (IN_A_DECODER, "LlamaAttention.", "pip install transformers==7.1"),
+        (("diffusers/pipeline.py", 1, "out = unet(angles=angles)"), "", None),
+        (None, "", "pip install transformers==7.1"),
     ],
 )
-def test_a_forward_with_no_class_goes_back_to_before_the_layers_got_the_keyword(
-    index, doctor, caller, command
+def test_a_replaced_forward_goes_back_to_before_the_layers_got_the_keyword(
+    index, doctor, caller, owner, command
 ):
-    layer = "out = self.self_attn(mask=mask{})".format
+    layer = "class LlamaAttention:\n    def forward(self, mask=0{0}): ...\nout = self.self_attn(mask=mask{0})".format
     for version, more, fed in [
         ("7.1", "", "run()"),
         ("7.2", ", angles=a", "run()"),
@@ -2051,12 +2052,9 @@ def test_a_forward_with_no_class_goes_back_to_before_the_layers_got_the_keyword(
     ]:
         files = {"transformers/models/llama/modeling_llama.py": layer(more), "transformers/trainer.py": fed}
         index.wheel("transformers", version, files=files)
-    frames = (
-        [caller, ("torch/nn/modules/module.py", 1, "return forward_call(*args, **kwargs)")] if caller else []
-    )
-    cause = doctor(
-        pastes.traceback("TypeError: forward() got an unexpected keyword argument 'angles'", *frames)
-    ).cause
+    error = f"TypeError: {owner}forward() got an unexpected keyword argument 'angles'"
+    in_torch = ("torch/nn/modules/module.py", 1, "return forward_call(*args, **kwargs)")
+    cause = doctor(pastes.traceback(error, caller, in_torch) if caller else error).cause
     assert (cause and cause.commands[0]) == command
 
 

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, replace
 
 from rlbake.doctor.evidence import Failure
+from rlbake.doctor.names import PASSED_THROUGH
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -81,6 +82,12 @@ class Call:
         searched = [function] if arguments.kwarg else function.decorator_list
         nodes = (node for part in searched for node in ast.walk(part))
         return any(isinstance(node, ast.Constant) and node.value == self.keyword for node in nodes)
+
+
+def is_by_a_decoder_layer(failure: Failure) -> bool:
+    """transformers called an attention layer. Its own would accept the call, so this one is a replacement."""
+    callers = [frame for frame in failure.frames if frame.top_level not in PASSED_THROUGH]
+    return bool(callers) and callers[-1].top_level == "transformers" and "self_attn(" in callers[-1].text
 
 
 def refused(failure: Failure) -> Call | None:

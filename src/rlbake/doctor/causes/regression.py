@@ -71,13 +71,12 @@ def newly_passed(case: Case, failure: Failure) -> Cause | None:
     call = calls.refused(failure)
     if call is None or not call.keyword:
         return None
-    callers = [frame for frame in failure.frames if frame.top_level not in ("torch", "accelerate")]
-    by_a_layer = callers and callers[-1].top_level == "transformers" and "self_attn(" in callers[-1].text
     # A patch is a plain function, and the error gives it no class.
-    if not call.owner and (by_a_layer or (not callers and _OF_A_PATCH.fullmatch(call.function))):
+    is_a_patch = not (call.owner or failure.frames) and _OF_A_PATCH.fullmatch(call.function)
+    if is_a_patch or calls.is_by_a_decoder_layer(failure):
         return _passed(case, failure, call, "a patched attention layer", _to_attention)
     # With no class in the error, only the caller shows that it is a model of transformers at all.
-    is_a_model = call.owner or not callers or any(frame.top_level == "transformers" for frame in callers)
+    is_a_model = call.owner or not failure.frames or "transformers" in case.running
     if call.function == "forward" and is_a_model:
         return _passed(case, failure, call, "a model", _to_a_model)
     return None
