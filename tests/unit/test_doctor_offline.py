@@ -218,3 +218,19 @@ def test_the_library_that_an_undefined_symbol_belongs_to_is_searched_for(doctor,
         ["sh", "-c", f"rlbake() {{ cat; }}\n{command}"], env={"PATH": path}, text=True
     )
     assert doctor(asked).cause.finding.consumer == "flash-attn"
+
+
+@pytest.mark.parametrize("build", ["torch==2.6.0+rocm6.2", "torch-npu==2.6.0"])
+@pytest.mark.parametrize(
+    ("error", "commands"),
+    [
+        (NO_KERNEL, None),
+        ("ModuleNotFoundError: No module named 'sgl_kernel'", ()),
+        ("ModuleNotFoundError: No module named 'zmq'", ("pip install pyzmq",)),
+    ],
+)
+def test_sglangs_cuda_packages_are_not_installed_over_builds_for_other_hardware(
+    doctor, build, error, commands
+):
+    cause = doctor(f"{build}\n{pastes.traceback(error, IN_SGLANG)}").cause
+    assert (cause and cause.commands) == commands

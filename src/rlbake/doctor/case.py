@@ -175,6 +175,12 @@ class Case:
         said = (line for line in lines if MISFIT.search(line.message))
         return next(said, None) if self.chosen and not self.evidence.failures else None
 
+    @property
+    def is_for_other_hardware(self) -> bool:
+        """Whether the packages are not built for CUDA, so that the index's kernels would break them."""
+        builds = (Version(version).local or "" for version in self.inventory.known.values())
+        return self.inventory.has("torch-npu") or any(build.startswith(("rocm", "xpu")) for build in builds)
+
     def is_fork(self, package: str) -> bool:
         """Whether the index's package of this name is not the user's."""
         forks = [part for part in self.trainer.lineage if not part.on_index] if self.trainer else []

@@ -109,7 +109,8 @@ def missing_package(case: Case, failure: Failure) -> Cause | None:
     cause = Cause("message", error("missing-module", message, advice, consumer, provider, module), failure)
     if brought := _brought_by_its_program(case, cause):
         return brought
-    if whole := next((name for name in names.COMPANIONS if name.startswith(f"{consumer}[")), None):
+    whole = next((name for name in names.COMPANIONS if name.startswith(f"{consumer}[")), None)
+    if whole and not case.is_for_other_hardware:
         remarks.append(
             f"If other modules are missing too, the last command installs all that {consumer} needs."
         )
@@ -130,6 +131,9 @@ def _brought_by_its_program(case: Case, cause: Cause) -> Cause | None:
     program = Requirement(parent).name if parent else ""
     if not parent or not (program in case.running or case.inventory.has(program)):
         return None
+    if case.is_for_other_hardware:
+        advice = f"The index's {provider} is for CUDA. Follow the guide of {program} for your hardware."
+        return replace(cause, finding=replace(cause.finding, advice=advice))
     advice = f"Install {parent}, which brings the {provider} that fits it."
     cause = replace(cause, finding=replace(cause.finding, advice=advice))
     if (stated := case.release_of(program)) is None:

@@ -41,6 +41,8 @@ def out_of_step(case: Case) -> Cause | None:
     # An import also fails for a damaged file or a missing system library.
     if failure is None or not (errors.names_what_differs(failure) and errors.symbols_in(failure)):
         return None
+    if case.is_for_other_hardware:
+        return None
     frame = case.failing_frame(failure)
     users = [case.package_of(frame.module)] if frame else [] if failure.frames else case.running
     lacking = [*errors.packages_in(replace(failure, frames=())), *names.homes_of(_what_failed(failure))]
