@@ -2037,6 +2037,7 @@ IN_A_DECODER = ("transformers/models/llama/modeling_llama.py", 1, "out = self.se
     [
         (IN_A_DECODER, "", "pip install transformers==7.1"),
         (IN_A_DECODER, "LlamaAttention.", "pip install transformers==7.1"),
+        (("transformers/models/young/modeling_young.py", *IN_A_DECODER[1:]), "", None),
         (("diffusers/pipeline.py", 1, "out = unet(angles=angles)"), "", None),
         (None, "", "pip install transformers==7.1"),
     ],
@@ -2051,6 +2052,8 @@ def test_a_replaced_forward_goes_back_to_before_the_layers_got_the_keyword(
         ("7.3", ", angles=a", "run(angles=a)"),
     ]:
         files = {"transformers/models/llama/modeling_llama.py": layer(more), "transformers/trainer.py": fed}
+        if more:
+            files["transformers/models/young/modeling_young.py"] = layer(more)
         index.wheel("transformers", version, files=files)
     error = f"TypeError: {owner}forward() got an unexpected keyword argument 'angles'"
     in_torch = ("torch/nn/modules/module.py", 1, "return forward_call(*args, **kwargs)")

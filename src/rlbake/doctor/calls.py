@@ -84,10 +84,12 @@ class Call:
         return any(isinstance(node, ast.Constant) and node.value == self.keyword for node in nodes)
 
 
-def is_by_a_decoder_layer(failure: Failure) -> bool:
-    """transformers called an attention layer. Its own would accept the call, so this one is a replacement."""
-    callers = [frame for frame in failure.frames if frame.top_level not in PASSED_THROUGH]
-    return bool(callers) and callers[-1].top_level == "transformers" and "self_attn(" in callers[-1].text
+def decoder_file(failure: Failure) -> str:
+    """The file of transformers that called an attention layer. Its own layer would not refuse that call."""
+    caller = next((f for f in reversed(failure.frames) if f.top_level not in PASSED_THROUGH), None)
+    return (
+        caller.path if caller and caller.top_level == "transformers" and "self_attn(" in caller.text else ""
+    )
 
 
 def refused(failure: Failure) -> Call | None:

@@ -253,7 +253,7 @@ def _provider(case: Case, failure: Failure, module: str) -> str | None:
 
 def _of_a_definition(case: Case, failure: Failure) -> Iterator[_Use]:
     if call := calls.refused(failure):
-        if not (call.keyword and calls.is_by_a_decoder_layer(failure)):
+        if not (call.keyword and calls.decoder_file(failure)):
             yield from _of_a_call(case, failure, call)
     elif found := errors.missing_attribute(failure):
         yield from _of_an_attribute(case, failure, *found)

@@ -1,7 +1,6 @@
 """A bug that came or went with a release, found from how the failing package's code changed."""
 
 import re
-from collections.abc import Callable
 from functools import partial
 
 from rlbake.doctor import calls, errors, fixes, names, symbols
@@ -21,6 +20,8 @@ _SHORTEST_ATTRIBUTE = 8
 _MOST_FILES = 6
 # The helpers of transformers itself, such as _flash_attention_forward, are private.
 _OF_A_PATCH = re.compile(r"(?!_)(?=\w*forward)\w*(?:attn|attention)\w*", re.I)
+# Most decoders follow this one.
+_LLAMA = "transformers/models/llama/modeling_llama.py"
 _FEED_THE_MODEL = ("transformers/trainer.py", "transformers/generation/utils.py")
 
 
@@ -73,30 +74,26 @@ def newly_passed(case: Case, failure: Failure) -> Cause | None:
         return None
     # A patch is a plain function, and the error gives it no class.
     is_a_patch = not (call.owner or failure.frames) and _OF_A_PATCH.fullmatch(call.function)
-    if is_a_patch or calls.is_by_a_decoder_layer(failure):
-        return _passed(case, failure, call, "a patched attention layer", _to_attention)
+    if path := _LLAMA if is_a_patch else calls.decoder_file(failure):
+        return _passed(case, failure, call, "a patched attention layer", path)
     # With no class in the error, only the caller shows that it is a model of transformers at all.
     is_a_model = call.owner or not failure.frames or "transformers" in case.running
     if call.function == "forward" and is_a_model:
-        return _passed(case, failure, call, "a model", _to_a_model)
+        return _passed(case, failure, call, "a model")
     return None
 
 
-def _to_a_model(release: Release) -> str:
+def _feeding(release: Release, decoder: str) -> str:
+    """The code that calls the attention layers in this file, or with no file, the code that calls a model."""
+    if decoder:
+        return "".join(re.findall(r"self\.self_attn\([^)]*", release.text(decoder)))
     return "".join(map(release.text, _FEED_THE_MODEL))
 
 
-def _to_attention(release: Release) -> str:
-    """The other decoders follow Llama's."""
-    text = release.text("transformers/models/llama/modeling_llama.py")
-    return "".join(re.findall(r"self\.self_attn\([^)]*", text))
-
-
-def _passed(
-    case: Case, failure: Failure, call: calls.Call, callee: str, feeding: Callable[[Release], str]
-) -> Cause | None:
+def _passed(case: Case, failure: Failure, call: calls.Call, callee: str, decoder: str = "") -> Cause | None:
+    feeding = partial(_feeding, decoder=decoder)
     history, stated, keyword = case.history("transformers"), case.release_of("transformers"), call.keyword
-    span = history.span(["passes", callee, keyword], lambda release: keyword in feeding(release), stated)
+    span = history.span(["feeds", decoder, keyword], lambda release: keyword in feeding(release), stated)
     older = history.before(span) if span and (stated is None or stated in span.versions) else None
     first = history.open(span.versions[0]) if span and older else None
     if not (span and older and first and re.search(rf'\["{keyword}"\] = |\b{keyword}=', feeding(first))):
@@ -105,8 +102,8 @@ def _passed(
     if not ((last := history.open(older.versions[-1])) and feeding(last)):
         return None
     # A forward() with no class may be a layer's, which may have been given the keyword earlier.
-    if not call.owner and re.search(rf"\b{keyword}=", _to_attention(last)):
-        return _passed(case, failure, call, "a model or a layer", _to_attention)
+    if not (call.owner or decoder) and re.search(rf"\b{keyword}=", _feeding(last, _LLAMA)):
+        return _passed(case, failure, call, "a model or a layer", _LLAMA)
     message = f"From {span.versions[0]}, transformers passes {keyword} to {callee}, and this one refuses it"
     advice = (
         f"Go back to transformers {older.versions[-1]}, or give that forward() a parameter {keyword}=None."
