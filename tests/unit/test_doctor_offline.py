@@ -226,6 +226,7 @@ def test_the_library_that_an_undefined_symbol_belongs_to_is_searched_for(doctor,
     [
         (NO_KERNEL, None),
         ("ModuleNotFoundError: No module named 'sgl_kernel'", ()),
+        ("ImportError: /e/site-packages/sgl_kernel/ops.so: undefined symbol: _ZN3c105ErrorC2Ev", ()),
         ("ModuleNotFoundError: No module named 'zmq'", ("pip install pyzmq",)),
     ],
 )

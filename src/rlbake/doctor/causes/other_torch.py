@@ -102,6 +102,8 @@ def _rebuilt(case: Case, failure: Failure) -> Cause:
     message = f"{case.named(owner) or 'A compiled extension'} was built for another torch than {torch}"
     advice = "Install the build of it that was made for this torch, or compile it again."
     cause = Cause("message", error("native-abi", message, advice, owner, "torch"), failure)
+    if owner in names.PINNED_BY and case.is_for_other_hardware:
+        return cause
     if owner in names.PINNED_BY:
         parent = Requirement(names.PINNED_BY[owner]).name
         advice = f"{parent} names the torch and the {owner} that go together, so pip can put them back."
