@@ -235,3 +235,9 @@ def test_sglangs_cuda_packages_are_not_installed_over_builds_for_other_hardware(
 ):
     cause = doctor(f"{build}\n{pastes.traceback(error, IN_SGLANG)}").cause
     assert (cause and cause.commands) == commands
+
+
+def test_only_a_symbol_of_torch_is_repeated_in_the_search(doctor):
+    found = doctor("ImportError: undefined symbol: _ZN6secret3runEv, then undefined symbol: _ZN3c104WarnEv")
+    assert "ZN3c104WarnEv" in found.cause.commands[0]
+    assert "secret" not in output.as_text(found)

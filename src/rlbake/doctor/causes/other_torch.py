@@ -12,7 +12,8 @@ from rlbake.doctor.evidence import Failure
 
 # As in vllm-main/vllm/_C.abi3.so.
 _IN_A_CHECKOUT = re.compile(r"/(\w+)[\w.-]*/\1/\w+\.\S*so: undefined")
-_SYMBOL = re.compile(r"undefined symbol:\s*_?(Z\w{1,1000})", re.A)
+# Only torch's own symbols are repeated. Any other may be private.
+_SYMBOL = re.compile(rf"(?={errors.NO_SYMBOL.pattern})undefined symbol:\s*_?(Z\w{{1,1000}})", re.A)
 _COMPILE = "pip install --force-reinstall --no-deps --no-cache-dir --no-build-isolation"
 # The release for an older torch, that for a newer one, and the first torch that counts as newer.
 _FLASH_ATTN_WHEELS = ("2.7.4.post1", "2.8.3", "2.7")
