@@ -3,6 +3,7 @@
 # Pasted lines are as long as they come.
 # ruff: noqa: E501
 
+import re
 import subprocess
 from dataclasses import replace
 
@@ -1929,3 +1930,144 @@ def test_a_fix_that_fails_by_itself_is_withheld_only_if_the_python_is_known(inde
     cause = doctor(f"{python}vllm==0.5.2\ntransformers==4.42.4\n{error}").cause
     assert cause.commands == (("pip install vllm==0.5.3.post1",) if offered else ())
     assert cause.tried == ()
+
+
+def test_a_name_in_a_module_whose_import_broke_off_is_not_blamed_on_a_release(index, doctor):
+    releases(index, "peft", "peft/__init__.py", {"1.0": "kernels = 1", "2.0": ""})
+    error = "ImportError: cannot import name 'kernels' from 'peft'"
+    assert doctor(error).cause.commands == ("pip install peft==1.0",)
+    first = "ImportError: cannot import name 'utils' from partially initialized module 'peft'"
+    assert doctor(f"{first}\n{error}").cause is None
+
+
+@pytest.mark.parametrize(
+    ("function", "keyword", "command"),
+    [
+        ("fast_attn_forward", "angles", "pip install transformers==7.2"),
+        ("fast_attn_forward", "mask", None),
+        ("MyAttention.forward", "angles", None),
+        ("load_weights", "angles", None),
+        ("forward_step", "angles", None),
+    ],
+)
+def test_a_patched_attention_is_older_than_the_keyword_that_it_refuses(
+    index, doctor, function, keyword, command
+):
+    layer = "out = self.self_attn(\n    mask=mask,{}\n)".format
+    texts = {"7.0": "", "7.1": layer(""), "7.2": layer(""), "7.3": layer(" angles=angles")}
+    releases(index, "transformers", "transformers/models/llama/modeling_llama.py", texts)
+    cause = doctor(f"TypeError: {function}() got an unexpected keyword argument '{keyword}'").cause
+    assert (cause and cause.commands[0]) == command
+
+
+def test_a_class_that_is_called_through_its_modules_alias_is_found_there(index, doctor):
+    compiler = "class Compiler:\n    def __init__(self{}):\n        pass\n".format
+    releases(index, "xgrammar", "xgrammar/api.py", {"1.0": compiler(""), "1.1": compiler(", limit=0")})
+    releases(index, "peft", "peft/rules.py", {"3.0": "import xgrammar as xg\nxg.Compiler(limit=1)\n"})
+    error = "TypeError: Compiler.__init__() got an unexpected keyword argument 'limit'"
+    cause = doctor(pastes.traceback(error, ("peft/rules.py", 2, "xg.Compiler(limit=1)"))).cause
+    assert cause.commands == ("pip install xgrammar==1.1",)
+
+
+def test_an_error_in_a_title_is_looked_up_through_the_traceback_that_is_cut_below_it(index, doctor):
+    releases(index, "tile-kit", "tile_kit/__init__.py", {"1.0": ""})
+    index.wheel(
+        "tile-kit", "1.1", files={"tile_kit/__init__.py": "", "tile_kit/gpu.py": ""}, day="2024-03-01"
+    )
+    index.wheel("peft", "3.0", requires=["tile-kit"])
+    below = pastes.traceback("", ("peft/cli.py", 2, "serve()"))
+    cause = doctor(f"ModuleNotFoundError: No module named 'tile_kit.gpu'\n{below}").cause
+    assert cause.commands == ("pip install tile-kit==1.1",)
+
+
+def test_the_directory_that_a_fork_left_out_is_copied_from_a_release_with_the_same_import(
+    index, doctor, tmp_path
+):
+    line = "from verl.models.registry import find"
+    index.wheel("verl", "3.0", files={"verl/models/registry.py": "", "verl/worker.py": ""})
+    index.wheel("verl", "3.1", files={"verl/models/registry.py": "find = 1", "verl/worker.py": line})
+    index.wheel("verl", "3.2", files={"verl/models/registry.py": "", "verl/worker.py": ""})
+    trace = f'File "/home/me/Fork/verl/worker.py", line 1, in <module>\n    {line}\n'
+    (command,) = doctor(f"{trace}ModuleNotFoundError: No module named 'verl.models'").cause.commands
+    assert " verl==3.1 " in command
+    (tmp_path / "fork/verl").mkdir(parents=True)
+    pip = 'pip() { mkdir -p "$4/verl/models" && echo copied | tee "$4/verl/models/registry.py" "$4/verl/other.py"; }'
+    subprocess.run(
+        ["sh", "-c", f"export TMPDIR={tmp_path}\n{pip}\n{command}"], cwd=tmp_path / "fork", check=True
+    )
+    assert [path.name for path in (tmp_path / "fork").rglob("*.py")] == ["registry.py"]
+    subprocess.run(["sh", "-c", f"export TMPDIR={tmp_path}\n{pip}\n{command}"], cwd=tmp_path, check=False)
+    assert not (tmp_path / "verl").exists()
+
+
+@pytest.mark.parametrize(
+    ("file", "versions", "above", "copied"),
+    [
+        ("verl/fast.py", ["3.1", "3.1.1"], "", "3.1"),
+        ("verl/fast.py", ["3.1", "3.2"], "", None),
+        ("verl/fast.py", ["3.1"], "verl==3.0", "3.1"),
+        ("verl/fast.abi3.so", ["3.1"], "", None),
+    ],
+)
+def test_a_part_is_copied_only_as_source_and_from_a_release_that_the_import_singles_out(
+    index, doctor, file, versions, above, copied
+):
+    for version in versions:
+        index.wheel("verl", version, files={file: "", "verl/worker.py": "import verl.fast"})
+    trace = 'File "/home/me/Fork/verl/worker.py", line 1, in <module>\n    import verl.fast\n'
+    cause = doctor(f"{above}\n{trace}ModuleNotFoundError: No module named 'verl.fast'").cause
+    assert re.findall(r"verl==(\S+)", " ".join(cause.commands)) == ([copied] if copied else [])
+
+
+@pytest.mark.parametrize(
+    ("declared", "command"), [("xgrammar==1.0", "pip install vllm==3.0"), ("xgrammar; extra == 'x'", None)]
+)
+def test_a_program_is_asked_for_again_only_if_that_brings_its_companion(index, doctor, declared, command):
+    index.wheel("vllm", "3.0", requires=[declared])
+    error = "AttributeError: module 'xgrammar' has no attribute 'Rules'"
+    cause = doctor(f"vllm==3.0\n{pastes.traceback(error, ('vllm/rules.py', 1, ''))}").cause
+    assert (cause and cause.commands[0]) == command
+
+
+IN_A_DECODER = ("transformers/models/llama/modeling_llama.py", 1, "out = self.self_attn(")
+
+
+@pytest.mark.parametrize(
+    ("caller", "owner", "command"),
+    [
+        (IN_A_DECODER, "", "pip install transformers==7.1"),
+        (IN_A_DECODER, "LlamaAttention.", "pip install transformers==7.1"),
+        (("transformers/models/young/modeling_young.py", *IN_A_DECODER[1:]), "", None),
+        (("diffusers/pipeline.py", 1, "out = unet(angles=angles)"), "", None),
+        (None, "", "pip install transformers==7.1"),
+    ],
+)
+def test_a_replaced_forward_goes_back_to_before_the_layers_got_the_keyword(
+    index, doctor, caller, owner, command
+):
+    layer = "class LlamaAttention:\n    def forward(self, mask=0{0}): ...\nout = self.self_attn(mask=mask{0})".format
+    for version, more, fed in [
+        ("7.1", "", "run()"),
+        ("7.2", ", angles=a", "run()"),
+        ("7.3", ", angles=a", "run(angles=a)"),
+    ]:
+        files = {"transformers/models/llama/modeling_llama.py": layer(more), "transformers/trainer.py": fed}
+        if more:
+            files["transformers/models/young/modeling_young.py"] = layer(more)
+        index.wheel("transformers", version, files=files)
+    error = f"TypeError: {owner}forward() got an unexpected keyword argument 'angles'"
+    in_torch = ("torch/nn/modules/module.py", 1, "return forward_call(*args, **kwargs)")
+    cause = doctor(pastes.traceback(error, caller, in_torch) if caller else error).cause
+    assert (cause and cause.commands[0]) == command
+
+
+@pytest.mark.parametrize(
+    ("torch", "command"), [("2.1", "pip install peft==1.0"), ("2.0", "pip install peft")]
+)
+def test_a_missing_package_does_not_move_main_packages_that_already_conflict(index, doctor, torch, command):
+    index.wheel("peft", "1.0")
+    index.wheel("vllm", "3.0", requires=["torch==2.1"])
+    for version in ("2.0", "2.1"):
+        index.wheel("torch", version)
+    cause = doctor(f"vllm==3.0+empty\ntorch=={torch}\nModuleNotFoundError: No module named 'peft'").cause
+    assert cause.commands == (command,)

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, replace
 
 from rlbake.doctor.evidence import Failure
+from rlbake.doctor.names import PASSED_THROUGH
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -81,6 +82,14 @@ class Call:
         searched = [function] if arguments.kwarg else function.decorator_list
         nodes = (node for part in searched for node in ast.walk(part))
         return any(isinstance(node, ast.Constant) and node.value == self.keyword for node in nodes)
+
+
+def decoder_file(failure: Failure) -> str:
+    """The file of transformers that called an attention layer. Its own layer would not refuse that call."""
+    caller = next((f for f in reversed(failure.frames) if f.top_level not in PASSED_THROUGH), None)
+    return (
+        caller.path if caller and caller.top_level == "transformers" and "self_attn(" in caller.text else ""
+    )
 
 
 def refused(failure: Failure) -> Call | None:

@@ -108,9 +108,14 @@ class Case:
         return next(raised, Failure("", text, number))
 
     @functools.cached_property
+    def frames(self) -> list[Frame]:
+        raised = (frame for failure in self.evidence.failures for frame in failure.frames)
+        return [*raised, *self.evidence.cut_frames]
+
+    @functools.cached_property
     def context(self) -> str:
-        """All that the input mentions, for a pattern that may match anywhere."""
-        frames = (f"{f.path} {f.function} {f.text}" for e in self.evidence.failures for f in e.frames)
+        """All that the input mentions, for a pattern that may match anywhere. Never print it."""
+        frames = (f"{f.path or '/'.join(['', *f.place])} {f.function} {f.text}" for f in self.frames)
         packages = (self.named(name) for name in sorted(FAMILIAR) if self.inventory.has(name))
         gpus = self.evidence.host.get("gpu", ())
         system = ["Windows"] if self.evidence.on_windows else []
@@ -136,8 +141,7 @@ class Case:
     @functools.cached_property
     def running(self) -> list[str]:
         """The packages that the tracebacks pass through."""
-        frames = (frame for failure in self.evidence.failures for frame in failure.frames if frame.path)
-        return list(dict.fromkeys(self.package_of(frame.module) for frame in frames))
+        return list(dict.fromkeys(self.package_of(frame.module) for frame in self.frames if frame.path))
 
     @functools.cached_property
     def trainer(self) -> Trainer | None:
@@ -170,6 +174,12 @@ class Case:
         lines = [*self.evidence.logged, *self.evidence.complaints]
         said = (line for line in lines if MISFIT.search(line.message))
         return next(said, None) if self.chosen and not self.evidence.failures else None
+
+    @property
+    def is_for_other_hardware(self) -> bool:
+        """Whether the packages are not built for CUDA, so that the index's kernels would break them."""
+        builds = (Version(version).local or "" for version in self.inventory.known.values())
+        return self.inventory.has("torch-npu") or any(build.startswith(("rocm", "xpu")) for build in builds)
 
     def is_fork(self, package: str) -> bool:
         """Whether the index's package of this name is not the user's."""

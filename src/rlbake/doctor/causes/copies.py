@@ -1,12 +1,15 @@
 """An import that fails because Python's copy of a package is not the release: hidden, damaged or forked."""
 
 import re
+from dataclasses import replace
 
-from rlbake.doctor import errors, fixes
+from rlbake.doctor import errors, fixes, names
 from rlbake.doctor.case import Case, Cause, error
 from rlbake.doctor.evidence import Failure
+from rlbake.doctor.releases import Release
 
 _IMPORTED_FROM = re.compile(r"cannot import name '\w+' from '[\w.]+' \((/[^)\n]{1,400}\.py)\)")
+_NOT_THE_PACKAGE = re.compile(r"partially initialized module '(\w{1,80})'|'(\w{1,80})' is not a package")
 
 
 def is_outside(failure: Failure) -> bool:
@@ -22,9 +25,27 @@ def is_installed(failure: Failure) -> bool:
 
 def has_a_namesake(case: Case, module: str) -> bool:
     """Whether code ran from a directory of the project's own that is named like this top-level module."""
-    frames = (frame for failure in case.evidence.failures for frame in failure.frames if not frame.path)
+    frames = (frame for frame in case.frames if not frame.path)
     shown = any(_IMPORTED_FROM.search(f.text) and f"'{module}' (" in f.text for f in case.evidence.failures)
     return not shown and any(frame.directories[-1:] == (module,) for frame in frames)
+
+
+def named_like_a_package(case: Case, failure: Failure) -> Cause | None:
+    """A script called vllm.py imports itself where it means the package."""
+    found = _NOT_THE_PACKAGE.search(failure.text)
+    module = next(filter(None, found.groups())) if found else ""
+    file = f"{module}.py"
+    is_run = any(not frame.path and frame.place[-1:] == (file,) for frame in case.frames)
+    is_shown = f"/{file})" in failure.text and "-packages/" not in failure.text
+    # Then Python did find the package, and the file is only a project's wrapper, such as loggers/wandb.py.
+    is_found = (
+        any(frame.top_level == module for frame in case.frames) or f"-packages/{module}/" in failure.text
+    )
+    if is_found or not (names.requirement_for(module) and (is_run or is_shown)):
+        return None
+    message = f"A file of yours is called {file}, so Python imports it in place of the package"
+    finding = error("shadowed", message, "Rename it: run this in its directory.", "", case.package_of(module))
+    return Cause("message", finding, failure, commands=(f"mv -n {file} my_{file}",))
 
 
 def incomplete(case: Case, failure: Failure, provider: str) -> Cause | None:
@@ -37,7 +58,38 @@ def incomplete(case: Case, failure: Failure, provider: str) -> Cause | None:
         "line such as models/ often keeps a directory out of a fork. If it is there, run `pip install -e .` "
         "in the checkout."
     )
-    return Cause("message", error("install", message, advice, provider, provider), failure)
+    cause = Cause("message", error("install", message, advice, provider, provider), failure)
+    return _with_the_part(case, cause, provider, failure)
+
+
+def _with_the_part(case: Case, cause: Cause, provider: str, failure: Failure) -> Cause:
+    """A missing module can be copied from a release that has the failing line, and so is near the fork."""
+    found, frame = errors.NO_MODULE.search(failure.headline), failure.frames[-1]
+    if found is None or "." not in found[1] or not frame.text:
+        return cause
+    history, module, stated = case.history(provider), found[1], case.release_of(provider)
+    part = module.replace(".", "/")
+
+    def fits(release: Release) -> bool:
+        files = [path for path in release.files.sizes if path.startswith((f"{part}/", f"{part}."))]
+        # A compiled file fits only the release and the torch that it was built with.
+        is_source = bool(files) and not any(path.endswith(".so") for path in files)
+        return is_source and frame.text in release.text(frame.path)
+
+    span = history.span(["source part", frame.path, frame.text, module], fits, stated)
+    if span is None:
+        return cause
+    version, parent = stated if stated in span.versions else span.versions[0], part.rpartition("/")[0]
+    # An import that several series of releases share does not show which of them the fork began from.
+    if version != stated and version.release[:2] != span.versions[-1].release[:2]:
+        return cause
+    fetch = f'release=$(mktemp -d) && pip install --no-deps --target "$release" {provider}=={version}'
+    remark = (
+        f"The command copies it from {provider} {version}, which has the same import. "
+        f"Run it in the directory that holds {frame.top_level}/."
+    )
+    # Without the final dot, cp would make that directory if it were run in the wrong place.
+    return replace(cause, remarks=(remark,), commands=(f'{fetch} && cp -rn "$release"/{part}* {parent}/.',))
 
 
 def is_from_within(case: Case, failure: Failure, provider: str) -> bool:

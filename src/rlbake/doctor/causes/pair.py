@@ -1,14 +1,19 @@
 """An error between two packages that were not made for each other, by their metadata or by their dates."""
 
+import contextlib
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from rlbake.base.errors import MachineError
 from rlbake.doctor import calls, errors, fixes, names, suspects, symbols
 from rlbake.doctor.case import Case, Cause, error
 from rlbake.doctor.causes import requirement
 from rlbake.doctor.evidence import Failure
+from rlbake.doctor.releases import Release
 
 
 def explain(case: Case, failure: Failure) -> Cause | None:
@@ -30,6 +35,50 @@ def beside_another_torch(case: Case, failure: Failure, package: str) -> Cause | 
     return _outside_its_range(case, failure, *pairs[0]) if pairs else None
 
 
+def out_of_step(case: Case) -> Cause | None:
+    """A program misses something in a companion package. No version is needed to put the right one back."""
+    failure = next(iter(errors.in_order(case.evidence.failures)), None)
+    # An import also fails for a damaged file or a missing system library.
+    if failure is None or not (errors.names_what_differs(failure) and errors.symbols_in(failure)):
+        return None
+    if case.is_for_other_hardware:
+        return None
+    frame = case.failing_frame(failure)
+    users = [case.package_of(frame.module)] if frame else [] if failure.frames else case.running
+    lacking = [*errors.packages_in(replace(failure, frames=())), *names.homes_of(_what_failed(failure))]
+    for program, companions in names.COMPANIONS.items():
+        user, provider = Requirement(program).name, next((n for n in lacking if n in companions), None)
+        if user in users and provider and not case.release_of(provider) and _brings(case, program, provider):
+            message = (
+                f"{case.named(user)} works with the {provider} that it declares, and seems to have another"
+            )
+            advice = f"Ask for {user} again: pip keeps it, and puts its {provider} back."
+            advice += " If you run it from a checkout, install that checkout again instead."
+            advice += " If pip changes nothing, this is not the cause."
+            finding = error("metadata", message, advice, user, provider, provider)
+            return Cause("message", finding, failure, commands=(fixes.with_its_dependencies(case, program),))
+    return None
+
+
+def _brings(case: Case, program: str, provider: str) -> bool:
+    """False if the input's release does not declare it, as vLLM's did not declare FlashInfer for years."""
+    wanted = Requirement(program)
+    with contextlib.suppress(MachineError):
+        if (stated := case.release_of(wanted.name)) and (release := case.history(wanted.name).open(stated)):
+            return (
+                bool(_declared(release, provider))
+                if wanted.extras
+                else provider in release.ranges(case.python)
+            )
+    return True
+
+
+def _what_failed(failure: Failure) -> str:
+    """The class or function that the error names."""
+    call, attribute = calls.refused(failure), errors.missing_attribute(failure)
+    return (call.owner or call.function) if call else attribute[0] if attribute else ""
+
+
 def _stated(case: Case, pairs: Iterable[tuple[str, str]]) -> list[tuple[str, Version, str, Version]]:
     return [
         (consumer, own, provider, have)
@@ -41,9 +90,7 @@ def _stated(case: Case, pairs: Iterable[tuple[str, str]]) -> list[tuple[str, Ver
 
 def _home_of_what_failed(case: Case, failure: Failure) -> Iterator[tuple[str, str]]:
     """The failing package, with the requirement from which it imports the function or class in the error."""
-    call, attribute = calls.refused(failure), errors.missing_attribute(failure)
-    name = (call.owner or call.function) if call else attribute[0] if attribute else ""
-    frame = case.failing_frame(failure)
+    name, frame = _what_failed(failure), case.failing_frame(failure)
     consumer = case.package_of(frame.module) if frame and name else ""
     version = case.release_of(consumer)
     release = case.history(consumer).open(version) if version else None
@@ -55,6 +102,12 @@ def _home_of_what_failed(case: Case, failure: Failure) -> Iterator[tuple[str, st
         other = case.history(provider).open(have) if have and have not in allowed else None
         if other and module.partition(".")[0] in other.files.top_levels:
             yield consumer, provider
+
+
+def _declared(release: Release | None, provider: str) -> list[SpecifierSet]:
+    """Extras may give one package different ranges. To meet any of them is enough."""
+    declared = release.files.requirements if release else []
+    return [r.specifier for r in declared if names.canonical(r.name) == provider]
 
 
 def _pairs(case: Case, failure: Failure) -> Iterator[tuple[str, str]]:
@@ -72,10 +125,7 @@ def _pairs(case: Case, failure: Failure) -> Iterator[tuple[str, str]]:
 def _outside_its_range(
     case: Case, failure: Failure, consumer: str, own: Version, provider: str, have: Version
 ) -> Cause | None:
-    release = case.history(consumer).open(own)
-    declared = release.files.requirements if release else []
-    ranges = [r.specifier for r in declared if names.canonical(r.name) == provider]
-    # Extras may give one package different ranges. To meet any of them is enough.
+    ranges = _declared(case.history(consumer).open(own), provider)
     if not ranges or any(allowed.contains(have) for allowed in ranges):
         return None
     wanted = Requirement(f"{provider}{ranges[0]}")

@@ -18,6 +18,10 @@ _DAYS_NEW = 45
 _DAYS_NEW_TO_A_MODEL = 500
 _SHORTEST_ATTRIBUTE = 8
 _MOST_FILES = 6
+# The helpers of transformers itself, such as _flash_attention_forward, are private.
+_OF_A_PATCH = re.compile(r"(?!_)(?=\w*forward)\w*(?:attn|attention)\w*", re.I)
+# Most decoders follow this one.
+_LLAMA = "transformers/models/llama/modeling_llama.py"
 _FEED_THE_MODEL = ("transformers/trainer.py", "transformers/generation/utils.py")
 
 
@@ -66,19 +70,41 @@ def mended_later(case: Case, failure: Failure) -> Cause | None:
 def newly_passed(case: Case, failure: Failure) -> Cause | None:
     """transformers has begun to add a keyword to a model's inputs, and the model's own code refuses it."""
     call = calls.refused(failure)
-    if call is None or call.function != "forward" or not call.keyword:
+    if call is None or not call.keyword:
         return None
-    keyword, history, stated = call.keyword, case.history("transformers"), case.release_of("transformers")
+    # A patch is a plain function, and the error gives it no class.
+    is_a_patch = not (call.owner or failure.frames) and _OF_A_PATCH.fullmatch(call.function)
+    if path := _LLAMA if is_a_patch else calls.decoder_file(failure):
+        return _passed(case, failure, call, "a patched attention layer", path)
+    # With no class in the error, only the caller shows that it is a model of transformers at all.
+    is_a_model = call.owner or not failure.frames or "transformers" in case.running
+    if call.function == "forward" and is_a_model:
+        return _passed(case, failure, call, "a model")
+    return None
 
-    def feeding(release: Release) -> str:
-        return "".join(map(release.text, _FEED_THE_MODEL))
 
-    span = history.span(["passes", keyword], lambda release: keyword in feeding(release), stated)
+def _feeding(release: Release, decoder: str) -> str:
+    """The code that calls the attention layers in this file, or with no file, the code that calls a model."""
+    if decoder:
+        return "".join(re.findall(r"self\.self_attn\([^)]*", release.text(decoder)))
+    return "".join(map(release.text, _FEED_THE_MODEL))
+
+
+def _passed(case: Case, failure: Failure, call: calls.Call, callee: str, decoder: str = "") -> Cause | None:
+    feeding = partial(_feeding, decoder=decoder)
+    history, stated, keyword = case.history("transformers"), case.release_of("transformers"), call.keyword
+    span = history.span(["feeds", decoder, keyword], lambda release: keyword in feeding(release), stated)
     older = history.before(span) if span and (stated is None or stated in span.versions) else None
     first = history.open(span.versions[0]) if span and older else None
     if not (span and older and first and re.search(rf'\["{keyword}"\] = |\b{keyword}=', feeding(first))):
         return None
-    message = f"From {span.versions[0]}, transformers passes {keyword} to a model, and this one refuses it"
+    # A keyword that is as old as the code that passes it shows no change.
+    if not ((last := history.open(older.versions[-1])) and feeding(last)):
+        return None
+    # A forward() with no class may be a layer's, which may have been given the keyword earlier.
+    if not (call.owner or decoder) and re.search(rf"\b{keyword}=", _feeding(last, _LLAMA)):
+        return _passed(case, failure, call, "a model or a layer", _LLAMA)
+    message = f"From {span.versions[0]}, transformers passes {keyword} to {callee}, and this one refuses it"
     advice = (
         f"Go back to transformers {older.versions[-1]}, or give that forward() a parameter {keyword}=None."
     )
