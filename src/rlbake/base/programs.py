@@ -14,7 +14,9 @@ from rlbake.base.errors import MachineError
 _GIT_LOCATION = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
 
 
-def uv(*arguments: str | Path, env: Mapping[str, str]) -> subprocess.CompletedProcess[str]:
+def uv(
+    *arguments: str | Path, env: Mapping[str, str], timeout: float | None = None
+) -> subprocess.CompletedProcess[str]:
     """Run rlbake's own copy of uv. `net.uv_settings.run` adds the user's index settings."""
     return subprocess.run(
         [find_uv_bin(), *arguments, "--no-python-downloads", "--no-progress", "--color", "never"],
@@ -23,6 +25,7 @@ def uv(*arguments: str | Path, env: Mapping[str, str]) -> subprocess.CompletedPr
         capture_output=True,
         text=True,
         errors="replace",
+        timeout=timeout,
     )
 
 

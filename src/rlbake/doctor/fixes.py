@@ -24,6 +24,8 @@ from rlbake.doctor.names import BUILT_WITHOUT_ISOLATION, CORE, ENGINES, SOURCE_O
 from rlbake.doctor.releases import Release, Span
 
 _MOST_MOVES = 3
+# After this long the resolver is trying hundreds of old releases. The fix is then given as untried.
+_SECONDS = 60
 _MOST_DAYS_BACK = 365
 _DAYS_LATER = (30, 120)
 _USUAL_PYTHONS = ("3.12", "3.11", "3.10", "3.13", "3.14")
@@ -242,7 +244,7 @@ def from_wheels(
     while True:
         overrides = [f"{name}; sys_platform == 'none'" for name in sorted(left_out)]
         question = uv.Question(
-            requirements, python, as_of, overrides=overrides, prefer=prefer, wheels_only=[":all:"]
+            requirements, python, as_of, overrides, prefer=prefer, wheels_only=[":all:"], timeout=_SECONDS
         )
         try:
             return {name: pin.version for name, pin in uv.ask(question).pins.items()}

@@ -57,7 +57,9 @@ def use_project(folder: Path) -> None:
     _project = folder
 
 
-def run(*arguments: str | Path, own: Mapping[str, Any] | None = None) -> subprocess.CompletedProcess[str]:
+def run(
+    *arguments: str | Path, own: Mapping[str, Any] | None = None, timeout: float | None = None
+) -> subprocess.CompletedProcess[str]:
     """Run uv with the user's settings for reaching an index, and with none of their other settings.
 
     `own` are settings of rlbake's that uv has no option for.
@@ -68,7 +70,7 @@ def run(*arguments: str | Path, own: Mapping[str, Any] | None = None) -> subproc
     with tempfile.TemporaryDirectory(prefix="rlbake-") as folder:
         settings = Path(folder, "uv.toml")
         settings.write_text(tomlkit.dumps({**access(), **(own or {})}), encoding="utf-8")
-        return programs.uv(*arguments, "--config-file", settings, "--system-certs", env=env)
+        return programs.uv(*arguments, "--config-file", settings, "--system-certs", env=env, timeout=timeout)
 
 
 def access() -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import datetime
 import re
+import subprocess
 import sys
 import tempfile
 import tomllib
@@ -59,6 +60,8 @@ class Question:
     """What these sdists depend on, so that their code is not run to find out."""
     may_install_torch: bool = True
     """Whether uv may download torch, which is gigabytes, to run an sdist's code."""
+    timeout: float | None = None
+    """The seconds after which the search is given up."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +110,11 @@ def ask(question: Question) -> Answer:
         folder = Path(name)
         output = folder / "pylock.toml"
         output.write_text(_preferences(question.prefer))
-        done = uv_settings.run(*_command(question, folder, output), own=_settings(question))
+        command = _command(question, folder, output)
+        try:
+            done = uv_settings.run(*command, own=_settings(question), timeout=question.timeout)
+        except subprocess.TimeoutExpired:
+            raise VerdictError(f"The resolver found no answer in {question.timeout} seconds.") from None
         if done.returncode:
             raise _failure(done.stderr, question)
         entries = tomllib.loads(output.read_text()).get("packages", ())
