@@ -679,6 +679,12 @@ def test_one_error_with_several_causes_is_told_apart_by_what_is_beside_it(answer
             {"tokenizer_class": "Qwen2Tokenizer", "eos_token": "Cached"},
         ),
         (
+            "engine-finds-a-text-config-without-heads",
+            "config.json",
+            {"model_type": "qwen2_vl", "text_config": {"model_type": "qwen2_vl_text", "hidden_size": 8}},
+            {"model_type": "qwen2_vl", "hidden_size": 8},
+        ),
+        (
             "qwen-vl-size-keys",
             "preprocessor_config.json",
             {"size": {"min_pixels": 4, "max_pixels": 9}, "max_pixels": None},
