@@ -906,3 +906,60 @@ def test_of_several_classes_with_one_fault_the_one_in_the_error_is_named(raised,
     finding = Finding("error", "override", "trl", "transformers", "log", "OneTrainer.log is old", "")
     finding = replace(finding, raises=error("OneTrainer"), where="t/one.py:1", also=("t/two_trainer.py:2",))
     assert match.as_raised(finding, read_text(error(raised)).failures[0]).message == f"{named}.log is old"
+
+
+NO_MEMORY = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 1.74 GiB."
+WARM_UP = "RuntimeError: CUDA out of memory occurred when warming up sampler with 256 dummy requests."
+NO_NONE = "Fatal Python error: none_dealloc: deallocating None"
+NO_ROOM = "RuntimeError: Failed to allocate memory for batch_prefill_tmp_v with size 435814400"
+NO_ORDINAL = "RuntimeError: CUDA driver error: invalid device ordinal"
+NO_NORM = "RuntimeError: RMSNorm failed with error code no kernel image is available for execution"
+NO_RUNTIME = "python: error while loading shared libraries: libcudart.so.13: cannot open shared object file"
+NO_FACTOR = raised("AssertionError", "vllm/config.py", 'assert "factor" in rope_scaling')
+
+
+@pytest.mark.parametrize(
+    ("text", "entry"),
+    [
+        (f"{raised(NO_MEMORY, 'vllm/v1/sample/sampler.py')}\n{WARM_UP}", "no-memory-to-warm-up-the-sampler"),
+        (raised(NO_MEMORY, "vllm/v1/sample/sampler.py"), "gpu-out-of-memory"),
+        (f"python 3.10\nvllm==0.8.5\n{NO_NONE}", "sleep-mode-uses-up-none"),
+        (f"python 3.10\nvllm==0.35.0\n{NO_NONE}", None),
+        (f"python 3.10\n{NO_NONE}", None),
+        (
+            raised(NO_ROOM, "sglang/srt/managers/scheduler.py", beside="vllm==0.6.3"),
+            "sglang-flashinfer-workspace-too-small",
+        ),
+        (
+            raised(NO_ROOM, "vllm/v1/attention/backends/flashinfer.py", beside="sglang==0.5.2"),
+            "vllm-flashinfer-workspace-too-small",
+        ),
+        (
+            raised(NO_ORDINAL, "vllm/distributed/device_communicators/symm_mem.py"),
+            "symmetric-memory-does-not-start",
+        ),
+        (raised(NO_ORDINAL, "vllm/v1/worker/gpu_worker.py"), "more-processes-than-gpus"),
+        (raised(NO_NORM, "sgl_kernel/elementwise.py", beside="On an RTX 5090"), "sgl-kernel-lacks-rtx-50"),
+        (raised(NO_NORM, "sgl_kernel/elementwise.py", beside="On an H20"), None),
+        (f"With --enable-memory-saver:\n{NO_RUNTIME}", "memory-saver-misses-the-cuda-13-runtime"),
+        (f"torch==2.9.1+cu128\nWith --enable-memory-saver:\n{NO_RUNTIME}", "runtime-13-missing"),
+        (f"It is raised under verl/third_party/vllm/vllm_v_0_6_3\n{NO_FACTOR}", None),
+        (
+            raised("AssertionError", "deep_gemm/__init__.py", "assert cuda_home is not None"),
+            "toolkit-missing",
+        ),
+        ("RuntimeError: Error building extension 'cpu_adam'", "deepspeed-cpu-adam-not-built"),
+        (
+            "ValueError: DeepSpeed is not compatible with MP. n_gpu: 7, local_world_size: 1.",
+            "ms-swift-fewer-processes-than-gpus",
+        ),
+        ("ValueError: remaining_argv: [' --lora_rank', '8']", "space-after-a-backslash"),
+        ("ValueError: remaining_argv: ['--lora_rank', '8']", ""),
+        ("TimeoutError: RPC call to sample_tokens timed out.", None),
+        ("verl==0.7.0\nAssertionError: assert sequence_offsets[-1].item() == values.shape[0]", None),
+        ("KeyError: 'architectures'", None),
+    ],
+)
+def test_an_engines_error_is_told_from_the_same_words_with_another_cause(answer, text, entry):
+    cause = answer(text).cause
+    assert (cause and cause.finding.known) == entry
