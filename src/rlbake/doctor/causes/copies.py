@@ -1,12 +1,15 @@
 """An import that fails because Python's copy of a package is not the release: hidden, damaged or forked."""
 
 import re
+from dataclasses import replace
 
-from rlbake.doctor import errors, fixes
+from rlbake.doctor import errors, fixes, names, symbols
 from rlbake.doctor.case import Case, Cause, error
 from rlbake.doctor.evidence import Failure
+from rlbake.doctor.releases import Release
 
 _IMPORTED_FROM = re.compile(r"cannot import name '\w+' from '[\w.]+' \((/[^)\n]{1,400}\.py)\)")
+_NOT_THE_PACKAGE = re.compile(r"partially initialized module '(\w{1,80})'|'(\w{1,80})' is not a package")
 
 
 def is_outside(failure: Failure) -> bool:
@@ -22,9 +25,23 @@ def is_installed(failure: Failure) -> bool:
 
 def has_a_namesake(case: Case, module: str) -> bool:
     """Whether code ran from a directory of the project's own that is named like this top-level module."""
-    frames = (frame for failure in case.evidence.failures for frame in failure.frames if not frame.path)
+    frames = (frame for frame in case.frames if not frame.path)
     shown = any(_IMPORTED_FROM.search(f.text) and f"'{module}' (" in f.text for f in case.evidence.failures)
     return not shown and any(frame.directories[-1:] == (module,) for frame in frames)
+
+
+def named_like_a_package(case: Case, failure: Failure) -> Cause | None:
+    """A script called vllm.py imports itself where it means the package."""
+    found = _NOT_THE_PACKAGE.search(failure.text)
+    module = next(filter(None, found.groups())) if found else ""
+    file = f"{module}.py"
+    is_run = any(not frame.path and frame.place[-1:] == (file,) for frame in case.frames)
+    is_shown = f"/{file})" in failure.text and "-packages/" not in failure.text
+    if not (names.requirement_for(module) and (is_run or is_shown)):
+        return None
+    message = f"A file of yours is called {file}, so Python imports it in place of the package"
+    finding = error("shadowed", message, "Rename it: run this in its directory.", "", case.package_of(module))
+    return Cause("message", finding, failure, commands=(f"mv -n {file} my_{file}",))
 
 
 def incomplete(case: Case, failure: Failure, provider: str) -> Cause | None:
@@ -37,7 +54,30 @@ def incomplete(case: Case, failure: Failure, provider: str) -> Cause | None:
         "line such as models/ often keeps a directory out of a fork. If it is there, run `pip install -e .` "
         "in the checkout."
     )
-    return Cause("message", error("install", message, advice, provider, provider), failure)
+    cause = Cause("message", error("install", message, advice, provider, provider), failure)
+    return _with_the_part(case, cause, provider, failure)
+
+
+def _with_the_part(case: Case, cause: Cause, provider: str, failure: Failure) -> Cause:
+    """A missing module can be copied from a release that has the failing line, and so is near the fork."""
+    found, frame = errors.NO_MODULE.search(failure.headline), failure.frames[-1]
+    if found is None or not frame.text:
+        return cause
+    history, module, stated = case.history(provider), found[1], case.release_of(provider)
+
+    def fits(release: Release) -> bool:
+        return frame.text in release.text(frame.path) and symbols.has_module(release, module)
+
+    span = history.span(["part", frame.path, frame.text, module], fits, stated)
+    if span is None:
+        return cause
+    version, part = stated if stated in span.versions else span.versions[0], module.replace(".", "/")
+    fetch = f'release=$(mktemp -d) && pip install --no-deps --target "$release" {provider}=={version}'
+    remark = (
+        f"The command copies it from {provider} {version}, which has the same import. Run it in the checkout."
+    )
+    command = f'{fetch} && cp -rn "$release"/{part}* {part.rpartition("/")[0]}/'
+    return replace(cause, remarks=(remark,), commands=(command,))
 
 
 def is_from_within(case: Case, failure: Failure, provider: str) -> bool:

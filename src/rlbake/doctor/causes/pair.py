@@ -1,14 +1,22 @@
 """An error between two packages that were not made for each other, by their metadata or by their dates."""
 
+import datetime
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from rlbake.doctor import calls, errors, fixes, names, suspects, symbols
 from rlbake.doctor.case import Case, Cause, error
 from rlbake.doctor.causes import requirement
 from rlbake.doctor.evidence import Failure
+from rlbake.doctor.releases import Release
+
+# A bound that comes later than this may have any other reason.
+_SOON = datetime.timedelta(days=30)
+_NEAR = 3
 
 
 def explain(case: Case, failure: Failure) -> Cause | None:
@@ -24,10 +32,61 @@ def explain(case: Case, failure: Failure) -> Cause | None:
     return next(filter(None, causes), None)
 
 
+def ruled_out_later(case: Case, failure: Failure) -> Cause | None:
+    """The error was raised in a dependency, and its user soon declared that it needs an older one."""
+    callers = _callers(case, failure)
+    # Other errors also come from bad data, but not while a package is being imported.
+    in_an_import = any(frame.path and frame.function == "<module>" for frame in failure.frames[-_NEAR:])
+    pairs = _stated(case, [(callers[1], callers[0])]) if len(callers) > 1 else []
+    if (
+        not pairs
+        or callers[0] in names.PASSED_THROUGH
+        or not (in_an_import or errors.is_about_an_interface(failure))
+    ):
+        return None
+    consumer, own, provider, have = pairs[0]
+    history, provided = case.history(consumer), case.history(provider)
+    days = [day for day in (history.day(own), provided.day(have)) if day]
+    last = history.current_on(max(days) + _SOON) if days else None
+    if last is None or last <= own:
+        return None
+    ranges = _declared(history.open(last), provider)
+    if max((v for allowed in ranges for v in allowed.filter(provided.versions)), default=have) >= have:
+        return None
+    wanted = Requirement(f"{provider}{ranges[0]}")
+    message = f"{consumer} {own} is used with {provider} {have}, and {consumer} {last} limits it to {wanted}"
+    return requirement.into_range(case, failure, wanted, message)
+
+
 def beside_another_torch(case: Case, failure: Failure, package: str) -> Cause | None:
     """For a failure of this package's compiled code: the input's torch is not the one that it declares."""
     pairs = _stated(case, [(package, "torch")])
     return _outside_its_range(case, failure, *pairs[0]) if pairs else None
+
+
+def out_of_step(case: Case) -> Cause | None:
+    """A program misses something in a companion package. No version is needed to put the right one back."""
+    failure = next(iter(errors.in_order(case.evidence.failures)), None)
+    if failure is None or not errors.names_what_differs(failure):
+        return None
+    frame = case.failing_frame(failure)
+    users = [case.package_of(frame.module)] if frame else [] if failure.frames else case.running
+    lacking = [*errors.packages_in(replace(failure, frames=())), *names.homes_of(_what_failed(failure))]
+    for program, companions in names.COMPANIONS.items():
+        user, provider = Requirement(program).name, next((n for n in lacking if n in companions), None)
+        if user in users and provider and not case.release_of(provider):
+            message = f"{case.named(user)} works with the {provider} that it declares, and has another one"
+            advice = f"Ask for {user} again: pip keeps it, and puts its {provider} back."
+            advice += " If you run it from a checkout, install that checkout again instead."
+            finding = error("metadata", message, advice, user, provider, provider)
+            return Cause("message", finding, failure, commands=(fixes.with_its_dependencies(case, program),))
+    return None
+
+
+def _what_failed(failure: Failure) -> str:
+    """The class or function that the error names."""
+    call, attribute = calls.refused(failure), errors.missing_attribute(failure)
+    return (call.owner or call.function) if call else attribute[0] if attribute else ""
 
 
 def _stated(case: Case, pairs: Iterable[tuple[str, str]]) -> list[tuple[str, Version, str, Version]]:
@@ -41,9 +100,7 @@ def _stated(case: Case, pairs: Iterable[tuple[str, str]]) -> list[tuple[str, Ver
 
 def _home_of_what_failed(case: Case, failure: Failure) -> Iterator[tuple[str, str]]:
     """The failing package, with the requirement from which it imports the function or class in the error."""
-    call, attribute = calls.refused(failure), errors.missing_attribute(failure)
-    name = (call.owner or call.function) if call else attribute[0] if attribute else ""
-    frame = case.failing_frame(failure)
+    name, frame = _what_failed(failure), case.failing_frame(failure)
     consumer = case.package_of(frame.module) if frame and name else ""
     version = case.release_of(consumer)
     release = case.history(consumer).open(version) if version else None
@@ -57,9 +114,20 @@ def _home_of_what_failed(case: Case, failure: Failure) -> Iterator[tuple[str, st
             yield consumer, provider
 
 
+def _callers(case: Case, failure: Failure) -> list[str]:
+    """The packages of the failure's frames, the innermost first."""
+    return [*dict.fromkeys(case.package_of(f.module) for f in reversed(failure.frames) if f.path)]
+
+
+def _declared(release: Release | None, provider: str) -> list[SpecifierSet]:
+    """Extras may give one package different ranges. To meet any of them is enough."""
+    declared = release.files.requirements if release else []
+    return [r.specifier for r in declared if names.canonical(r.name) == provider]
+
+
 def _pairs(case: Case, failure: Failure) -> Iterator[tuple[str, str]]:
     """Each package that may be at odds with one that it uses, the likeliest first."""
-    callers = [*dict.fromkeys(case.package_of(f.module) for f in reversed(failure.frames) if f.path)]
+    callers = _callers(case, failure)
     if len(callers) > 1:
         yield callers[1], callers[0]
     frame = case.failing_frame(failure)
@@ -72,10 +140,7 @@ def _pairs(case: Case, failure: Failure) -> Iterator[tuple[str, str]]:
 def _outside_its_range(
     case: Case, failure: Failure, consumer: str, own: Version, provider: str, have: Version
 ) -> Cause | None:
-    release = case.history(consumer).open(own)
-    declared = release.files.requirements if release else []
-    ranges = [r.specifier for r in declared if names.canonical(r.name) == provider]
-    # Extras may give one package different ranges. To meet any of them is enough.
+    ranges = _declared(case.history(consumer).open(own), provider)
     if not ranges or any(allowed.contains(have) for allowed in ranges):
         return None
     wanted = Requirement(f"{provider}{ranges[0]}")
