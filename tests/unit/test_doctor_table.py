@@ -673,6 +673,12 @@ def test_one_error_with_several_causes_is_told_apart_by_what_is_beside_it(answer
             {"tokenizer_class": "PreTrainedTokenizerFast"},
         ),
         (
+            "checkpoint-spells-llama-in-capitals",
+            "tokenizer_config.json",
+            {"tokenizer_class": "LLaMATokenizer"},
+            {"tokenizer_class": "LlamaTokenizer"},
+        ),
+        (
             "checkpoint-names-vllms-tokenizer",
             "tokenizer_config.json",
             {"tokenizer_class": "CachedQwen2Tokenizer", "eos_token": "Cached"},
@@ -963,3 +969,56 @@ NO_FACTOR = raised("AssertionError", "vllm/config.py", 'assert "factor" in rope_
 def test_an_engines_error_is_told_from_the_same_words_with_another_cause(answer, text, entry):
     cause = answer(text).cause
     assert (cause and cause.finding.known) == entry
+
+
+NO_BFLOAT16 = "ValueError: Bfloat16 is only supported on GPUs with compute capability of at least 8.0."
+NO_FILE = "FileNotFoundError: [Errno 2] No such file or directory: '{}'".format
+NO_CLASS = "ValueError: Tokenizer class {} does not exist or is not currently imported.".format
+NO_MOVE = "ValueError: `.to` is not supported for `4-bit` or `8-bit` bitsandbytes models."
+NO_FLAG = "AttributeError: '{}' object has no attribute 'warnings_issued'".format
+NO_HUB = "OSError: We couldn't connect to 'https://hub.example' to load the files"
+TOO_OFTEN = "huggingface_hub.errors.HfHubHTTPError: 429 Client Error: Too Many Requests for url"
+FOUR_NAMES = (
+    '  File "/src/patch.py", line 85, in forward\n    x, indices, lengths, longest = {}(x, mask)\n'
+    "ValueError: too many values to unpack (expected 4)"
+).format
+LOW_NORM = "The gradient norms are much lower with ZeRO-2 than with ZeRO-3, and training is broken."
+
+
+@pytest.mark.parametrize(
+    ("text", "entry"),
+    [
+        (f"vllm serve google/gemma-3-4b-it\n{NO_BFLOAT16}", "gemma-needs-float32-on-old-gpus"),
+        (f"vllm serve Qwen/Qwen2.5-7B\n{NO_BFLOAT16}", "bfloat16-on-old-gpus"),
+        (NO_FILE(":/usr/local/cuda/bin/nvcc"), "cuda-home-is-a-list"),
+        (NO_FILE("/opt/cuda:/usr/local/cuda/bin/nvcc"), "cuda-home-is-a-list"),
+        (NO_FILE("/usr/local/cuda/bin/nvcc"), "toolkit-missing"),
+        (f"transformers==4.44.2\n{NO_FILE('out/tmp-checkpoint-49')}", None),
+        (NO_CLASS("LlamaTokenizer"), None),
+        (NO_CLASS("LLamaTokenizer"), "checkpoint-spells-llama-in-capitals"),
+        (raised(NO_MOVE, "transformers/modeling_utils.py", "raise ValueError("), None),
+        (
+            raised(NO_FLAG("Qwen2ForCausalLM"), "trl/trainer/grpo_trainer.py"),
+            "trl-sets-a-removed-warning-flag",
+        ),
+        (raised(NO_FLAG("AutoModelForCausalLMWithValueHead"), "trl/trainer/grpo_trainer.py"), None),
+        (f"{TOO_OFTEN}\n\n{NO_HUB}", "hub-limits-requests"),
+        (NO_HUB, "hub-unreachable"),
+        (FOUR_NAMES("unpad_input"), "unpad-input-returns-five-values"),
+        (FOUR_NAMES("split_batch"), None),
+        (f"deepspeed==0.18.2\n{LOW_NORM}", "zero2-drops-accumulated-gradients"),
+        (f"deepspeed==0.18.4\n{LOW_NORM}", None),
+        ("On an H100:\nException: cublasLt ran into an error!", "bitsandbytes-8-bit-lacks-hopper"),
+        ("On a GTX 1660:\nException: cublasLt ran into an error!", None),
+        ("Setting ds_accelerator to cpu (auto detect)\nValueError: Type fp16 is not supported.", None),
+        ("IndexError: list index out of range", None),
+        ("AssertionError: daemonic processes are not allowed to have children", None),
+        (
+            "CalledProcessError: Command '['which', 'c++']' returned non-zero exit status 1.",
+            "c-compiler-missing",
+        ),
+    ],
+)
+def test_a_trainers_error_is_told_from_the_same_words_with_another_cause(answer, text, entry):
+    cause = answer(text).cause
+    assert ((cause and cause.finding.known) or None) == entry
