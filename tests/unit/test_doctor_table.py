@@ -657,6 +657,10 @@ def test_one_error_with_several_causes_is_told_apart_by_what_is_beside_it(answer
     assert (cause and cause.finding.known) == known
 
 
+PLAIN_ROPE = {"rope_type": "default", "rope_theta": 1e6}
+YARN = {"rope_type": "yarn", "factor": 4.0}
+
+
 @pytest.mark.parametrize(
     ("known", "name", "before", "after"),
     [
@@ -677,6 +681,24 @@ def test_one_error_with_several_causes_is_told_apart_by_what_is_beside_it(answer
             "tokenizer_config.json",
             {"tokenizer_class": "LLaMATokenizer"},
             {"tokenizer_class": "LlamaTokenizer"},
+        ),
+        (
+            "llama-tokenizer-drops-spaces",
+            "tokenizer_config.json",
+            {"tokenizer_class": "LlamaTokenizerFast"},
+            {"tokenizer_class": "PreTrainedTokenizerFast"},
+        ),
+        (
+            "rope-base-saved-by-5-is-ignored",
+            "config.json",
+            {"rope_parameters": PLAIN_ROPE},
+            {"rope_parameters": PLAIN_ROPE, "rope_theta": 1e6, "rope_scaling": None},
+        ),
+        (
+            "rope-base-saved-by-5-is-ignored",
+            "config.json",
+            {"rope_parameters": PLAIN_ROPE | YARN},
+            {"rope_parameters": PLAIN_ROPE | YARN, "rope_theta": 1e6, "rope_scaling": YARN},
         ),
         (
             "checkpoint-names-vllms-tokenizer",
@@ -983,6 +1005,17 @@ FOUR_NAMES = (
     "ValueError: too many values to unpack (expected 4)"
 ).format
 LOW_NORM = "The gradient norms are much lower with ZeRO-2 than with ZeRO-3, and training is broken."
+OLD_LIBRARY = "ImportError: {}/libstdc++.so.6: version `CXXABI_1.3.15' not found (required by {}/a.so)".format
+MIXED = "RuntimeError: aten.cat.default: got mixed torch.Tensor and DTensor\nIt has device_map='auto'."
+RESIZED = (
+    "RuntimeError: size mismatch for base_model.model.lm_head.weight: copying a param with shape"
+    " torch.Size([32002, 4096]) from checkpoint, the shape in current model is torch.Size([32000, {}])."
+).format
+NO_DECORD = "ERROR: Could not find a version that satisfies the requirement decord (from versions: none)"
+RAW_SPACES = "DeepSeek-R1-Distill-Llama-70B gives wrong output: How\u0120are\u0120you"
+NO_GAIN = "With vllm_enable_sleep_mode={}, the weights are not updated and training is broken.".format
+NO_THETA = "The checkpoint's config has rope_parameters, and its answers are garbage."
+IDLE_ADAPTER = "In vLLM my LoRA for Qwen3.5 has no effect, which is wrong. I trained it with {}.".format
 
 
 @pytest.mark.parametrize(
@@ -1017,6 +1050,29 @@ LOW_NORM = "The gradient norms are much lower with ZeRO-2 than with ZeRO-3, and 
             "CalledProcessError: Command '['which', 'c++']' returned non-zero exit status 1.",
             "c-compiler-missing",
         ),
+        (OLD_LIBRARY("/lib/x86_64-linux-gnu", "/opt/conda/lib"), "system-libstdcxx-loaded-under-conda"),
+        (OLD_LIBRARY("/opt/conda/bin/../lib", "/opt/conda/lib"), "libstdcxx-too-old"),
+        (OLD_LIBRARY("/usr/lib64", "/srv/venv/lib"), "libstdcxx-too-old"),
+        (f"transformers==4.52.4\n{MIXED}", "device-map-turns-on-tensor-parallelism"),
+        (f"transformers==4.52.4\n{MIXED} It runs under FSDP2.", None),
+        (f"transformers==4.57.1\n{MIXED}", None),
+        (RESIZED(4096), "adapter-has-another-vocabulary"),
+        (RESIZED(5120), None),
+        (NO_DECORD, "decord-has-no-wheel-here"),
+        (f"WARNING: Retrying (Retry(total=4)) after connection broken\n{NO_DECORD}", None),
+        (f"transformers==5.13.0\n{RAW_SPACES}", "llama-tokenizer-drops-spaces"),
+        (f"transformers==4.57.6\n{RAW_SPACES}", None),
+        (f"trl==1.0.0\n{NO_GAIN(True)}", "trl-wakes-vllm-with-the-first-weights"),
+        (f"trl==1.0.0\n{NO_GAIN(False)}", None),
+        (f"trl==1.10.0\n{NO_GAIN(True)}", None),
+        (f"transformers==4.57.6\n{NO_THETA}", "rope-base-saved-by-5-is-ignored"),
+        (f"transformers==5.3.0\n{NO_THETA}", None),
+        (IDLE_ADAPTER("AutoModelForCausalLM"), "adapter-names-miss-the-language-model"),
+        (IDLE_ADAPTER("AutoModelForImageTextToText"), None),
+        ("TypeError: Object of type Tensor is not JSON serializable", None),
+        ("TypeError: unhashable type: 'dict'", None),
+        ("ValueError: Pointer argument (at 0) cannot be accessed from Triton (cpu tensor?)", None),
+        ("RuntimeError: Tensors of the same index must be on the same device and the same dtype", None),
     ],
 )
 def test_a_trainers_error_is_told_from_the_same_words_with_another_cause(answer, text, entry):
