@@ -66,6 +66,8 @@ FAILED = "ERROR:torch.distributed.elastic.multiprocessing.api:failed (exitcode: 
         ("python 3.11.9", 'File "/e/lib/python3.8/runpy.py", line 9, in run', False),
         ("(rl) mika@gpu1:~$ torchrun train.py", FAILED("/usr/bin/python3"), True),
         ("(rl) mika@gpu1:~$ torchrun train.py", FAILED("/envs/rl/bin/python"), False),
+        ("(base) mika@gpu1:~$ torchrun train.py", FAILED("/usr/bin/python3"), False),
+        ("(rl) mika@gpu1:~$ docker run image torchrun train.py", FAILED("/usr/bin/python3"), False),
         ("mika@gpu1:~$ torchrun train.py", FAILED("/usr/bin/python3"), False),
     ],
 )  # fmt: skip
@@ -94,6 +96,7 @@ NO_HOOK = "AttributeError: type object 'CompiledKernel' has no attribute 'on_sta
         (pastes.traceback("ValueError: sgl_kernel was given an empty batch", IN_SGLANG), None),
         (f"sgl-kernel==0.1.0\n{pastes.traceback(NO_KERNEL, IN_SGLANG)}", None),
         (NO_KERNEL, None),
+        (pastes.traceback("ImportError: /e/site-packages/sgl_kernel/ops.so: cannot read file data", IN_SGLANG), None),
     ],
 )  # fmt: skip
 def test_a_program_that_misses_a_name_in_its_companion_gets_the_declared_one_back(doctor, text, command):
@@ -161,6 +164,8 @@ CIRCULAR = "ImportError: cannot import name 'Tool' from partially initialized mo
         (CIRCULAR("peft", "/home/mika/peft.py"), True),
         ("File \"/home/mika/peft.py\", line 1, in <module>\nModuleNotFoundError: No module named 'peft.utils'; 'peft' is not a package", True),
         (CIRCULAR("peft", "/env/site-packages/peft/__init__.py"), False),
+        ('File "/home/mika/adapters/peft.py", line 1, in <module>\n' + CIRCULAR("peft", "/env/site-packages/peft/__init__.py"), False),
+        ("File \"/home/mika/adapters/peft.py\", line 1, in <module>\nFile \"/env/site-packages/peft/a.py\", line 1, in <module>\nAttributeError: partially initialized module 'peft' has no attribute 'b'", False),
         (CIRCULAR("six", "/env/site-packages/six.py"), False),
         (CIRCULAR("secret", "/home/mika/secret.py"), False),
     ],
@@ -188,3 +193,45 @@ def test_verls_rollout_is_named_after_the_installed_engine(doctor):
 def test_an_optional_import_of_a_trainer_names_its_package(doctor, module, package):
     text = pastes.traceback(f"ModuleNotFoundError: No module named '{module}'", ("verl/tools/io.py", 1, ""))
     assert doctor(text).cause.commands == (f"pip install {package}",)
+
+
+@pytest.mark.parametrize(
+    "listing",
+    [
+        "peft==0.15.2+rocm",
+        "Package Version Editable project location\n------- ------- ---\npeft 0.15.2 /home/mika/peft",
+    ],
+)
+def test_a_special_build_is_not_replaced_with_the_release(doctor, listing):
+    cause = doctor(f"{listing}\nModuleNotFoundError: No module named 'peft'").cause
+    assert cause.commands == ("python -m pip show peft",)
+
+
+def test_the_library_that_an_undefined_symbol_belongs_to_is_searched_for(doctor, tmp_path):
+    venv.create(tmp_path / "env", symlinks=True)
+    (site,) = (tmp_path / "env/lib").glob("*/site-packages")
+    for file, symbol in [("flash_attn_2_cuda.so", "_ZN3c105ErrorC2Ev"), ("a_kernel.so", "_ZN3c104WarnEv")]:
+        (site / file).write_text(f"\0{symbol}\0")
+    (command,) = doctor("ImportError: undefined symbol: _ZN3c105ErrorC2Ev").cause.commands
+    path = f"{tmp_path}/env/bin{os.pathsep}{os.defpath}"
+    asked = subprocess.check_output(
+        ["sh", "-c", f"rlbake() {{ cat; }}\n{command}"], env={"PATH": path}, text=True
+    )
+    assert doctor(asked).cause.finding.consumer == "flash-attn"
+
+
+@pytest.mark.parametrize("build", ["torch==2.6.0+rocm6.2", "torch-npu==2.6.0"])
+@pytest.mark.parametrize(
+    ("error", "commands"),
+    [
+        (NO_KERNEL, None),
+        ("ModuleNotFoundError: No module named 'sgl_kernel'", ()),
+        ("ImportError: /e/site-packages/sgl_kernel/ops.so: undefined symbol: _ZN3c105ErrorC2Ev", ()),
+        ("ModuleNotFoundError: No module named 'zmq'", ("pip install pyzmq",)),
+    ],
+)
+def test_sglangs_cuda_packages_are_not_installed_over_builds_for_other_hardware(
+    doctor, build, error, commands
+):
+    cause = doctor(f"{build}\n{pastes.traceback(error, IN_SGLANG)}").cause
+    assert (cause and cause.commands) == commands

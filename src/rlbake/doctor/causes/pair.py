@@ -1,6 +1,6 @@
 """An error between two packages that were not made for each other, by their metadata or by their dates."""
 
-import datetime
+import contextlib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -8,15 +8,12 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from rlbake.base.errors import MachineError
 from rlbake.doctor import calls, errors, fixes, names, suspects, symbols
 from rlbake.doctor.case import Case, Cause, error
 from rlbake.doctor.causes import requirement
 from rlbake.doctor.evidence import Failure
 from rlbake.doctor.releases import Release
-
-# A bound that comes later than this may have any other reason.
-_SOON = datetime.timedelta(days=30)
-_NEAR = 3
 
 
 def explain(case: Case, failure: Failure) -> Cause | None:
@@ -32,32 +29,6 @@ def explain(case: Case, failure: Failure) -> Cause | None:
     return next(filter(None, causes), None)
 
 
-def ruled_out_later(case: Case, failure: Failure) -> Cause | None:
-    """The error was raised in a dependency, and its user soon declared that it needs an older one."""
-    callers = _callers(case, failure)
-    # Other errors also come from bad data, but not while a package is being imported.
-    in_an_import = any(frame.path and frame.function == "<module>" for frame in failure.frames[-_NEAR:])
-    pairs = _stated(case, [(callers[1], callers[0])]) if len(callers) > 1 else []
-    if (
-        not pairs
-        or callers[0] in names.PASSED_THROUGH
-        or not (in_an_import or errors.is_about_an_interface(failure))
-    ):
-        return None
-    consumer, own, provider, have = pairs[0]
-    history, provided = case.history(consumer), case.history(provider)
-    days = [day for day in (history.day(own), provided.day(have)) if day]
-    last = history.current_on(max(days) + _SOON) if days else None
-    if last is None or last <= own:
-        return None
-    ranges = _declared(history.open(last), provider)
-    if max((v for allowed in ranges for v in allowed.filter(provided.versions)), default=have) >= have:
-        return None
-    wanted = Requirement(f"{provider}{ranges[0]}")
-    message = f"{consumer} {own} is used with {provider} {have}, and {consumer} {last} limits it to {wanted}"
-    return requirement.into_range(case, failure, wanted, message)
-
-
 def beside_another_torch(case: Case, failure: Failure, package: str) -> Cause | None:
     """For a failure of this package's compiled code: the input's torch is not the one that it declares."""
     pairs = _stated(case, [(package, "torch")])
@@ -67,20 +38,39 @@ def beside_another_torch(case: Case, failure: Failure, package: str) -> Cause | 
 def out_of_step(case: Case) -> Cause | None:
     """A program misses something in a companion package. No version is needed to put the right one back."""
     failure = next(iter(errors.in_order(case.evidence.failures)), None)
-    if failure is None or not errors.names_what_differs(failure):
+    # An import also fails for a damaged file or a missing system library.
+    if failure is None or not (errors.names_what_differs(failure) and errors.symbols_in(failure)):
+        return None
+    if case.is_for_other_hardware:
         return None
     frame = case.failing_frame(failure)
     users = [case.package_of(frame.module)] if frame else [] if failure.frames else case.running
     lacking = [*errors.packages_in(replace(failure, frames=())), *names.homes_of(_what_failed(failure))]
     for program, companions in names.COMPANIONS.items():
         user, provider = Requirement(program).name, next((n for n in lacking if n in companions), None)
-        if user in users and provider and not case.release_of(provider):
-            message = f"{case.named(user)} works with the {provider} that it declares, and has another one"
+        if user in users and provider and not case.release_of(provider) and _brings(case, program, provider):
+            message = (
+                f"{case.named(user)} works with the {provider} that it declares, and seems to have another"
+            )
             advice = f"Ask for {user} again: pip keeps it, and puts its {provider} back."
             advice += " If you run it from a checkout, install that checkout again instead."
+            advice += " If pip changes nothing, this is not the cause."
             finding = error("metadata", message, advice, user, provider, provider)
             return Cause("message", finding, failure, commands=(fixes.with_its_dependencies(case, program),))
     return None
+
+
+def _brings(case: Case, program: str, provider: str) -> bool:
+    """False if the input's release does not declare it, as vLLM's did not declare FlashInfer for years."""
+    wanted = Requirement(program)
+    with contextlib.suppress(MachineError):
+        if (stated := case.release_of(wanted.name)) and (release := case.history(wanted.name).open(stated)):
+            return (
+                bool(_declared(release, provider))
+                if wanted.extras
+                else provider in release.ranges(case.python)
+            )
+    return True
 
 
 def _what_failed(failure: Failure) -> str:
@@ -114,11 +104,6 @@ def _home_of_what_failed(case: Case, failure: Failure) -> Iterator[tuple[str, st
             yield consumer, provider
 
 
-def _callers(case: Case, failure: Failure) -> list[str]:
-    """The packages of the failure's frames, the innermost first."""
-    return [*dict.fromkeys(case.package_of(f.module) for f in reversed(failure.frames) if f.path)]
-
-
 def _declared(release: Release | None, provider: str) -> list[SpecifierSet]:
     """Extras may give one package different ranges. To meet any of them is enough."""
     declared = release.files.requirements if release else []
@@ -127,7 +112,7 @@ def _declared(release: Release | None, provider: str) -> list[SpecifierSet]:
 
 def _pairs(case: Case, failure: Failure) -> Iterator[tuple[str, str]]:
     """Each package that may be at odds with one that it uses, the likeliest first."""
-    callers = _callers(case, failure)
+    callers = [*dict.fromkeys(case.package_of(f.module) for f in reversed(failure.frames) if f.path)]
     if len(callers) > 1:
         yield callers[1], callers[0]
     frame = case.failing_frame(failure)
