@@ -657,6 +657,10 @@ def test_one_error_with_several_causes_is_told_apart_by_what_is_beside_it(answer
     assert (cause and cause.finding.known) == known
 
 
+PLAIN_ROPE = {"rope_type": "default", "rope_theta": 1e6}
+YARN = {"rope_type": "yarn", "factor": 4.0}
+
+
 @pytest.mark.parametrize(
     ("known", "name", "before", "after"),
     [
@@ -673,10 +677,40 @@ def test_one_error_with_several_causes_is_told_apart_by_what_is_beside_it(answer
             {"tokenizer_class": "PreTrainedTokenizerFast"},
         ),
         (
+            "checkpoint-spells-llama-in-capitals",
+            "tokenizer_config.json",
+            {"tokenizer_class": "LLaMATokenizer"},
+            {"tokenizer_class": "LlamaTokenizer"},
+        ),
+        (
+            "llama-tokenizer-drops-spaces",
+            "tokenizer_config.json",
+            {"tokenizer_class": "LlamaTokenizerFast"},
+            {"tokenizer_class": "PreTrainedTokenizerFast"},
+        ),
+        (
+            "rope-base-saved-by-5-is-ignored",
+            "config.json",
+            {"rope_parameters": PLAIN_ROPE},
+            {"rope_parameters": PLAIN_ROPE, "rope_theta": 1e6, "rope_scaling": None},
+        ),
+        (
+            "rope-base-saved-by-5-is-ignored",
+            "config.json",
+            {"rope_parameters": PLAIN_ROPE | YARN},
+            {"rope_parameters": PLAIN_ROPE | YARN, "rope_theta": 1e6, "rope_scaling": YARN},
+        ),
+        (
             "checkpoint-names-vllms-tokenizer",
             "tokenizer_config.json",
             {"tokenizer_class": "CachedQwen2Tokenizer", "eos_token": "Cached"},
             {"tokenizer_class": "Qwen2Tokenizer", "eos_token": "Cached"},
+        ),
+        (
+            "engine-finds-a-text-config-without-heads",
+            "config.json",
+            {"model_type": "qwen2_vl", "text_config": {"model_type": "qwen2_vl_text", "hidden_size": 8}},
+            {"model_type": "qwen2_vl", "hidden_size": 8},
         ),
         (
             "qwen-vl-size-keys",
@@ -900,3 +934,147 @@ def test_of_several_classes_with_one_fault_the_one_in_the_error_is_named(raised,
     finding = Finding("error", "override", "trl", "transformers", "log", "OneTrainer.log is old", "")
     finding = replace(finding, raises=error("OneTrainer"), where="t/one.py:1", also=("t/two_trainer.py:2",))
     assert match.as_raised(finding, read_text(error(raised)).failures[0]).message == f"{named}.log is old"
+
+
+NO_MEMORY = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 1.74 GiB."
+WARM_UP = "RuntimeError: CUDA out of memory occurred when warming up sampler with 256 dummy requests."
+NO_NONE = "Fatal Python error: none_dealloc: deallocating None"
+NO_ROOM = "RuntimeError: Failed to allocate memory for batch_prefill_tmp_v with size 435814400"
+NO_ORDINAL = "RuntimeError: CUDA driver error: invalid device ordinal"
+NO_NORM = "RuntimeError: RMSNorm failed with error code no kernel image is available for execution"
+NO_RUNTIME = "python: error while loading shared libraries: libcudart.so.13: cannot open shared object file"
+NO_FACTOR = raised("AssertionError", "vllm/config.py", 'assert "factor" in rope_scaling')
+
+
+@pytest.mark.parametrize(
+    ("text", "entry"),
+    [
+        (f"{raised(NO_MEMORY, 'vllm/v1/sample/sampler.py')}\n{WARM_UP}", "no-memory-to-warm-up-the-sampler"),
+        (raised(NO_MEMORY, "vllm/v1/sample/sampler.py"), "gpu-out-of-memory"),
+        (f"python 3.10\nvllm==0.8.5\n{NO_NONE}", "sleep-mode-uses-up-none"),
+        (f"python 3.10\nvllm==0.35.0\n{NO_NONE}", None),
+        (f"python 3.10\n{NO_NONE}", None),
+        (
+            raised(NO_ROOM, "sglang/srt/managers/scheduler.py", beside="vllm==0.6.3"),
+            "sglang-flashinfer-workspace-too-small",
+        ),
+        (
+            raised(NO_ROOM, "vllm/v1/attention/backends/flashinfer.py", beside="sglang==0.5.2"),
+            "vllm-flashinfer-workspace-too-small",
+        ),
+        (
+            raised(NO_ORDINAL, "vllm/distributed/device_communicators/symm_mem.py"),
+            "symmetric-memory-does-not-start",
+        ),
+        (raised(NO_ORDINAL, "vllm/v1/worker/gpu_worker.py"), "more-processes-than-gpus"),
+        (raised(NO_NORM, "sgl_kernel/elementwise.py", beside="On an RTX 5090"), "sgl-kernel-lacks-rtx-50"),
+        (raised(NO_NORM, "sgl_kernel/elementwise.py", beside="On an H20"), None),
+        (f"With --enable-memory-saver:\n{NO_RUNTIME}", "memory-saver-misses-the-cuda-13-runtime"),
+        (f"torch==2.9.1+cu128\nWith --enable-memory-saver:\n{NO_RUNTIME}", "runtime-13-missing"),
+        (f"It is raised under verl/third_party/vllm/vllm_v_0_6_3\n{NO_FACTOR}", None),
+        (
+            raised("AssertionError", "deep_gemm/__init__.py", "assert cuda_home is not None"),
+            "toolkit-missing",
+        ),
+        ("RuntimeError: Error building extension 'cpu_adam'", "deepspeed-cpu-adam-not-built"),
+        (
+            "ValueError: DeepSpeed is not compatible with MP. n_gpu: 7, local_world_size: 1.",
+            "ms-swift-fewer-processes-than-gpus",
+        ),
+        ("ValueError: remaining_argv: [' --lora_rank', '8']", "space-after-a-backslash"),
+        ("ValueError: remaining_argv: ['--lora_rank', '8']", ""),
+        ("TimeoutError: RPC call to sample_tokens timed out.", None),
+        ("verl==0.7.0\nAssertionError: assert sequence_offsets[-1].item() == values.shape[0]", None),
+        ("KeyError: 'architectures'", None),
+    ],
+)
+def test_an_engines_error_is_told_from_the_same_words_with_another_cause(answer, text, entry):
+    cause = answer(text).cause
+    assert (cause and cause.finding.known) == entry
+
+
+NO_BFLOAT16 = "ValueError: Bfloat16 is only supported on GPUs with compute capability of at least 8.0."
+NO_FILE = "FileNotFoundError: [Errno 2] No such file or directory: '{}'".format
+NO_CLASS = "ValueError: Tokenizer class {} does not exist or is not currently imported.".format
+NO_MOVE = "ValueError: `.to` is not supported for `4-bit` or `8-bit` bitsandbytes models."
+NO_FLAG = "AttributeError: '{}' object has no attribute 'warnings_issued'".format
+NO_HUB = "OSError: We couldn't connect to 'https://hub.example' to load the files"
+TOO_OFTEN = "huggingface_hub.errors.HfHubHTTPError: 429 Client Error: Too Many Requests for url"
+FOUR_NAMES = (
+    '  File "/src/patch.py", line 85, in forward\n    x, indices, lengths, longest = {}(x, mask)\n'
+    "ValueError: too many values to unpack (expected 4)"
+).format
+LOW_NORM = "The gradient norms are much lower with ZeRO-2 than with ZeRO-3, and training is broken."
+OLD_LIBRARY = "ImportError: {}/libstdc++.so.6: version `CXXABI_1.3.15' not found (required by {}/a.so)".format
+MIXED = "RuntimeError: aten.cat.default: got mixed torch.Tensor and DTensor\nIt has device_map='auto'."
+RESIZED = (
+    "RuntimeError: size mismatch for base_model.model.lm_head.weight: copying a param with shape"
+    " torch.Size([32002, 4096]) from checkpoint, the shape in current model is torch.Size([32000, {}])."
+).format
+NO_DECORD = "ERROR: Could not find a version that satisfies the requirement decord (from versions: none)"
+RAW_SPACES = "DeepSeek-R1-Distill-Llama-70B gives wrong output: How\u0120are\u0120you"
+NO_GAIN = "With vllm_enable_sleep_mode={}, the weights are not updated and training is broken.".format
+NO_THETA = "The checkpoint's config has rope_parameters, and its answers are garbage."
+IDLE_ADAPTER = "In vLLM my LoRA for Qwen3.5 has no effect, which is wrong. I trained it with {}.".format
+
+
+@pytest.mark.parametrize(
+    ("text", "entry"),
+    [
+        (f"vllm serve google/gemma-3-4b-it\n{NO_BFLOAT16}", "gemma-needs-float32-on-old-gpus"),
+        (f"vllm serve Qwen/Qwen2.5-7B\n{NO_BFLOAT16}", "bfloat16-on-old-gpus"),
+        (NO_FILE(":/usr/local/cuda/bin/nvcc"), "cuda-home-is-a-list"),
+        (NO_FILE("/opt/cuda:/usr/local/cuda/bin/nvcc"), "cuda-home-is-a-list"),
+        (NO_FILE("/usr/local/cuda/bin/nvcc"), "toolkit-missing"),
+        (f"transformers==4.44.2\n{NO_FILE('out/tmp-checkpoint-49')}", None),
+        (NO_CLASS("LlamaTokenizer"), None),
+        (NO_CLASS("LLamaTokenizer"), "checkpoint-spells-llama-in-capitals"),
+        (raised(NO_MOVE, "transformers/modeling_utils.py", "raise ValueError("), None),
+        (
+            raised(NO_FLAG("Qwen2ForCausalLM"), "trl/trainer/grpo_trainer.py"),
+            "trl-sets-a-removed-warning-flag",
+        ),
+        (raised(NO_FLAG("AutoModelForCausalLMWithValueHead"), "trl/trainer/grpo_trainer.py"), None),
+        (f"{TOO_OFTEN}\n\n{NO_HUB}", "hub-limits-requests"),
+        (NO_HUB, "hub-unreachable"),
+        (FOUR_NAMES("unpad_input"), "unpad-input-returns-five-values"),
+        (FOUR_NAMES("split_batch"), None),
+        (f"deepspeed==0.18.2\n{LOW_NORM}", "zero2-drops-accumulated-gradients"),
+        (f"deepspeed==0.18.4\n{LOW_NORM}", None),
+        ("On an H100:\nException: cublasLt ran into an error!", "bitsandbytes-8-bit-lacks-hopper"),
+        ("On a GTX 1660:\nException: cublasLt ran into an error!", None),
+        ("Setting ds_accelerator to cpu (auto detect)\nValueError: Type fp16 is not supported.", None),
+        ("IndexError: list index out of range", None),
+        ("AssertionError: daemonic processes are not allowed to have children", None),
+        (
+            "CalledProcessError: Command '['which', 'c++']' returned non-zero exit status 1.",
+            "c-compiler-missing",
+        ),
+        (OLD_LIBRARY("/lib/x86_64-linux-gnu", "/opt/conda/lib"), "system-libstdcxx-loaded-under-conda"),
+        (OLD_LIBRARY("/opt/conda/bin/../lib", "/opt/conda/lib"), "libstdcxx-too-old"),
+        (OLD_LIBRARY("/usr/lib64", "/srv/venv/lib"), "libstdcxx-too-old"),
+        (f"transformers==4.52.4\n{MIXED}", "device-map-turns-on-tensor-parallelism"),
+        (f"transformers==4.52.4\n{MIXED} It runs under FSDP2.", None),
+        (f"transformers==4.57.1\n{MIXED}", None),
+        (RESIZED(4096), "adapter-has-another-vocabulary"),
+        (RESIZED(5120), None),
+        (NO_DECORD, "decord-has-no-wheel-here"),
+        (f"WARNING: Retrying (Retry(total=4)) after connection broken\n{NO_DECORD}", None),
+        (f"transformers==5.13.0\n{RAW_SPACES}", "llama-tokenizer-drops-spaces"),
+        (f"transformers==4.57.6\n{RAW_SPACES}", None),
+        (f"trl==1.0.0\n{NO_GAIN(True)}", "trl-wakes-vllm-with-the-first-weights"),
+        (f"trl==1.0.0\n{NO_GAIN(False)}", None),
+        (f"trl==1.10.0\n{NO_GAIN(True)}", None),
+        (f"transformers==4.57.6\n{NO_THETA}", "rope-base-saved-by-5-is-ignored"),
+        (f"transformers==5.3.0\n{NO_THETA}", None),
+        (IDLE_ADAPTER("AutoModelForCausalLM"), "adapter-names-miss-the-language-model"),
+        (IDLE_ADAPTER("AutoModelForImageTextToText"), None),
+        ("TypeError: Object of type Tensor is not JSON serializable", None),
+        ("TypeError: unhashable type: 'dict'", None),
+        ("ValueError: Pointer argument (at 0) cannot be accessed from Triton (cpu tensor?)", None),
+        ("RuntimeError: Tensors of the same index must be on the same device and the same dtype", None),
+    ],
+)
+def test_a_trainers_error_is_told_from_the_same_words_with_another_cause(answer, text, entry):
+    cause = answer(text).cause
+    assert ((cause and cause.finding.known) or None) == entry
