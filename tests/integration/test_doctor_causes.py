@@ -2071,3 +2071,24 @@ def test_a_missing_package_does_not_move_main_packages_that_already_conflict(ind
         index.wheel("torch", version)
     cause = doctor(f"vllm==3.0+empty\ntorch=={torch}\nModuleNotFoundError: No module named 'peft'").cause
     assert cause.commands == (command,)
+
+
+@pytest.mark.parametrize("end", ["version solving failed.", "vllm (3.0) is incompatible with trl (1.0)."])
+def test_a_conflict_in_poetrys_words(index, doctor, end):
+    index.wheel("peft", "1.0")
+    index.wheel("peft", "2.0")
+    index.wheel("vllm", "3.0", requires=["peft==1.0"])
+    index.wheel("trl", "0.9", requires=["peft>=1"])
+    index.wheel("trl", "1.0", requires=["peft>=2,<3"])
+    cause = doctor(
+        f"Because vllm (3.0) depends on peft (1.0)\n and trl (1.0) depends on peft (>=2,<3), {end}"
+    ).cause
+    assert "vllm 3.0 needs peft==1.0" in cause.finding.message
+    assert "trl==0.9" in cause.commands[0]
+
+
+@pytest.mark.parametrize(("needs", "is_blamed"), [(">=3.9", False), (">=3.11", True)])
+def test_an_unseen_python_is_blamed_only_if_a_common_one_does_not_fit(index, doctor, needs, is_blamed):
+    index.wheel("av", "2.0", requires_python=needs)
+    cause = doctor("ERROR: No matching distribution found for av==2.0").cause
+    assert bool(cause and "needs Python" in cause.finding.message) == is_blamed

@@ -16,7 +16,7 @@ from rlbake.doctor.releases import Release
 
 IMPOSSIBLE = re.compile(
     r"resolutionimpossible|conflicting dependencies|the conflict is caused by"
-    r"|no solution found when resolving",
+    r"|no solution found when resolving|version solving failed|\) is incompatible with [\w.-]+ \(",
     re.I,
 )
 # pip prints this after it has installed a package over another's objection, and so does `pip check`.
@@ -33,6 +33,7 @@ _REQUESTED = re.compile(
     rf"(?:the user requested(?: \(constraint\))?|you require|your project depends on) {_RANGED}", re.I
 )
 _REFUSED = re.compile(r"cannot install (.{1,2000}?) because these", re.I)
+_IN_POETRYS_FORM = re.compile(rf"(?<=[\w\]]) \((?:({_CLAUSE}(?:,{_CLAUSE})*)|(\d[\w.+]*))\)")
 _MOST_READ = 6
 _MOST_DAYS_BACK = 200
 
@@ -95,6 +96,7 @@ def _with_their_own(case: Case, demands: Sequence[_Demand]) -> list[_Demand]:
 def refused(case: Case, failure: Failure) -> Cause | None:
     """An installer gave up. If its reasons were left out of the paste, the wheels have them."""
     text = " ".join(case.text.split())
+    text = _IN_POETRYS_FORM.sub(lambda found: found[1] or f"=={found[2]}", text)
     demands = list(_printed(text))
     return (
         _first_clash(case, failure, demands)

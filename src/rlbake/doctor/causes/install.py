@@ -302,7 +302,8 @@ def _pythons_that_would_see(
             python for files in releases.values() if not files.files[0].yanked for python in files.pythons()
         }
         return [python for python in others if python not in seen]
-    return others
+    # With no list to go by, a release that fits every Python in common use says nothing of the user's.
+    return [] if {"3.9", "3.10", "3.11", "3.12"} <= set(fitting) else others
 
 
 def _only_for_linux(wanted: Requirement, releases: list[Files], failure: Failure) -> Cause | None:
