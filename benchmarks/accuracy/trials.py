@@ -12,7 +12,9 @@ from rlbake.model.lock import Lock
 from rlbake.store import Store, key_of
 
 # An import that downloads something says nothing of the stack on a machine that is offline.
-_NO_NETWORK = re.compile(r"Temporary failure in name resolution|NameResolutionError")
+_NO_NETWORK = re.compile(
+    r"Temporary failure in name resolution|NameResolutionError|Name or service not known"
+)
 
 
 @dataclass(frozen=True)

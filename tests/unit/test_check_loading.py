@@ -247,3 +247,40 @@ def test_a_module_that_changes_its_class(bench, member, found):
         sys.modules[__name__].__class__ = Own
     """
     assert len(bench.pair("from lib import Gone", lib)) == found
+
+
+@pytest.mark.parametrize(
+    ("first", "beside", "expected"),
+    [
+        ("sys.path.append(here)", "inner/absent.py", []),
+        ("sys.path.insert(0, here)", "inner/absent/part.py", []),
+        ("sys.path.append(here)", "other/absent.py", ABSENT),
+        ("print(sys.path)", "inner/absent.py", ABSENT),
+    ],
+)
+def test_a_package_that_puts_its_own_directory_on_the_path(bench, first, beside, expected):
+    lib = {
+        "inner/__init__.py": f"import os, sys\nhere = os.path.dirname(__file__)\n{first}\nfrom . import user",
+        "inner/user.py": "import absent",
+        beside: "",
+    }
+    assert errors(bench, "import lib.inner", lib) == expected
+
+
+@pytest.mark.parametrize(("asked", "expected"), [("get_ipython()", []), ("print()", ABSENT)])
+def test_a_try_that_asks_whether_a_name_is_bound(bench, asked, expected):
+    lib = f"try:\n    {asked}\nexcept NameError:\n    pass\nelse:\n    import absent"
+    assert errors(bench, "import lib", lib) == expected
+
+
+@pytest.mark.parametrize(("other", "found"), [("from lib import trim", 1), ("def trim(): ...", 0)])
+def test_a_call_in_a_file_that_nothing_imports_does_not_judge_an_override(bench, other, found):
+    lib = {
+        "__init__.py": "class Frame:\n    def clipped(self, lower=None): ...",
+        "trim.py": "def run(frame):\n    frame.clipped(lower=1)",
+        "other.py": other,
+    }
+    assert (
+        len(bench.pair("import lib\nclass Own(lib.Frame):\n    def clipped(self, mask=None): ...", lib))
+        == found
+    )

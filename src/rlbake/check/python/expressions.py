@@ -9,7 +9,7 @@ from typing import Any
 from rlbake.check.python import calls, imports, instances, intrinsics, operators, statements, tuples
 from rlbake.check.python.attributes import Alias, as_written, attribute, settled, unpatched
 from rlbake.check.python.classes import Class
-from rlbake.check.python.faults import Excused, Fault
+from rlbake.check.python.faults import Excused, Fault, is_caught
 from rlbake.check.python.frame import Frame
 from rlbake.check.python.modules import Module
 from rlbake.check.python.monkey_patches import is_read_first
@@ -94,6 +94,8 @@ def _name(frame: Frame, node: ast.Name) -> Value:
         return Foreign(f"builtins.{name}")
     found = frame.module.own(name) if frame.module.stars else None
     if found is None:
+        if frame.attempts and is_caught("NameError", frame.caught):
+            frame.attempts[-1].undecided = True  # It asks whether a shell such as IPython has bound the name.
         imports.used_regardless(frame, node, "NameError", f"name '{name}' is not defined")
     return noted(frame, found) if found else UNKNOWN
 

@@ -42,7 +42,9 @@ def import_module(frame: Frame, name: str, node: ast.expr | ast.stmt | ast.alias
         frame.attempts[-1].asked = True
     if frame.eager:
         if fault := frame.program.missing(name):
-            if not (fault.provider and is_aliased(frame.module, fault.symbol)):
+            if not fault.provider and (path := _puts_within_reach(frame.module, name)):
+                frame.drop(fault, node, f"{path} adds to sys.path, and has that module beside it")
+            elif not (fault.provider and is_aliased(frame.module, fault.symbol)):
                 frame.fail(fault, node)
             return UNKNOWN
         if (shell := frame.program.module(name)) and (fault := _refusal(shell)):
@@ -53,6 +55,17 @@ def import_module(frame: Frame, name: str, node: ast.expr | ast.stmt | ast.alias
         frame.refer(Unit(name))
         frame.refer(Unit(frame.program.nearest(name)))
     return _module(frame.program, name)
+
+
+def _puts_within_reach(user: Module, name: str) -> str:
+    """A file of its package that may put a directory with this module on `sys.path`."""
+    owner, top = user.owner, name.partition(".")[0]
+    if owner is None or not owner.has_any(top):
+        return ""
+    for path in owner.search("writing", "sys.path", r"{}\.(?:append|insert|extend)\(", ""):
+        if owner.has_any(top, path.rpartition("/")[0]):
+            return path
+    return ""
 
 
 def _probe_import(frame: Frame, name: str, node: ast.expr | ast.stmt | ast.alias) -> None:

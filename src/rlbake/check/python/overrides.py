@@ -16,6 +16,7 @@ from rlbake.check.python.signatures import Arguments, Signature
 from rlbake.check.python.values import UNKNOWN, Awaitable, Function, Items, Place, dotted, force, options
 
 # A call of such a name on some object says nothing about the class in question.
+_LOADS = r"\b(?:from|import) .*\b{}\b|[\"'.]{}[\"'.:]|^ +{},"
 _EVERYDAY = {name for kind in (dict, list, set, str, io.FileIO) for name in dir(kind)}
 _ADAPTS = re.compile(r"signature\(|argspec|except (?:\(.*)?TypeError")
 
@@ -39,9 +40,10 @@ def override_faults(cls: Class, name: str, method: Function) -> Iterator[Fault]:
 
 
 def _is_in_use(module: Module, method: Function) -> bool:
-    """Whether another file of either package names it. None names a test or an example."""
+    """Whether another file of either package imports it, or lists it. None imports a test or an example."""
     owners = filter(None, (module.owner, method.module.owner))
-    naming = (path for owner in owners for path in owner.search("naming", module.name.rpartition(".")[2]))
+    query = ("writing", module.name.rpartition(".")[2], _LOADS, "")
+    naming = (path for owner in owners for path in owner.search(*query))
     return "." not in module.name or any(path != module.path for path in naming)
 
 

@@ -67,6 +67,13 @@ class Package:
     def has_file(self, path: str) -> bool:
         return path in self.wheel.sizes
 
+    def has_any(self, name: str, directory: str | None = None) -> bool:
+        """Whether a Python file or a directory with such files has this name, in `directory` or anywhere."""
+        ends, paths = (f"/{name}.py", f"/{name}/"), self.wheel.python_files
+        if directory is None:
+            return any(end in path for end in ends for path in paths)
+        return any(path.startswith(directory + end) for end in ends for path in paths)
+
     @functools.cached_property
     def searches(self) -> Searches:
         return Searches(self.wheel, self._store)
