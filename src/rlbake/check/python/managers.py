@@ -3,12 +3,11 @@
 import ast
 from collections.abc import Callable
 
-from rlbake.check.python import expressions, instances, statements
+from rlbake.check.python import definitions, expressions, instances, statements
 from rlbake.check.python.classes import Class
 from rlbake.check.python.frame import Frame, raises_again
 from rlbake.check.python.outline import nodes_in, own_nodes
 from rlbake.check.python.parameters import parameters
-from rlbake.check.python.signatures import Arguments
 from rlbake.check.python.values import UNKNOWN, Foreign, Function, Instance, Value, force
 
 # These end the exceptions that they are given.
@@ -79,7 +78,7 @@ def _of_import_hook(function: Function) -> list[str]:
 
 def _meaning_in(function: Function, nodes: list[ast.AST]) -> Callable[[ast.expr], Value]:
     """What a dotted name stands for in this function, which may import it or hide it behind a variable."""
-    names = parameters(function, Arguments(more_positional=True, more_keywords=True))
+    names = parameters(function, definitions.ANY_ARGUMENTS)
     names |= {n.id: UNKNOWN for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
     inside = Frame(function.scope).enter(function, names)
     statements.block(inside, [node for node in nodes if isinstance(node, (ast.Import, ast.ImportFrom))])
