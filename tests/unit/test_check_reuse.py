@@ -63,6 +63,16 @@ def test_a_new_release_repeats_only_the_work_that_read_a_changed_file(bench, wal
     assert "app.one" in walked and not {"app.two", "app.three"}.intersection(walked)
 
 
+def test_a_saved_finding_outlives_a_release_and_names_the_new_one(bench, walked):
+    bench.add("app", "from lib import gone")
+    for version in ("1.0", "2.0"):
+        walked.clear()
+        bench.add("lib", "x = 1", version)
+        (error,) = bench.locked(entry=("app",)).errors
+        assert error.message == f"lib {version} has no gone"
+    assert "app" not in walked
+
+
 def test_a_search_reads_only_the_files_that_have_changed(bench, monkeypatch):
     bench.add("app", "import lib\nlib.gone")
     files = {"same.py": "x = 1", "other.py": "y = 1"}

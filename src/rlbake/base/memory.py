@@ -1,7 +1,10 @@
-"""Tells glibc what to do with freed memory. Other C libraries are left alone."""
+"""Tells glibc and CPython what to do with freed memory. Other C libraries are left alone."""
 
 import ctypes
+from collections.abc import Callable
+from typing import TypeVar
 
+T = TypeVar("T")
 _M_TOP_PAD, _M_MMAP_THRESHOLD = -2, -3
 _KEPT = 32 << 20
 
@@ -17,3 +20,14 @@ def keep_freed() -> None:
     if option := getattr(ctypes.CDLL(None), "mallopt", None):
         option(_M_TOP_PAD, _KEPT)
         option(_M_MMAP_THRESHOLD, _KEPT)
+
+
+def with_room_to_recurse(work: Callable[[], T]) -> T:
+    """CPython maps its frames in chunks of 16 kB, and unmaps one each time that a call returns out of it.
+
+    This frame is so large that it gets a chunk of 1 MB, and the half that it leaves holds all deeper frames.
+    """
+    return work()
+
+
+with_room_to_recurse.__code__ = with_room_to_recurse.__code__.replace(co_stacksize=1 << 16)

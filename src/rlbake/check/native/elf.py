@@ -97,7 +97,7 @@ def early_exports(distribution: Distribution, path: str) -> set[str]:
     """
     stream, size = distribution.stream, distribution.sizes[path]
     assert stream
-    start = Rewindable(lambda: stream(path), size, ()).read(0, min(size, _START))
+    start = Rewindable(lambda: stream(path), size).read(0, min(size, _START))
     at = start.find(b"\0libc.so.6\0")
     before, after = _NAMES.match(start[: at + 1][::-1]), _NAMES.match(start, max(at, 0))
     if not (before and after):
@@ -121,8 +121,13 @@ def _gather(distribution: Distribution, path: str, store: Store) -> tuple[Librar
     assert stream
     kernels, numpy_homes = Kernels(), _NumpyHomes()
     may_use_numpy = size <= _LARGEST_HELPER or not path.rpartition("/")[2].startswith("lib")
-    watchers = [kernels.feed, numpy_homes.feed] if may_use_numpy else [kernels.feed]
-    file = Rewindable(lambda: stream(path), size, watchers)
+
+    def watch(block: bytes) -> None:
+        if may_use_numpy and not kernels.holds_all(block):
+            numpy_homes.feed(block)
+        kernels.feed(block)
+
+    file = Rewindable(lambda: stream(path), size, watch)
     tables = dynamic.tables(file)
     # Bytes from an index are not covered by the wheel's hash, and these facts are kept for good.
     if not distribution.remote and size - tables.loaded_size > _WORTH_SKIPPING:

@@ -19,6 +19,10 @@ class Kernels:
         self._tail = b""
         self._seen = self._next = self._end = 0
 
+    def holds_all(self, block: bytes) -> bool:
+        """Whether the block that comes next is nothing but GPU code."""
+        return self._seen + len(block) <= self._next <= self._end
+
     def feed(self, block: bytes) -> None:
         # A header may lie across two blocks. Joining only their edges spares a copy of the whole file.
         edges = self._tail + block[: _ENTRY.size]

@@ -1,6 +1,6 @@
 """Reads parts of a compressed file by their position, without holding or unpacking the whole of it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 from isal import isal_zlib
 
@@ -14,10 +14,10 @@ class Rewindable:
     """Keeps the likely blocks of a stream, and starts it again for any other."""
 
     def __init__(
-        self, start: Callable[[], Iterator[bytes]], size: int, watchers: Sequence[Callable[[bytes], None]]
+        self, start: Callable[[], Iterator[bytes]], size: int, watch: Callable[[bytes], None] = lambda _: None
     ) -> None:
-        """Each of `watchers` is shown every block once, in order."""
-        self._start, self.size, self._watchers = start, size, watchers
+        """`watch` is shown every block once, in order."""
+        self._start, self.size, self._watch = start, size, watch
         self._stream, self._position = start(), 0
         self._watched = self._crc = 0
         self._kept: dict[int, bytes] = {}
@@ -56,8 +56,7 @@ class Rewindable:
         start, self._position = self._position, self._position + len(block)
         if self._position > self._watched:
             new = block[self._watched - start :]
-            for watcher in self._watchers:
-                watcher(new)
+            self._watch(new)
             self._crc, self._watched = isal_zlib.crc32(new, self._crc), self._position
         if start < _KEPT_AT_EACH_END or self._position > self.size - _KEPT_AT_EACH_END:
             self._kept[start] = block

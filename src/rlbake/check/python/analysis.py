@@ -3,10 +3,12 @@
 import contextlib
 import gc
 import sys
+import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from rlbake.base.memory import with_room_to_recurse
 from rlbake.check.python import reads
 from rlbake.check.python.guards import Guards
 from rlbake.check.python.head_start import fill_index
@@ -69,7 +71,8 @@ def surveying(stack: Stack, store: Store) -> Iterator[Survey]:
     try:
         reads.forget()
         survey = Survey(stack, store)
-        yield survey
+        with warnings.catch_warnings(action="ignore"):  # The parser remarks on other people's code.
+            yield survey
         survey.save()
     finally:
         sys.setrecursionlimit(limit)
@@ -82,7 +85,9 @@ def surveying(stack: Stack, store: Store) -> Iterator[Survey]:
 def analyse(stack: Stack, store: Store, with_reach: bool) -> Analysis:
     """For pins, the path from the entry points is worked out only `with_reach`."""
     with surveying(stack, store) as survey:
-        return _of_lock(survey) if stack.closed else _of_pins(survey, with_reach)
+        return with_room_to_recurse(
+            lambda: _of_lock(survey) if stack.closed else _of_pins(survey, with_reach)
+        )
 
 
 def _of_lock(survey: Survey) -> Analysis:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from packaging.specifiers import SpecifierSet
 
 from rlbake.check import tables
-from rlbake.check.python import intrinsics
+from rlbake.check.python import intrinsics, namespaces
 from rlbake.check.python.classes import Class
 from rlbake.check.python.faults import Excused, Fault
 from rlbake.check.python.modules import Module
@@ -205,9 +205,9 @@ def settled(module: Module, name: str, value: Value) -> Value:
     def checked() -> Value:
         held = force(value)
         if isinstance(held, Table):
-            return held if held.entries and name not in module.mutated else UNKNOWN
+            return held if held.entries and not namespaces.mutates(name, module.text) else UNKNOWN
         if isinstance(held, Items) and held.kind is not tuple:
-            return held if held.items and name not in module.mutated else UNKNOWN
+            return held if held.items and not namespaces.mutates(name, module.text) else UNKNOWN
         return held
 
     return Lazy(checked)

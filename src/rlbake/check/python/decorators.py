@@ -5,12 +5,11 @@ import builtins
 import re
 from collections.abc import Sequence
 
+from rlbake.check.python.namespaces import ALTERS, DATACLASS
 from rlbake.check.python.signatures import Arguments, Signature
 from rlbake.check.python.values import Const, Foreign, Function, Items, Scope, Table, Value, dotted
 
-_ALTERS = re.compile(r"setattr\(|\.__(?!doc__)\w+__ = |\btype\([^()]*,|make_dataclass")
 _REMAKES = re.compile(r"__init__ *=|dataclass\(|setattr|__bases__")
-_DATACLASS = re.compile(r"(?<!def )\bdataclass\(")
 _RETURNED = re.compile(r"(?:\n *|: )return\b *(.*)")
 _ABOUT_A_SUBJECT = ("builtins.isinstance", "inspect.isclass", "builtins.callable")
 
@@ -57,7 +56,7 @@ def hands_back(function: Function, arguments: Arguments) -> bool:
         hasattr(builtins, helper) or helper.startswith("inspect.") or f"\ndef {helper}(" in home
         for helper in helpers
     )
-    return are_known and not (_ALTERS.search(home) or _DATACLASS.search(home))
+    return are_known and not function.module.alters_classes
 
 
 def only_makes_fields(node: ast.expr, maker: Value) -> bool:
@@ -73,5 +72,5 @@ def only_makes_fields(node: ast.expr, maker: Value) -> bool:
         return True
     code = maker.text.rpartition('"""')[2] if isinstance(maker, Function) else ""
     returned = len(re.findall(r"return [\w.]*\bdataclass\(", code))
-    alters = _ALTERS.search(code) or re.search(r"\.\w+ = |[\"']allow[\"']", code)
-    return 0 < returned == len(_DATACLASS.findall(code)) and not alters
+    alters = ALTERS(code) or re.search(r"\.\w+ = |[\"']allow[\"']", code)
+    return 0 < returned == len(DATACLASS.findall(code)) and not alters

@@ -59,13 +59,9 @@ def import_module(frame: Frame, name: str, node: ast.expr | ast.stmt | ast.alias
 
 def _puts_within_reach(user: Module, name: str) -> str:
     """A file of its package that may put a directory with this module on `sys.path`."""
-    owner, top = user.owner, name.partition(".")[0]
-    if owner is None or not owner.has_any(top):
+    if not (user.owner and (folders := user.owner.holders(name.partition(".")[0]))):
         return ""
-    for path in owner.search("writing", "sys.path", r"{}\.(?:append|insert|extend)\(", ""):
-        if owner.has_any(top, path.rpartition("/")[0]):
-            return path
-    return ""
+    return next(iter(user.owner.search("extending_path", *folders)), "")
 
 
 def _probe_import(frame: Frame, name: str, node: ast.expr | ast.stmt | ast.alias) -> None:

@@ -17,7 +17,7 @@ _HOLDERS = {
 
 def refused(cls: Class) -> Fault | None:
     module = cls.module
-    if not (cls.node.bases and "pydantic" in module.text and module.package != "pydantic"):
+    if not (cls.node.bases and module.mentions_pydantic and module.package != "pydantic"):
         return None
     version = module.program.version("pydantic") or ""
     if not (version.startswith("1.") and cls.is_model and all(entry.is_plain for entry in cls.classes)):

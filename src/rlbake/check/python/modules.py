@@ -261,12 +261,12 @@ class Module(Value):
         return namespaces.rebound(self.text)
 
     @_FromText
-    def mutated(self) -> set[str]:
-        """Names of containers that it changes."""
-        changes = (
-            r"(\w+)(?:\[[^\n]*\] *[|+]?= |\.(?:append|extend|add|update|setdefault|pop|remove|insert)\()"
-        )
-        return set(re.findall(rf"[ \n(]{changes}", self.text))
+    def alters_classes(self) -> bool:
+        return namespaces.alters_classes(self.text)
+
+    @_FromText
+    def mentions_pydantic(self) -> bool:
+        return "pydantic" in self.text
 
     @property
     def is_lazy(self) -> bool:
@@ -514,10 +514,17 @@ class Module(Value):
         if not (self.owner and self.is_source and child in self.text):
             return False
         # Binding a large package's names is slow, so its text must show another source of the name.
-        elsewhere = rf"(?m)^def {child}\(|^from \.+(?!{child} )\w[\w.]* import (?:\([^)]*|.*)\b{child}\b"
-        if not (self.owner.is_small or re.search(elsewhere, self.text)):
+        if not (self.owner.is_small or child in self._not_from_their_own_files):
             return False
         return isinstance(force(self.scope.names.get(child, UNKNOWN)), Function) and not self.binding
+
+    @_FromText
+    def _not_from_their_own_files(self) -> set[str]:
+        """The functions that it defines, and the names that it takes from a sibling of another name."""
+        text = f"\n{self.text}"
+        taken = re.findall(r"\nfrom \.+(\w[\w.]*) import (\([^)]*|.*)", text)
+        names = {name for source, listed in taken for name in words_in(listed) if name != source}
+        return names.union(re.findall(r"\ndef (\w+)\(", text))
 
     def filler(self) -> str:
         """A file of its package that hands it to a function on import, which may then fill it."""

@@ -1,13 +1,24 @@
-"""Tells from a module's text whether it binds globals in ways other than statements."""
+"""Tells from a module's text whether it binds or changes names in ways other than statements."""
 
 import re
+from collections.abc import Callable
+
+
+def _any_of(*patterns: str) -> Callable[[str], bool]:
+    """A pattern that starts with fixed text is found many times sooner than one with alternatives."""
+    searches = [re.compile(pattern).search for pattern in patterns]
+    return lambda text: any(search(text) for search in searches)
+
 
 _ITSELF = r"sys\.modules\[__name__\]"
-_NAMESPACE = re.compile(
+_NAMESPACE = _any_of(
     r"globals\(\)(?<!\wglobals\(\))(?<!in globals\(\))"
-    r"(?:\[(?![\"']\w+[\"']\])[^\n]*\] *= |\.update|\.setdefault|(?![\[.]))"
-    r"|sys\.modules(?:\[__name__\](?! *=)|\.get\(__name__)|import_module\(__name__\)"
-    r"|global_enum|_convert_\(|\.export_to\("
+    r"(?:\[(?![\"']\w+[\"']\])[^\n]*\] *= |\.update|\.setdefault|(?![\[.]))",
+    r"sys\.modules(?:\[__name__\](?! *=)|\.get\(__name__)",
+    r"import_module\(__name__\)",
+    "global_enum",
+    r"_convert_\(",
+    r"\.export_to\(",
 )
 # A stand-in for a module, which later puts that module under the one name that it is given.
 _STAND_IN = (
@@ -18,11 +29,27 @@ _BINDS_NOTHING = re.compile(
     rf"(?m)^ *(?:#|>>> |\.\.\. ).*|{_STAND_IN}"
     rf"|\b(?:getattr|hasattr|getmembers|dir)\({_ITSELF}|{_ITSELF}\.(?!__)\w+\b(?! *=[^=])"
 )
+_CHANGE = re.compile(r"\[[^\n]*\] *[|+]?= |\.(?:append|extend|add|update|setdefault|pop|remove|insert)\(")
+ALTERS = _any_of(r"setattr\(", r"\.__(?!doc__)\w+__ = ", r"type\((?<!\wtype\()[^()]*,", "make_dataclass")
+DATACLASS = re.compile(r"dataclass\((?<!\wdataclass\()(?<!def dataclass\()")
 _ONE_NAME = re.compile(r"""globals\(\)\[["'](?!__)(\w+)["']\](?: *|,.* )= """)
 
 
 def binds_any_name(text: str) -> bool:
-    return bool(_NAMESPACE.search(text) and _NAMESPACE.search(_BINDS_NOTHING.sub("", text)))
+    return _NAMESPACE(text) and _NAMESPACE(_BINDS_NOTHING.sub("", text))
+
+
+def mutates(name: str, text: str) -> bool:
+    """Whether the text changes the container of this name."""
+    at = 0
+    while (at := text.find(name, at + 1)) > 0:
+        if text[at - 1] in " \n(" and _CHANGE.match(text, at + len(name)):
+            return True
+    return False
+
+
+def alters_classes(text: str) -> bool:
+    return ALTERS(text) or bool(DATACLASS.search(text))
 
 
 def becomes_another(name: str, text: str) -> bool:

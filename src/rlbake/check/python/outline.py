@@ -272,6 +272,7 @@ def decode(source: bytes) -> str:
     """Raises SyntaxError."""
     try:
         encoding = "ascii" if source.isascii() else tokenize.detect_encoding(io.BytesIO(source).readline)[0]
-        return source.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+        text = source.decode(encoding)
+        return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
     except (UnicodeError, LookupError) as error:
         raise SyntaxError(str(error)) from None

@@ -1,6 +1,8 @@
 """A package as the analysis sees it. Whatever is asked of it is noted (see reads.py)."""
 
 import functools
+import re
+from collections.abc import Mapping
 
 from packaging.requirements import Requirement
 
@@ -9,6 +11,11 @@ from rlbake.check.python import reads
 from rlbake.check.python.searches import Searches
 from rlbake.packages.reader.distribution import Distribution
 from rlbake.store import Store
+
+
+def labelled(message: str, packages: "Mapping[str, Package]") -> str:
+    """The message with each package's version after its name."""
+    return "".join(str(packages[part].wheel) if part in packages else part for part in message.split("\0"))
 
 
 class Package:
@@ -27,8 +34,8 @@ class Package:
         reads.note("package", self.name)
 
     def __str__(self) -> str:
-        self.note_whole()
-        return str(self.wheel)
+        """For messages. `labelled` adds the version, so that a saved answer outlives a new release."""
+        return f"\0{self.name}\0"
 
     @property
     def version(self) -> str:
@@ -67,12 +74,11 @@ class Package:
     def has_file(self, path: str) -> bool:
         return path in self.wheel.sizes
 
-    def has_any(self, name: str, directory: str | None = None) -> bool:
-        """Whether a Python file or a directory with such files has this name, in `directory` or anywhere."""
-        ends, paths = (f"/{name}.py", f"/{name}/"), self.wheel.python_files
-        if directory is None:
-            return any(end in path for end in ends for path in paths)
-        return any(path.startswith(directory + end) for end in ends for path in paths)
+    def holders(self, name: str) -> list[str]:
+        """The directories that have a Python file of this name, or a directory with such files."""
+        holder = re.compile(rf"/{re.escape(name)}(?=\.py$|/)")
+        paths = (path for path in self.wheel.python_files if name in path)
+        return sorted({path[: found.start()] for path in paths for found in holder.finditer(path)})
 
     @functools.cached_property
     def searches(self) -> Searches:

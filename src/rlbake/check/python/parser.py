@@ -5,7 +5,6 @@ import functools
 import marshal
 import subprocess
 import sys
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,11 +52,10 @@ class Parser:
 
     def parse_here(self, text: str) -> list[ast.stmt]:
         """Raises SyntaxError, also for valid syntax that is newer than the Python that runs rlbake."""
-        with warnings.catch_warnings(action="ignore"):
-            try:
-                return ast.parse(text, feature_version=min(self.minor, sys.version_info.minor)).body
-            except (ValueError, RecursionError, MemoryError) as error:
-                raise SyntaxError(str(error)) from None
+        try:
+            return ast.parse(text, feature_version=min(self.minor, sys.version_info.minor)).body
+        except (ValueError, RecursionError, MemoryError) as error:
+            raise SyntaxError(str(error)) from None
 
     def parse(self, text: str) -> list[ast.stmt]:
         """Raises SyntaxError."""

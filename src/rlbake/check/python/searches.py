@@ -15,6 +15,7 @@ from rlbake.store import Store
 Query = tuple[str, ...]
 """The name of a method of `Texts`, and its arguments."""
 _DEFINITION = re.compile(rb"def (\w+)\(")
+_EXTENDS_PATH = re.compile(rb"sys\.path\.(?:append|insert|extend)\(")
 # By then, listing the lines of every word in a small package has become cheaper than searching on.
 _SEARCHES_BEFORE_LISTING = 300
 
@@ -62,6 +63,12 @@ class Texts:
         matches = re.compile(pattern.replace("{}", re.escape(word)).encode() if lines else b"").search
         found = dict.fromkeys(path for path, line in lines if matches(line))
         return (path for path in found if not beside or beside.encode() in self._source(path))
+
+    def extending_path(self, *folders: str) -> Iterable[str]:
+        """In one of these directories, and with a line that adds to `sys.path`."""
+        for path in (path for path in self._paths if path.rpartition("/")[0] in folders):
+            if any(map(_EXTENDS_PATH.search, _lines(self._wheel.source(path), b"sys.path"))):
+                yield path
 
     def defining(self, name: str) -> Iterable[str]:
         """Each file as often as it has a function or a method of this name."""

@@ -13,7 +13,7 @@ from rlbake.check.python.expressions import METHOD
 from rlbake.check.python.facts import Facts
 from rlbake.check.python.index import Index
 from rlbake.check.python.modules import Module
-from rlbake.check.python.packages import Package
+from rlbake.check.python.packages import Package, labelled
 from rlbake.check.python.program import Program
 from rlbake.check.python.values import Function
 from rlbake.check.python.walks import Edge, ModuleWalk, Record, Sighting
@@ -82,6 +82,10 @@ class Survey:
 
         return self.index.answer(module.owner, (module.name, *question), computed)
 
+    def _sightings(self, rows: Iterable[tuple[Any, ...]]) -> list[Sighting]:
+        found, packages = map(Sighting._make, rows), self.program.packages
+        return [sighting._replace(message=labelled(sighting.message, packages)) for sighting in found]
+
     def _tidy(self, walked: Module) -> None:
         if not self._saves_memory:
             return
@@ -103,7 +107,7 @@ class Survey:
             return _rows(imports), _rows(sightings)
 
         imports, sightings = self._ask(module, ("top level", own, large), compute)
-        return TopLevel(list(map(Edge._make, imports)), list(map(Sighting._make, sightings)))
+        return TopLevel(list(map(Edge._make, imports)), self._sightings(sightings))
 
     def _on_import(self, module: Module) -> TopLevel:
         assert module.owner
@@ -178,7 +182,7 @@ class Survey:
             return _rows(sighting for record in records for sighting in record.sightings)
 
         question = ("uses", tuple(sorted(providers)), tuple(sorted(borrowed)), trusting, own)
-        return list(map(Sighting._make, self._ask(module, question, compute)))
+        return self._sightings(self._ask(module, question, compute))
 
     def imports_of(self, module: Module, providers: Collection[str]) -> list[Sighting]:
         """The faults of its top level, and of the functions that import these packages."""
@@ -188,7 +192,7 @@ class Survey:
             records = self._walk(module).records(lambda f: any(lead in f.text for lead in leads))
             return _rows(sighting for record in records for sighting in record.sightings)
 
-        return list(map(Sighting._make, self._ask(module, ("imports of", *leads), compute)))
+        return self._sightings(self._ask(module, ("imports of", *leads), compute))
 
     def faults_in(self, module: Module, unit: str) -> list[Sighting]:
         """Of one unit, and of the top level that runs before it."""
@@ -202,7 +206,7 @@ class Survey:
             ]
             return _rows([*self._on_import(module).sightings, *inside])
 
-        return list(map(Sighting._make, self._ask(module, ("faults in", unit), compute)))
+        return self._sightings(self._ask(module, ("faults in", unit), compute))
 
     def parse_whole(self, module: Module) -> None:
         """Find a syntax error in a function that the check has no other reason to read."""

@@ -39,19 +39,22 @@ class _Member(NamedTuple):
 
 
 def on_disk(name: str, version: str, path: Path, sha256: str) -> Distribution:
-    location = bytes(path)
+    location, members = bytes(path), _members(_open(path))
 
-    def span(start: int, end: int) -> Iterator[bytes]:
+    def stream(member: str) -> Iterator[bytes]:
         descriptor = os.open(location, os.O_RDONLY)
         try:
-            while start < end and (chunk := os.pread(descriptor, min(_CHUNK, end - start), start)):
-                start += len(chunk)
-                yield chunk
+            yield from _inflated(members, functools.partial(_span, descriptor), member)
         finally:
             os.close(descriptor)
 
-    members = _members(_open(path))
-    return _distribution(name, version, sha256, members, functools.partial(_inflated, members, span))
+    return _distribution(name, version, sha256, members, stream)
+
+
+def _span(descriptor: int, start: int, end: int) -> Iterator[bytes]:
+    while start < end and (chunk := os.pread(descriptor, min(_CHUNK, end - start), start)):
+        start += len(chunk)
+        yield chunk
 
 
 def on_index(
