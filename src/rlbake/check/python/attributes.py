@@ -9,7 +9,7 @@ from collections.abc import Callable
 from packaging.specifiers import SpecifierSet
 
 from rlbake.check import tables
-from rlbake.check.python import intrinsics, namespaces
+from rlbake.check.python import intrinsics, namespaces, spelling
 from rlbake.check.python.classes import Class
 from rlbake.check.python.faults import Excused, Fault
 from rlbake.check.python.modules import Module
@@ -299,7 +299,7 @@ def _declared_in_body(cls: Class, name: str, value: Value) -> Value:
         return intrinsics.as_assigned(name, cls.module.text)
     # With an annotation, an object is only a default, or describes the field as `Field(...)` does.
     for node in (node for node in cls.node.body if isinstance(node, ast.AnnAssign)):
-        if dotted(node.target) == name and not re.search(r"ClassVar|Final", ast.unparse(node.annotation)):
+        if dotted(node.target) == name and not cls.is_constant(node):
             return declared(cls.scope, node.annotation)
     return value if isinstance(value, Instance) else unknown_from(value)
 
@@ -423,7 +423,7 @@ def declared(scope: Scope, annotation: ast.expr | None) -> Value:
     if isinstance(annotation, ast.BinOp):
         return either([declared(scope, annotation.left), declared(scope, annotation.right)])
     if isinstance(annotation, ast.Subscript):
-        generic = dotted(annotation.value).split(".")[-1]
+        generic = spelling.name_of(scope.module, annotation.value)
         parts = annotation.slice.elts if isinstance(annotation.slice, ast.Tuple) else [annotation.slice]
         if generic in _SEQUENCES or generic in _MAPPINGS:
             element = force(declared(scope, parts[-1]))
@@ -442,7 +442,7 @@ def declared(scope: Scope, annotation: ast.expr | None) -> Value:
 
 
 def _is_structural(cls: Class) -> bool:
-    return any("Protocol" in ast.unparse(base) for base in cls.node.bases)
+    return any("Protocol" in spelling.names_in(cls.module, base) for base in cls.node.bases)
 
 
 class Alias(Value):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from rlbake.check import tables
-from rlbake.check.python import decorators, intrinsics
+from rlbake.check.python import decorators, intrinsics, spelling
 from rlbake.check.python.modules import Module
 from rlbake.check.python.outline import Definition
 from rlbake.check.python.reads import Cell
@@ -41,7 +41,7 @@ ASSIGNED_FIELD = re.compile(
     r"self\.(\w+)(?=(?: *:[^=\n]+)? *[-+|*/]?=(?!=)|: *\w[^\n]*(?:\[|\w)\n|(?:,\s*\*?[\w.]+)*,?\s*\)? *= )"
 )
 # Pydantic 1 needs no default for an optional field, and `Annotated` may hold one.
-_MAY_BE_LEFT_OUT = "ClassVar|Optional|None|Any|Annotated"
+_MAY_BE_LEFT_OUT = {"ClassVar", "Optional", "None", "Any", "Annotated"}
 _BOUND_FIELD = re.compile(r" (?:as|for) self\.(\w+)")
 
 
@@ -69,6 +69,13 @@ class Class(Value):
 
     def _evaluate(self, node: ast.expr) -> Value:
         return force(self.module.program.evaluator(self._evaluated_in).evaluate(node))
+
+    def _names_in(self, node: ast.expr) -> set[str]:
+        return spelling.names_in(self.module, node)
+
+    def is_constant(self, node: ast.AnnAssign) -> bool:
+        """Whether this statement of its body declares a value of the class, and not a field."""
+        return not self._names_in(node.annotation).isdisjoint(("ClassVar", "Final"))
 
     @property
     def scope(self) -> Scope:
@@ -229,9 +236,7 @@ class Class(Value):
             for node in entry.node.body:
                 name = _name_bound_by(node)
                 if isinstance(node, ast.AnnAssign) and name != "model_config" and not name.startswith("_"):
-                    optional = node.value is not None or re.search(
-                        _MAY_BE_LEFT_OUT, ast.unparse(node.annotation)
-                    )
+                    optional = node.value is not None or _MAY_BE_LEFT_OUT & entry._names_in(node.annotation)
                     fields[name] = Parameter(name, bool(optional), positional=False)
         extra = None if self._extra_fields == "forbid" else "data"
         return Signature(
@@ -262,7 +267,10 @@ class Class(Value):
 
     def _is_left_alone(self, is_harmless: Callable[[ast.expr], bool]) -> bool:
         for keyword in self.node.keywords:
-            if keyword.arg == "metaclass" and dotted(keyword.value).split(".")[-1] not in _INERT_METACLASSES:
+            if (
+                keyword.arg == "metaclass"
+                and spelling.name_of(self.module, keyword.value) not in _INERT_METACLASSES
+            ):
                 return False
         return all(is_harmless(node) or self._leaves_alone(node) for node in self.node.decorator_list)
 
@@ -331,13 +339,13 @@ class Class(Value):
         for node in self.node.body:
             if not (isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name)):
                 continue
-            name, annotation = node.target.id, ast.unparse(node.annotation)
+            name, annotation = node.target.id, self._names_in(node.annotation)
             if "KW_ONLY" in annotation:
                 keyword_only = True
             elif "ClassVar" not in annotation:
                 given: dict[str | None, ast.expr] = {}
                 optional = node.value is not None or any(base._has_default(name) for base in self.classes)
-                if isinstance(node.value, ast.Call) and dotted(node.value.func).split(".")[-1] == "field":
+                if isinstance(node.value, ast.Call) and spelling.name_of(self.module, node.value) == "field":
                     given = {keyword.arg: keyword.value for keyword in node.value.keywords}
                     optional = bool(given.keys() & {"default", "default_factory", None})
                 parameter = Parameter(name, optional, not _flag(given.get("kw_only"), keyword_only))
@@ -351,14 +359,18 @@ class Class(Value):
             for node in self.node.body
         )
 
+    @property
+    def _is_abstract(self) -> bool:
+        header = (*self.node.bases, *(keyword.value for keyword in self.node.keywords))
+        return any(spelling.name_of(self.module, node) in ("ABC", "ABCMeta") for node in header)
+
     def unimplemented(self) -> Iterator[Function]:
         """The abstract methods that keep it from being instantiated."""
-        headers = (node for entry in self.classes for node in (*entry.node.bases, *entry.node.keywords))
-        if not any(ast.unparse(node).endswith(("ABC", "ABCMeta")) for node in headers):
+        if not any(entry._is_abstract for entry in self.classes):
             return
         for entry in self.classes[1:]:
             for method in entry.methods:
-                if any(dotted(node).endswith("abstractmethod") for node in method.node.decorator_list):
+                if any("abstractmethod" in entry._names_in(node) for node in method.node.decorator_list):
                     found = self.member(method.node.name)
                     if found and found[0] is entry and all(base.is_plain for base in self.classes):
                         yield method

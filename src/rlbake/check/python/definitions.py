@@ -5,23 +5,26 @@ import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 
-from rlbake.check.python import calls, expressions, model_fields
+from rlbake.check.python import calls, expressions, model_fields, spelling
 from rlbake.check.python.classes import Class
 from rlbake.check.python.frame import Frame
+from rlbake.check.python.modules import Module
 from rlbake.check.python.outline import Definition, nodes_in
 from rlbake.check.python.signatures import Arguments
 from rlbake.check.python.values import UNKNOWN, Function, Instance, Lazy, Value, dotted
 
 ANY_ARGUMENTS = Arguments(more_positional=True, more_keywords=True)
 _STYLES = {"staticmethod": "staticmethod", "classmethod": "classmethod"} | dict.fromkeys(
-    ("property", "cached_property", "classproperty", "setter", "getter", "deleter"), "property"
+    ("property", "cached_property", "setter", "getter", "deleter"), "property"
 )
 # These change neither the arguments that a function takes nor what it returns.
 _TRANSPARENT = {
     *("abstractmethod", "override", "final", "lru_cache", "cache", "wraps", "no_type_check"),
     *("no_grad", "inference_mode", "enable_grad", "contextmanager", "asynccontextmanager"),
 }
-_ABSENCE = re.compile(r"ImportError|ModuleNotFoundError|PackageNotFoundError")
+_KNOWN = {*_STYLES, *_TRANSPARENT, "overload"}
+_ABSENCE = {"ImportError", "ModuleNotFoundError", "PackageNotFoundError"}
+_MISFIT = {"TypeError", "AttributeError", "ValueError", "Exception", "BaseException"}
 _LONGEST_FOLLOWED = 40_000
 
 
@@ -37,10 +40,10 @@ def define(frame: Frame, node: Definition | ast.ClassDef) -> None:
         # A module's classes are made once, by the walk that binds its names.
         value = Class(node, scope) if scope.function else module.classes.setdefault(node, Class(node, scope))
     else:
-        if any(_name_of(decorator) == "overload" for decorator in node.decorator_list):
+        if "overload" in (names := decorator_names(module, node) if node.decorator_list else []):
             scope.bind(node.name, UNKNOWN)
             return
-        value = _function(frame, node)
+        value = _function(frame, node, names)
         if scope.function and "nonlocal " in value.text:
             for name in re.findall(r"\w+", " ".join(re.findall(r"nonlocal (.*)", value.text))):
                 scope.bind(name, UNKNOWN)
@@ -65,19 +68,22 @@ def annotate(frame: Frame, annotation: ast.expr) -> None:
         expressions.evaluate(frame, annotation)
 
 
-def _name_of(decorator: ast.expr) -> str:
-    return dotted(decorator.func if isinstance(decorator, ast.Call) else decorator).split(".")[-1]
+def decorator_names(module: Module, node: Definition) -> list[str]:
+    """Of each decorator that is known by its name. Any other has an empty one, and its code is followed."""
+    names = ((each, spelling.name_of(module, each)) for each in node.decorator_list)
+    return [
+        name if name in _KNOWN and not spelling.is_home_made(module, each) else "" for each, name in names
+    ]
 
 
-def _function(frame: Frame, node: Definition) -> Function:
-    names = [_name_of(decorator) for decorator in node.decorator_list]
+def _function(frame: Frame, node: Definition, names: list[str]) -> Function:
     function = Function(
         node, frame.scope, None, next((_STYLES[n] for n in names if n in _STYLES), "function")
     )
     decorators = [
         expressions.later(frame, decorator)
         for name, decorator in zip(names, node.decorator_list, strict=True)
-        if name not in _STYLES and name not in _TRANSPARENT
+        if not name
     ]
     if not decorators:
         return function
@@ -107,7 +113,7 @@ def _evaluated_at_definition(node: Definition | ast.ClassDef, postponed: bool) -
 def arguments_of(function: Function, of: Class | None = None, exact: bool = False) -> Arguments:
     """Any arguments, after `self` if it is a method."""
     cls = of or function.scope.owner
-    styles = {_STYLES.get(_name_of(decorator)) for decorator in function.node.decorator_list}
+    styles = set(decorator_names(function.module, function.node))
     on_class = function.node.name in ("__new__", "__init_subclass__", "__class_getitem__")
     if cls is None or on_class or styles & {"staticmethod", "classmethod"}:
         return ANY_ARGUMENTS
@@ -117,7 +123,7 @@ def arguments_of(function: Function, of: Class | None = None, exact: bool = Fals
 def is_opaque(function: Function) -> bool:
     """Whether its body says nothing of what a call returns: a generator, or a placeholder for subclasses."""
     text = function.text
-    abstract = any(_name_of(node) == "abstractmethod" for node in function.node.decorator_list)
+    abstract = "abstractmethod" in decorator_names(function.module, function.node)
     yields = "yield" in text and re.search(r"(?m)^ *(?:[\w, ]+= *\(?)?yield\b", text)
     return bool(abstract or yields or len(text) > _LONGEST_FOLLOWED)
 
@@ -166,12 +172,10 @@ def only_imports(body: Sequence[ast.stmt]) -> bool:
     )
 
 
-def catches_absence(handler: ast.ExceptHandler) -> bool:
-    return bool(handler.type and _ABSENCE.search(ast.unparse(handler.type)))
+def catches_absence(module: Module, handler: ast.ExceptHandler) -> bool:
+    return bool(handler.type and _ABSENCE & spelling.names_in(module, handler.type))
 
 
-def catches_misfit(handler: ast.ExceptHandler) -> bool:
+def catches_misfit(module: Module, handler: ast.ExceptHandler) -> bool:
     """Whether it may hold the other spelling of what its `try` block does."""
-    return not handler.type or bool(
-        re.search("TypeError|AttributeError|ValueError|Exception", ast.unparse(handler.type))
-    )
+    return not handler.type or bool(_MISFIT & spelling.names_in(module, handler.type))

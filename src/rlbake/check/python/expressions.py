@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from rlbake.check.python import calls, imports, instances, intrinsics, operators, statements, tuples
+from rlbake.check.python import calls, imports, instances, intrinsics, operators, spelling, statements, tuples
 from rlbake.check.python.attributes import Alias, as_written, attribute, settled, unpatched
 from rlbake.check.python.classes import Class
 from rlbake.check.python.faults import Excused, Fault, is_caught
@@ -30,7 +30,6 @@ from rlbake.check.python.values import (
     Table,
     Unit,
     Value,
-    dotted,
     either,
     element_of,
     force,
@@ -179,7 +178,7 @@ def _dict(frame: Frame, node: ast.Dict) -> Value:
 
 
 def _subscript(frame: Frame, node: ast.Subscript) -> Value:
-    if dotted(node.value).split(".")[-1] in ("Union", "Optional"):
+    if spelling.name_of(frame.module, node.value) in ("Union", "Optional"):
         _anything(frame, node)
         return Alias(frame.scope.snapshot(), node)
     base, index = evaluate(frame, node.value), evaluate(frame, node.slice)

@@ -115,6 +115,8 @@ class Frame:
         """The walk is under `if TYPE_CHECKING`."""
         self.unpacked: ast.expr | None = None
         """The call whose result is about to be unpacked."""
+        self.put_off: ast.Call | None = None
+        """The call of `partial` whose arguments are being checked. It does not run its function."""
         self.returns: list[Value] = []
         self.returns_at_gate = False
         self.assigned: list[tuple[str, Value]] = []

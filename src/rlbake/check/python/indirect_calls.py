@@ -32,6 +32,7 @@ def follow(frame: Frame, name: str, arguments: Arguments, node: ast.Call) -> Val
     if frame.observer is None:
         return None
     if name == "functools.partial":
+        frame.put_off = node
         calls.call_value(frame, force(given[0]), Arguments(given[1:], keywords, True, True), node)
     elif name == "dataclasses.replace" and isinstance(subject := force(given[0]), Instance) and subject.exact:
         calls.call_value(frame, subject.of, Arguments((), keywords, False, True), node)

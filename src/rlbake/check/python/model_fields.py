@@ -2,7 +2,6 @@
 
 import ast
 import builtins
-import re
 
 from rlbake.check.python.classes import Class
 from rlbake.check.python.faults import Fault
@@ -27,7 +26,7 @@ def refused(cls: Class) -> Fault | None:
     for node in cls.node.body:
         if not isinstance(node, ast.AnnAssign) or (name := dotted(node.target)).startswith("_"):
             continue
-        if re.search(r"\b(?:ClassVar|Final)\b", ast.unparse(node.annotation)):
+        if cls.is_constant(node):
             continue
         if name in _METHODS:
             raised, why = ("NameError", f'Field name "{name}" shadows a BaseModel attribute'), "its name"

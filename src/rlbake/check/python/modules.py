@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
 
 from rlbake.check import tables
-from rlbake.check.python import escapes, namespaces, reads, stubs
+from rlbake.check.python import escapes, namespaces, reads, spelling, stubs
 from rlbake.check.python.faults import Fault
 from rlbake.check.python.outline import Definition, Outline, decode, words_in
 from rlbake.check.python.packages import Package
@@ -217,6 +217,10 @@ class Module(Value):
     @_FromText
     def outline(self) -> Outline:
         return Outline(self.program.parser, self.text, self.parsing, self._walked)
+
+    @_FromText
+    def origins(self) -> dict[str, spelling.Origin]:
+        return spelling.origins(self, self.outline.statements)
 
     def begin_walk(self) -> None:
         self._walked = True

@@ -13,6 +13,7 @@ from rlbake.check.python import (
     imports,
     managers,
     outline,
+    spelling,
     tuples,
     unpacking,
 )
@@ -56,6 +57,7 @@ from rlbake.check.python.values import (
 )
 
 _Rule = Callable[[Frame, Any], bool | None]
+_FOR_TYPE_CHECKERS = ("TYPE_CHECKING", "MYPY")
 _BRANCHING = {ast.If, ast.Try, ast.For, ast.With}
 
 
@@ -210,7 +212,7 @@ def _is_for_type_checkers(frame: Frame, test: ast.expr) -> bool:
             return False
         verdict = expressions.truth(Frame(frame.scope), test)
         return isinstance(verdict, Const) and not verdict.value
-    return dotted(test).split(".")[-1] in ("TYPE_CHECKING", "MYPY")
+    return not isinstance(test, ast.Call) and spelling.name_of(frame.module, test) in _FOR_TYPE_CHECKERS
 
 
 def _narrowed(frame: Frame, test: ast.expr) -> Names:
@@ -251,7 +253,8 @@ def _try(frame: Frame, node: ast.Try) -> bool:
         frame.attempts = outer
     if taken:
         return _handled(frame, node, taken) and block(frame, node.finalbody)
-    if not (frame.observer or attempt.asked) and any(map(definitions.catches_absence, node.handlers)):
+    for_absence = [each for each in node.handlers if definitions.catches_absence(frame.module, each)]
+    if not (frame.observer or attempt.asked) and for_absence:
         attempt.undecided = True  # It imports in some way that is not followed.
     may_go_on = completes or frame.observer or attempt.touched or attempt.undecided
     if not may_go_on and _answered(frame, returned):
@@ -266,7 +269,7 @@ def _try(frame: Frame, node: ast.Try) -> bool:
         if frame.observer and handler.type:
             with frame.assuming(None, UNKNOWN):  # It is evaluated once something has been raised.
                 expressions.evaluate(frame, handler.type)
-        fallback = asks or definitions.catches_absence(handler)
+        fallback = asks or handler in for_absence
         if fallback and not (attempt.undecided or handler in attempt.touched):
             if frame.observer:
                 _dead(frame, handler.body)
@@ -274,7 +277,8 @@ def _try(frame: Frame, node: ast.Try) -> bool:
                 frame.module.perhaps.update(definitions.bound_in(handler.body))
             continue
         left = frame.left_at_gate
-        with frame.assuming(None, GATE if fallback or definitions.catches_misfit(handler) else UNKNOWN):
+        is_for_others = fallback or definitions.catches_misfit(frame.module, handler)
+        with frame.assuming(None, GATE if is_for_others else UNKNOWN):
             caught_as = {handler.name: UNKNOWN} if handler.name else {}
             undone = {name: before[name] for name in after_body if name in before}
             ends.append(_branch(frame, handler.body, after_body | undone | caught_as))

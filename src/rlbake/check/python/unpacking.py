@@ -4,7 +4,7 @@ import ast
 import dataclasses
 import re
 
-from rlbake.check.python import calls, expressions, tuples
+from rlbake.check.python import calls, definitions, expressions, tuples
 from rlbake.check.python.faults import Fault
 from rlbake.check.python.frame import Frame
 from rlbake.check.python.values import (
@@ -17,13 +17,12 @@ from rlbake.check.python.values import (
     Items,
     Place,
     Value,
-    dotted,
     either,
     force,
     options,
 )
 
-_CONTEXT_MANAGERS = ("contextmanager", "asynccontextmanager")
+_CONTEXT_MANAGERS = {"contextmanager", "asynccontextmanager"}
 
 
 def check(frame: Frame, target: ast.Tuple | ast.List, source: ast.expr, value: Value) -> None:
@@ -43,7 +42,8 @@ def check_yielded(frame: Frame, target: ast.expr, source: ast.expr, entered: boo
     function = _called(frame, source)
     if function is None or "yield" not in function.text:
         return
-    if entered != any(dotted(node).endswith(_CONTEXT_MANAGERS) for node in function.node.decorator_list):
+    decorators = definitions.decorator_names(function.module, function.node)
+    if entered == _CONTEXT_MANAGERS.isdisjoint(decorators):
         return
     yielded = _yielded(function, frame.place(source))
     if yielded and (fault := tuples.unpack_fault(frame.module, either(yielded), target.elts)):

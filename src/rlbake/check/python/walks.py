@@ -20,7 +20,7 @@ from rlbake.check.python.parameters import parameters
 from rlbake.check.python.reads import Cell
 from rlbake.check.python.relevance import Relevance
 from rlbake.check.python.skimming import Skim
-from rlbake.check.python.values import Function, Place, Scope, Unit, Value, dotted
+from rlbake.check.python.values import Function, Place, Scope, Unit, Value
 
 _ANSWERS_YES_OR_NO = re.compile(r"\breturn (?:True|False)\b")
 
@@ -128,7 +128,7 @@ class Record:
     def call(self, frame: Frame, function: Function, receiver: Value | None, node: ast.Call) -> None:
         if not frame.certain or frame.attempts or function.scope.function:
             return
-        owner, is_put_off = function.module.owner, dotted(node.func).endswith("partial")
+        owner, is_put_off = function.module.owner, node is frame.put_off
         if owner and (owner is frame.module.owner or owner.is_small) and not is_put_off:
             self.calls.append(Call(frame.module, function, receiver, node.func))
 
