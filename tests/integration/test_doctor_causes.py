@@ -500,8 +500,10 @@ def test_a_required_package_that_is_absent_is_not_said_to_be_too_old(index, doct
 
 def test_flash_attn_is_installed_without_build_isolation(index, doctor):
     releases(index, "flash-attn", "flash_attn/api.py", {"2.0.4": "", "2.1.0": ""})
-    found = doctor("ImportError: you need flash_attn package version to be greater or equal than 2.1.0.")
-    assert found.cause.commands == ("pip install --no-build-isolation flash-attn==2.1.0",)
+    error = "ImportError: you need flash_attn package version to be greater or equal than 2.1.0."
+    assert doctor(f"torch==2.0.1\n{error}").cause.commands == (
+        "pip install --no-build-isolation flash-attn==2.1.0",
+    )
 
 
 def test_a_stated_requirement_that_is_met_or_private_is_no_cause(index, doctor):
@@ -2092,3 +2094,141 @@ def test_an_unseen_python_is_blamed_only_if_a_common_one_does_not_fit(index, doc
     index.wheel("av", "2.0", requires_python=needs)
     cause = doctor("ERROR: No matching distribution found for av==2.0").cause
     assert bool(cause and "needs Python" in cause.finding.message) == is_blamed
+
+
+@pytest.mark.parametrize(
+    ("message", "version"),
+    [
+        (
+            "The version of PEFT you are using is not compatible. Please use a version greater than 2.0.",
+            "3.0",
+        ),
+        ("You need to have peft version at least 2.0 to use this.", "2.0"),
+        ("Please upgrade to peft 2.0+ for this feature", "2.0"),
+        ("The peft version is too old, the minimum supported version is 2.0", "2.0"),
+        ("peft version should be less than 3.0", "2.0"),
+        ("This needs peft 2.0 or later", "2.0"),
+        ("peft needs CUDA version at least 2.0", None),
+        ("Please note that peft 2.0 or later is not supported", None),
+        ("Please check your setup: peft is newer than 2.0", None),
+        ("The adapter was saved by peft 2.0 or later", None),
+    ],
+)
+def test_a_bound_in_any_words_counts_only_as_a_demand_on_that_package(index, doctor, message, version):
+    releases(index, "peft", "peft/a.py", {"1.0": "", "2.0": "", "3.0": ""})
+    cause = doctor(f"ValueError: {message}").cause
+    assert (cause and cause.commands[0]) == (version and f"pip install peft=={version}")
+
+
+@pytest.mark.parametrize(("second", "versions"), [(">=3.0", ["2.0", "3.0"]), ("<2.0", ["1.0"])])
+def test_two_checks_of_one_package_are_answered_together(index, doctor, second, versions):
+    releases(index, "peft", "peft/a.py", {"1.0": "", "2.0": "", "3.0": ""})
+    check = "ImportError: peft{} is required for a normal functioning of this module.\n".format
+    cause = doctor(check("<3.0") + check(second)).cause
+    assert cause.commands == tuple(f"pip install peft=={version}" for version in versions)
+    assert ("No release meets both" in cause.finding.message) == (len(versions) > 1)
+
+
+def test_a_floor_does_not_pin_an_old_flash_attn_to_an_unknown_torch(index, doctor):
+    releases(index, "flash-attn", "flash_attn/a.py", {"1.0": "", "2.1": "", "2.8": ""})
+    cause = doctor("ImportError: This model needs flash_attn 2.1 or later").cause
+    assert cause.commands == ("pip install --no-build-isolation 'flash-attn>=2.1'",)
+
+
+@pytest.mark.parametrize(
+    ("owner", "keyword", "version"),
+    [
+        ("NetForCausalLM", "load_in_4bit", "3.0"),
+        ("NetForCausalLM", "attn_implementation", "4.0"),
+        ("NetForCausalLM", "depth", None),
+        ("NetEncoder", "load_in_4bit", None),
+    ],
+)
+def test_a_keyword_that_from_pretrained_hands_on(index, doctor, owner, keyword, version):
+    loader = 'class Base:\n    def from_pretrained(cls, **kwargs):\n        kwargs.pop("{}")\n'.format
+    other = '\n    def other(self, **kwargs):\n        kwargs.pop("depth")\n'
+    texts = {"3.0": loader("load_in_4bit") + other, "4.0": loader("attn_implementation")}
+    releases(index, "transformers", "transformers/modeling_utils.py", texts)
+    cause = doctor(f"TypeError: {owner}.__init__() got an unexpected keyword argument '{keyword}'").cause
+    assert (cause and cause.commands[0]) == (version and f"pip install transformers=={version}")
+
+
+@pytest.mark.parametrize(
+    ("keyword", "caller", "is_modified"),
+    [("secret_weight", "", True), ("beta", "", False), ("secret_weight", "peft/a.py", False)],
+)
+def test_a_keyword_that_no_release_has_is_for_a_modified_copy(index, doctor, keyword, caller, is_modified):
+    text = "class DPOTrainer:\n    def __init__(self, model): ...\nclass DPOConfig:\n    beta: int = 1\n"
+    releases(index, "trl", "trl/trainer.py", {"1.0": text, "2.0": text})
+    error = f"TypeError: DPOTrainer.__init__() got an unexpected keyword argument '{keyword}'"
+    found = doctor(pastes.traceback(error, *([(caller, 1, "DPOTrainer(**given)")] if caller else [])))
+    assert bool(found.cause and "modified copy of trl" in found.cause.finding.message) == is_modified
+    assert "secret" not in output.as_text(found)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "error"),
+    [
+        ("class NetCache:\n    def __getitem__(self, i): ...", "class NetCache: ...", "TypeError: 'NetCache' object is not subscriptable"),
+        ("class NetBlock: ...", "", "AttributeError: Can't get attribute 'NetBlock' on <module 'transformers.net'>"),
+        (
+            "class NetModel:\n    def __init__(self):\n        self.table = 1",
+            "class NetModel:\n    def set_table(self, table):\n        self.table = table",
+            "AttributeError: 'NetModel' object has no attribute 'table'",
+        ),
+        (
+            "class PeftMixin:\n    def load(self, state): ...",
+            "class PeftMixin:\n    def load(self): ...",
+            "TypeError: PeftMixin.load() got an unexpected keyword argument 'state'",
+        ),
+    ],
+)  # fmt: skip
+def test_something_that_went_is_found_from_each_form_of_its_error(index, doctor, old, new, error):
+    releases(index, "transformers", "transformers/net.py", {"3.0": old, "4.0": new})
+    assert doctor(error).cause.commands == ("pip install transformers==3.0",)
+
+
+def test_what_only_a_classs_first_release_had_is_found(index, doctor):
+    texts = {f"3.{minor}": "class NetModel: ..." if minor > 13 else "" for minor in range(30)}
+    texts["3.13"] = "class NetModel:\n    def table(self): ..."
+    for version, text in texts.items():
+        index.wheel("transformers", version, files={"transformers/__init__.py": text})
+    found = doctor("transformers==3.28\nAttributeError: 'NetModel' object has no attribute 'table'")
+    assert found.cause.commands == ("pip install transformers==3.13",)
+
+
+@pytest.mark.parametrize(("stated", "version"), [("", "3.0"), ("4.0", "3.0"), ("3.0", "4.0")])
+def test_an_attention_class_with_no_traceback_may_be_a_copy(index, doctor, stated, version):
+    layer = "class LlamaAttention:\n    def forward(self, x{0}): ...\nself.self_attn(x{0})\n".format
+    texts = {"3.0": layer(""), "4.0": layer(", angles=None")}
+    releases(index, "transformers", "transformers/models/llama/modeling_llama.py", texts)
+    listing = f"transformers=={stated}\n" if stated else ""
+    cause = doctor(
+        f"{listing}TypeError: LlamaAttention.forward() got an unexpected keyword argument 'angles'"
+    ).cause
+    assert cause.commands == (f"pip install transformers=={version}",)
+    assert any("upgrade transformers instead" in remark for remark in cause.remarks) == (not stated)
+
+
+@pytest.mark.parametrize(("key", "command"), [("old_name", "pip install transformers==3.0"), ("other", None)])
+def test_a_key_of_a_config_file_that_the_parser_lost(index, doctor, key, command):
+    texts = {"3.0": "class Arguments:\n    old_name: int = 1\n", "4.0": ""}
+    releases(index, "transformers", "transformers/training_args.py", texts)
+    cause = doctor(f"ValueError: Some keys are not used by the HfArgumentParser: ['{key}']").cause
+    assert (cause and cause.commands[0]) == command
+
+
+def test_the_index_is_not_blamed_for_a_url_that_pip_threw_away(index, doctor):
+    index.wheel("trl", "1.0", requires_python=">=3.11")
+    error = (
+        "ERROR: Could not find a version that satisfies the requirement trl{} (from versions: none)".format
+    )
+    assert doctor(error("")).cause
+    assert doctor(error(" (unavailable)")).cause is None
+
+
+def test_a_release_with_no_wheel_for_the_system_gives_way_to_one_that_has(index, doctor):
+    index.wheel("peft", "1.0", tag="py3-none-manylinux1_x86_64")
+    index.wheel("peft", "2.0", tag="py3-none-macosx_10_15_x86_64")
+    cause = doctor("On macOS:\nERROR: No matching distribution found for peft==1.0").cause
+    assert cause.commands == ("pip install peft==2.0",)

@@ -1078,3 +1078,38 @@ IDLE_ADAPTER = "In vLLM my LoRA for Qwen3.5 has no effect, which is wrong. I tra
 def test_a_trainers_error_is_told_from_the_same_words_with_another_cause(answer, text, entry):
     cause = answer(text).cause
     assert ((cause and cause.finding.known) or None) == entry
+
+
+@pytest.mark.parametrize(
+    ("place", "entry"),
+    [
+        ("Using /cache/torch_extensions as PyTorch extensions root", "extension-is-built-at-the-start"),
+        ("py-spy shows file_baton.py, under torch_extensions", "extension-waits-for-a-stale-lock"),
+    ],
+)
+def test_a_lock_file_is_blamed_alone_only_if_the_input_shows_the_wait_for_it(answer, place, entry):
+    assert answer(f"The run hangs.\n{place}").cause.finding.known == entry
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("AttributeError: module 'typing' has no attribute 'Unpack'", "Python 3.11"),
+        ("AttributeError: module 'typing' has no attribute 'ParamSpec'", "Python 3.10"),
+        ("ImportError: cannot import name 'ParamSpec' from 'typing'", "Python 3.10"),
+        (
+            "FileNotFoundError: [Errno 2] No such file or directory: '/usr/local/bin/vllm'",
+            "vllm is not on PATH",
+        ),
+        (
+            pastes.traceback("AssertionError", ("net/a.py", 1, "assert FLASH_ATTN_2_AVAILABLE")),
+            "flash-attn is missing",
+        ),
+    ],
+)
+def test_each_spelling_of_an_error_gets_the_same_cause(answer, text, said):
+    assert said in answer(text).cause.finding.message
+
+
+def test_a_version_may_come_before_its_package(answer):
+    assert answer("The latest 0.8.2 vllm version fails").inventory.known == {"vllm": "0.8.2"}

@@ -176,6 +176,7 @@ def _steps(case: Case, analysis: wheels.Analysis) -> Iterator[tuple[_Step, bool]
         yield partial(other_torch.explain, case, failure, needs_a_command=False), True
         yield partial(imports.missing_package, case, failure), True
         yield partial(imports.broken_package, case, failure), True
+        yield partial(regression.passed_to_a_copied_layer, case, failure), True
         yield partial(missing_name.explain, case, failure), True
         yield partial(launchers.stale_program, failure), False
         yield partial(config_key.refused_by_its_class, case, failure), False
@@ -221,6 +222,7 @@ def _steps(case: Case, analysis: wheels.Analysis) -> Iterator[tuple[_Step, bool]
         yield partial(regression.mended_later, case, failure), True
         yield partial(pair.explain, case, failure), True
         yield partial(regression.newly_used, case, failure), True
+        yield partial(missing_name.taken_by_no_release, case, failure), True
     for failure in [*real, *case.evidence.logged, *case.evidence.complaints][:1]:
         if not failure.frames:
             yield partial(requirement.made_for_another_torch, case, failure, shown_in=case.text), True

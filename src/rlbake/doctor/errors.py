@@ -39,6 +39,7 @@ _ATTRIBUTE = re.compile(
     r"(?:'(\w{1,80})'(?: object)?|<class '[\w.]{0,200}\.(\w{1,80})'>|: (\w{1,80}))"
     r" (?:has no|does not have the) attribute '?(\w{1,100})"
 )
+_NO_INDEXING = re.compile(r"'([A-Z]\w{1,80})' object is not subscriptable")
 _LIBRARY = re.compile(r"[\w./+-]{1,400}\.so\b", re.I)
 _SYMBOL = re.compile(
     r"(?:import name|attribute|keyword argument) '?(\w{3,100})|module named '([\w.]{3,200})'"
@@ -110,11 +111,13 @@ def library_of(failure: Failure) -> str:
 
 def missing_attribute(failure: Failure) -> tuple[str, str] | None:
     """The class and the attribute. One of Python's own classes only shows that a wrong value was passed."""
-    found = _ATTRIBUTE.search(failure.headline)
-    if found is None or NO_ATTRIBUTE.search(failure.headline):
+    if found := _NO_INDEXING.search(failure.headline):
+        owner, name = found[1], "__getitem__"
+    elif (found := _ATTRIBUTE.search(failure.headline)) and not NO_ATTRIBUTE.search(failure.headline):
+        owner, name = next(filter(None, found.groups()[:3])), found[4]
+    else:
         return None
-    owner = next(filter(None, found.groups()[:3]))
-    return None if owner.islower() or owner == "NoneType" else (owner, found[4])
+    return None if owner.islower() or owner == "NoneType" else (owner, name)
 
 
 def statement(failure: Failure) -> str:

@@ -139,6 +139,9 @@ def explain(case: Case) -> Cause | None:
         # pip saw the release, and threw its source away after it had begun to build it.
         if "has inconsistent version" in text:
             return _failed_build(case, wanted, case.failure_at(found.start()))
+        # That is pip's word for a URL or a directory that it threw away. The index has no part in it.
+        if text.startswith(" (unavailable)", found.end()):
+            return None
         return _not_found(case, wanted, case.failure_at(found.start()))
     if found := conflict.IMPOSSIBLE.search(text):
         return conflict.refused(case, case.failure_at(found.start()))
@@ -224,7 +227,11 @@ def _not_found(case: Case, wanted: Requirement, failure: Failure) -> Cause | Non
         return _cause(failure, name, message, f"Use {name} {instead}.", *other)
     if not any(releases[v].has_source or releases[v].tags for v in matching):
         elsewhere = _only_for_linux(wanted, [releases[v] for v in matching], failure)
-        return elsewhere or _cause(failure, name, f"{label} has no file for {system.name}", "Do without it.")
+        cause = elsewhere or _cause(failure, name, f"{label} has no file for {system.name}", "Do without it.")
+        if instead and releases[instead].has_wheel_for(host):
+            advice = f"Use {name} {instead}, the nearest release that has a wheel for {system.name}."
+            return _cause(failure, name, cause.finding.message, advice, *other)
+        return cause
     pythons = [python for python in PYTHONS if any(python in releases[v].pythons() for v in matching)]
     wrong_python = host.python is not None and host.python not in pythons
     if not wrong_python and not any(releases[v].has_source for v in matching):

@@ -20,6 +20,8 @@ from rlbake.doctor.releases import History, Question, Release, Span
 
 _CLASS_BY_NAME = re.compile(r"(?:tokenizer|processor) class (\w{3,80}) does not exist or is not", re.I)
 _REMOVED_FROM_NUMPY = re.compile(r"\bnp\.(\w{1,40})`? was removed in")
+_UNPICKLED = re.compile(r"can't get attribute '(\w{1,100})' on <module '([a-z][\w.]{0,200})'", re.I)
+_MODEL_CLASS = re.compile(r"\w+For[A-Z]\w+")
 _NO_NAME_ALONE = re.compile(r"can ?not import name [`'\"]?(\w{1,100})", re.I)
 _OF_A_MODEL = re.compile(r"pretrained|_token_id|transformers(?!\W{1,3}\d)", re.I)
 _A_PATH = re.compile(r"\((?:unknown location|[^()\s]*[/\\])")
@@ -59,6 +61,9 @@ class _Use:
 def explain(case: Case, failure: Failure) -> Cause | None:
     if re.search(r"partially initialized|circular import|'\w+' is not a package", failure.text, re.I):
         return None
+    if _UNPICKLED.search(failure.headline):
+        # The saved file names the class. The code that loads it does not.
+        failure = replace(failure, frames=())
     for use in _of_a_module(case, failure) or _of_a_definition(case, failure):
         # A module whose own import broke off lacks names in every release.
         if case.is_fork(use.provider) or f"partially initialized module '{use.module}'" in case.text:
@@ -122,6 +127,8 @@ def _range(case: Case, failure: Failure, use: _Use) -> Span | None:
     span = history.span(use.subject, use.question, stated)
     if span is None and use.kind in _OF_AN_IMPORT:
         span = history.rare(use.subject, use.question)
+    elif span is None and use.defined:
+        span = _when_it_was_new(history, use, use.defined)
     if span and stated is None:
         earlier = history.earlier(span, use.subject, use.question)
         span = earlier or history.since_a_gap(span, use.subject, use.question, whole=True)
@@ -132,6 +139,14 @@ def _range(case: Case, failure: Failure, use: _Use) -> Span | None:
     if all_alike and use.module and not copies.is_outside(failure) and history.widen():
         return history.span(use.subject, use.question, history.versions[0] if span is None else None)
     return span
+
+
+def _when_it_was_new(history: History, use: _Use, defined: Question) -> Span | None:
+    """Much code is written for a model's first releases. They are few, so samples may miss them."""
+    whole = history.span(["defined", use.subject], defined)
+    if whole and history.holds(whole.versions[0], use.subject, use.question):
+        return history.span(use.subject, use.question, whole.versions[0])
+    return None
 
 
 def _current_for(case: Case, caller: str, provider: str) -> Version | None:
@@ -184,14 +199,41 @@ def _in_no_release(case: Case, failure: Failure, use: _Use) -> Cause | None:
     newest, path = case.history(provider).nearest(None), use.symbol.rpartition(".")[0].replace(".", "/")
     if newest and fnmatch.filter(newest.files.sizes, f"{path}.*so"):
         return None
+    return _for_a_modified_copy(failure, use, "has what is imported")
+
+
+def taken_by_no_release(case: Case, failure: Failure) -> Cause | None:
+    """A constructor refuses a keyword that its package never mentions, and that no other package passed."""
+    call = calls.refused(failure)
+    # With no traceback, the keyword may have come from another package or from a config file.
+    if not (failure.frames and call and call.keyword and call.function == "__init__"):
+        return None
+    uses = list(_of_a_call(case, failure, call))
+    use = next((use for use in uses if use.symbol == call.symbol), None)
+    if use is None or use.provider in names.PASSED_THROUGH or case.is_fork(use.provider):
+        return None
+    if any(package != use.provider for package in case.running if case.is_on_the_index(package)):
+        return None
+    history = case.history(use.provider)
+    newest = history.nearest(None)
+    # A keyword that belongs to another of its classes is a mistake in the call.
+    if newest is None or any(newest.whole.mentioning(call.keyword)):
+        return None
+    if any(_range(case, failure, each) for each in uses) or history.rare(use.subject, use.question):
+        return None
+    return _for_a_modified_copy(failure, use, f"gives {call.owner} that keyword")
+
+
+def _for_a_modified_copy(failure: Failure, use: _Use, lacking: str) -> Cause:
+    provider = use.provider
     message = (
-        f"No release of {provider} that was read has what is imported. The code expects a modified copy of "
+        f"No release of {provider} that was read {lacking}. The code expects a modified copy of "
         f"{provider}, a commit between releases, or a directory of its own with the same name"
     )
     advice = (
         f"Install the {provider} that your project's instructions name. If the project has its own copy, "
         "often a git submodule, run this in it. A directory of its own needs an __init__.py, and its parent "
-        "in PYTHONPATH. If you wrote the import, check its spelling."
+        "in PYTHONPATH. If you wrote that line, check its spelling."
     )
     command = "pip install --no-deps -e ."
     return Cause("message", error(use.kind, message, advice, "", provider), failure, commands=(command,))
@@ -223,6 +265,8 @@ def _of_a_module(case: Case, failure: Failure) -> list[_Use]:
         kind, module, name = "missing-module", found[1], ""
     elif found := _REMOVED_FROM_NUMPY.search(failure.headline):
         kind, module, name = "attribute", "numpy", found[1]
+    elif found := _UNPICKLED.search(failure.headline):
+        kind, module, name = "attribute", found[2], found[1]
     elif found := _CLASS_BY_NAME.search(failure.headline):
         kind, module, name = "attribute", "transformers", found[1]
     else:
@@ -278,6 +322,22 @@ def _of_a_call(case: Case, failure: Failure, call: Call) -> Iterator[_Use]:
         elif package == caller:
             question, takes = partial(definitions.refuses, call=own), partial(definitions.accepts, call=own)
             yield _Use("keyword", package, own.symbol, own.words, question, overridden=True, defined=takes)
+    if call.keyword and call.function == "__init__" and _is_from_the_loader(failure, call):
+        symbol, words = f"from_pretrained.{call.keyword}", f"from_pretrained({call.keyword}=...)"
+        yield _Use("keyword", "transformers", symbol, words, partial(_loader_takes, keyword=call.keyword))
+
+
+def _is_from_the_loader(failure: Failure, call: Call) -> bool:
+    """from_pretrained hands each keyword that it does not know to the model's constructor."""
+    if failure.frames:
+        return any(f.top_level == "transformers" and f.function == "from_pretrained" for f in failure.frames)
+    return bool(_MODEL_CLASS.fullmatch(call.owner))
+
+
+def _loader_takes(release: Release, keyword: str) -> bool:
+    text = release.text("transformers/modeling_utils.py")
+    loader = text.partition("def from_pretrained(")[2].partition("\n    def ")[0]
+    return bool(re.search(rf'^        {keyword}[:=,]|kwargs\.pop\(\s*"{keyword}"', loader, re.M))
 
 
 def _of_an_attribute(case: Case, failure: Failure, named: str, member: str) -> Iterator[_Use]:
@@ -298,6 +358,10 @@ def _of_an_attribute(case: Case, failure: Failure, named: str, member: str) -> I
         use = _Use("attribute", package, f"{owner}.{member}", words, question, "", False, defined, guessed)
         is_set_up = owner != named and not guessed and definitions.always_assigns(release, owner, member)
         yield replace(use, inherited=is_set_up)
+        # Here only a setter or a branch assigns it. In other releases, every new object may have it.
+        if assigned_now and not guessed and not definitions.always_assigns(release, owner, member):
+            is_always_set = partial(definitions.always_assigns, owner=owner, name=member)
+            yield replace(use, words=f"{owner}.{member} on a new object", question=is_always_set)
 
 
 def _definers(case: Case, failure: Failure, name: str) -> Iterator[_Definer]:
@@ -361,8 +425,8 @@ def _homes(case: Case, failure: Failure, name: str) -> list[str]:
     ]
     usual = [*_imported_from(case, failure, name), *names.homes_of(name)]
     # A name of one word, such as Worker, could be anyone's. A longer one is worth a look without a hint.
-    if not (usual or suspected) and len(_WORD.findall(name)) + name.strip("_").count("_") > 1:
-        usual = ["transformers", names.ENGINES[0]]
+    if not suspected and len(_WORD.findall(name)) + name.strip("_").count("_") > 1:
+        usual = [*usual, "transformers"] if usual else ["transformers", names.ENGINES[0]]
     # vLLM and transformers use the same names for a model's classes. The one that is running is meant.
     ordered = [*(package for package in running[:1] if package in names.ENGINES), *usual, *suspected]
     known = (p for p in dict.fromkeys(ordered) if p in usual or p in names.FAMILIAR or case.inventory.has(p))

@@ -10,8 +10,8 @@ from rlbake.doctor.releases import Release
 
 # The messages of argparse, of transformers' parser, and of a parser that returns what is left over.
 _OPTION = re.compile(
-    r"(?:unrecognized arguments|not used by the hfargumentparser|remaining_argv): "
-    r"[\['\"]{0,2}--([\w-]{2,80})",
+    r"(?:(?:unrecognized arguments|not used by the hfargumentparser|remaining_argv): [\['\"]{0,2}--"
+    r"|keys are not used by the hfargumentparser: \[')([\w-]{2,80})",
     re.I,
 )
 _SUBCOMMAND = re.compile(r"argument command: invalid choice: '([\w-]{2,40})'", re.I)
@@ -31,7 +31,8 @@ def _defines(release: Release, package: str, pattern: str) -> bool:
 
 def explain(case: Case) -> Cause | None:
     if found := _OPTION.search(case.text):
-        words, field = f"the option --{found[1]}", found[1].replace("-", "_")
+        words = f"the option {'--' if '--' in found[0] else ''}{found[1]}"
+        field = found[1].replace("-", "_")
         # A field of a dataclass, or an argument of argparse.
         pattern = rf"^    {field}: .*=|['\"]--{field.replace('_', '[-_]')}['\"]"
         named = [engine for engine in names.ENGINES if case.inventory.has(engine)]
@@ -61,7 +62,7 @@ def explain(case: Case) -> Cause | None:
         return fixes.within(case, Cause("message", finding, case.failure_at(found.start())), package, span)
     refusal = case.failure_at(found.start())
     went_on = any(other.frames and other.line > refusal.line for other in case.evidence.failures)
-    return _in_no_release(refusal) if found.re is _OPTION and not went_on else None
+    return _in_no_release(refusal) if found.re is _OPTION and "--" in found[0] and not went_on else None
 
 
 def _in_no_release(failure: Failure) -> Cause:

@@ -1,6 +1,7 @@
 """A bug that came or went with a release, found from how the failing package's code changed."""
 
 import re
+from dataclasses import replace
 from functools import partial
 
 from rlbake.doctor import calls, errors, fixes, names, symbols
@@ -20,6 +21,7 @@ _SHORTEST_ATTRIBUTE = 8
 _MOST_FILES = 6
 # The helpers of transformers itself, such as _flash_attention_forward, are private.
 _OF_A_PATCH = re.compile(r"(?!_)(?=\w*forward)\w*(?:attn|attention)\w*", re.I)
+_OF_A_LAYER = re.compile(r"\w+Attention\w*")
 # Most decoders follow this one.
 _LLAMA = "transformers/models/llama/modeling_llama.py"
 _FEED_THE_MODEL = ("transformers/trainer.py", "transformers/generation/utils.py")
@@ -81,6 +83,22 @@ def newly_passed(case: Case, failure: Failure) -> Cause | None:
     if call.function == "forward" and is_a_model:
         return _passed(case, failure, call, "a model")
     return None
+
+
+def passed_to_a_copied_layer(case: Case, failure: Failure) -> Cause | None:
+    """Projects copy an attention class under its own name, so that name does not show whose it is."""
+    call = calls.refused(failure)
+    if failure.frames or not (call and call.keyword and call.function == "forward"):
+        return None
+    stated = case.release_of("transformers")
+    release = case.history("transformers").nearest(stated) if _OF_A_LAYER.fullmatch(call.owner) else None
+    if not (release and symbols.modules_defining(release, call.owner)):
+        return None
+    cause = _passed(case, failure, call, "a copied attention layer", _LLAMA)
+    if cause is None or stated:
+        return cause
+    remark = "If your transformers is older than that, your own code passes it: upgrade transformers instead."
+    return replace(cause, remarks=(remark, *cause.remarks))
 
 
 def _feeding(release: Release, decoder: str) -> str:

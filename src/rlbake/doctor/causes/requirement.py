@@ -16,6 +16,10 @@ _PARTS = {
     "RANGE": r"(?P<range>(?:,? ?[<>=!~]=? ?\d[\w.*]{0,30}(?<!\.))+)",
     "FLOOR": r"[`'\"]?v?(?P<floor>\d+\.\d+(?:\.\d+)?(?:\.post\d+)?)[`'\"]?",
     "CEILING": r"v?(?P<ceiling>\d+\.\d+(?:\.\d+)?)",
+    # With any other word between a package and a bound, the bound may be CUDA's or another package's.
+    "FILLER": r"(?:[,.:]? (?:versions?|package|library|must|should|needs to|has to|be|is|to|an?|the|that|use"
+    r"|you are using|installed|please|upgrade|update|it|too old|not (?:compatible|supported)"
+    r"|v?\d[\w.+]{0,30}(?<!\.))){0,14}[,.:]?",
 }
 
 
@@ -40,10 +44,7 @@ _IN_WORDS = _wordings(
     r"\brequires \w+ version NAMERANGE",
     r"\bNAME version (?:must|should|needs to) beRANGE",
     r"\bonly supports? NAME(?: versions?)?RANGE",
-    r"\bNAME version (?:must|should) be (?:at least|greater than or equal to) FLOOR",
     r"\bversion of NAME is (?:below|lower than|older than) FLOOR",
-    r"\b(?:requires?|needs?|install|upgrade|update)(?: to| your)? NAME(?: to)?(?: version)? FLOOR or "
-    r"(?:later|newer|higher|above|greater)",
     r"\b(?:upgrade|update) NAME to at least(?: version)? FLOOR",
     r"\b(?:requires?|needs?) at least NAME(?: version)? FLOOR",
     r"\bneeds? NAME(?: package)? version to be greater (?:than )?or equal (?:than|to) FLOOR",
@@ -53,6 +54,22 @@ _IN_WORDS = _wordings(
     r"\bNAME with minimum required version FLOOR is not installed",
     r"\b(?P<name>protobuf) gencode/runtime.{0,200}\bgencode FLOOR runtime",
 )
+# These count only in an error that demands something, and not as in "2.0 or later is not supported".
+_NOT_DENIED = r"(?![\d.]*\d)(?![^.]{0,40}(?:not\b|n't|unsupported|incompatible|broken))"
+_ANY_BOUND = _wordings(
+    *(
+        rf"\bNAMEFILLER {bound}{_NOT_DENIED}"
+        for bound in (
+            r"(?:at least|(?:greater|newer|higher) than or equal to|minimum (?:\w+ )?version is) FLOOR",
+            r"FLOOR(?:\+(?!\w)| (?:or|and) (?:later|newer|higher|above|greater))",
+            r"(?P<above>(?:greater|newer|higher|later) than|above) FLOOR",
+            r"(?P<below>(?:less|lower|older|earlier) than|below) FLOOR",
+        )
+    )
+)
+_DEMANDS = re.compile(r"\b(?:must|should|need|requir|please|minimum|install\b|upgrade|update)", re.I)
+# "X is older than 2.0" reports what is installed.
+_REPORTS = re.compile(r"(?<!that )\bis (?:\w+ than|above|below)", re.I)
 # Libraries often name their own optional dependency.
 _ASKED_FOR = _wordings(
     r"pip3? install (?:-U |--upgrade )?[`'\"]?(?P<name>[a-z][\w.-]{0,60}\w)(?P<extras>\[[\w,-]+\])?",
@@ -85,7 +102,7 @@ def _stated(patterns: list[re.Pattern[str]], text: str) -> Iterator[Requirement]
     for found in (found for pattern in patterns for found in pattern.finditer(text)):
         parts = found.groupdict()
         if "floor" in parts:
-            allowed = f">={parts['floor']}"
+            allowed = (">" if "above" in parts else "<" if "below" in parts else ">=") + parts["floor"]
         elif "ceiling" in parts:
             allowed = (
                 f"<={parts['ceiling']}.999" if parts["ceiling"].count(".") == 1 else f"<={parts['ceiling']}"
@@ -100,7 +117,30 @@ def _stated(patterns: list[re.Pattern[str]], text: str) -> Iterator[Requirement]
 
 
 def checked_by_a_library(case: Case, failure: Failure) -> Cause | None:
+    checks = [(f, wanted) for f in case.evidence.failures for wanted in _stated(_EXACT, f.text)]
+    for own in _stated(_EXACT, failure.text):
+        others = (other for f, other in checks if f.line != failure.line and other.name == own.name)
+        if cause := next(filter(None, (_with_another(case, failure, own, o) for o in others)), None):
+            return cause
     return _first_unmet(case, failure, _stated(_EXACT + _UNDECLARED, failure.text), certain=True)
+
+
+def _with_another(case: Case, failure: Failure, own: Requirement, other: Requirement) -> Cause | None:
+    """The user has met one check, and then failed a second on the same package."""
+    if own.specifier == other.specifier:
+        return None
+    name, both = own.name, Requirement(f"{own.name}{own.specifier & other.specifier}")
+    message = f"One check needs {_shown(own)}, and another needs {_shown(other)}"
+    if cause := into_range(case, failure, both, message):
+        return cause
+    each = (into_range(case, failure, wanted, message) for wanted in (own, other))
+    commands = [line for cause in each if cause for line in cause.commands[:1]]
+    advice = (
+        "If one program makes both checks, update it: a later release may have dropped one. Otherwise keep "
+        "two environments. Each of these commands passes only one check."
+    )
+    finding = error("metadata", f"{message}. No release meets both", advice, provider=name, symbol=name)
+    return Cause("message", finding, failure, commands=tuple(commands), needs=(str(both),))
 
 
 def may_be_confirmed(case: Case, failure: Failure) -> bool:
@@ -112,7 +152,9 @@ def may_be_confirmed(case: Case, failure: Failure) -> bool:
 
 
 def stated_in_words(case: Case, failure: Failure) -> Cause | None:
-    return _first_unmet(case, failure, _stated(_IN_WORDS, errors.statement(failure)))
+    text = errors.statement(failure)
+    is_a_demand = _DEMANDS.search(text) and not _REPORTS.search(text)
+    return _first_unmet(case, failure, _stated(_IN_WORDS + _ANY_BOUND if is_a_demand else _IN_WORDS, text))
 
 
 def turned_off(case: Case, failure: Failure) -> Cause | None:
@@ -168,7 +210,11 @@ def into_range(case: Case, failure: Failure, wanted: Requirement, message: str) 
     if span is None:
         return None
     finding = error("metadata", message, f"Move {name} into that range.", provider=name, symbol=name)
-    return fixes.within(case, Cause("message", finding, failure, needs=(str(wanted),)), name, span)
+    cause = Cause("message", finding, failure, needs=(str(wanted),))
+    # The first release above a floor was built for the torch of its day, and the user's is not known.
+    if name in names.BUILT_WITHOUT_ISOLATION and span.to_the_newest and not case.release_of("torch"):
+        return fixes.offered(case, cause, [[str(wanted)]], resolve=False, read=False)
+    return fixes.within(case, cause, name, span)
 
 
 def asked_for(case: Case, failure: Failure) -> Cause | None:

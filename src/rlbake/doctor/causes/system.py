@@ -12,7 +12,9 @@ from rlbake.doctor.evidence import Failure
 
 _DATA = tomllib.loads((Path(__file__).parents[1] / "data/system.toml").read_text(encoding="utf-8"))
 _LIBRARY = re.compile(r"\b(lib[\w+.-]{1,60}?)\.so[\d.]*: cannot open shared object(?! file: perm)", re.I)
-_PROGRAM = re.compile(r"no such file or directory: '([\w+-]{2,20})'|\b([\w+-]{2,20}): not found$", re.I)
+_PROGRAM = re.compile(
+    r"no such file or directory: '(?:/[\w./-]{0,200}/bin/)?([\w+-]{2,20})'|\b([\w+-]{2,20}): not found$", re.I
+)
 # The words of bash, zsh, cmd and PowerShell. The escapes are their words in Chinese,
 # and what is left of cmd's when its GBK is read as UTF-8.
 _NO_COMMAND = re.compile(
@@ -164,6 +166,8 @@ def _is_too_new_to_parse(failure: Failure, python: str | None) -> bool:
 
 def _newer_python(case: Case, failure: Failure) -> Cause | None:
     shown = f"{failure.headline}\n{failure.code}"
+    if found := errors.NO_NAME.search(failure.headline):
+        shown = f"'{found[2]}' has no attribute '{found[1]}'"
     needed = next((first for first, uses in _DATA["new-in-python"].items() if re.search(uses, shown)), None)
     user, stated = case.named(case.raised_in(failure)), case.stated_python
     if needed and not (stated and Version(stated) >= Version(needed)):

@@ -33,7 +33,11 @@ _SAID = re.compile(
     rf"v?(?=\d+\.\d)((?>{VERSION})){_END}",
     re.ASCII,
 )
-_SAID_BACKWARDS = re.compile(rf"\bversion `?v?((?>{VERSION}))`? of `?({_FAMILIAR})\b", re.ASCII)
+_SAID_BACKWARDS = re.compile(
+    rf"\b(?:version|latest) `?v?(?=\d+\.\d)((?>{VERSION}))`? (?:version )?(?:of |(?=\S+ version))"
+    rf"`?({_FAMILIAR})\b",
+    re.ASCII,
+)
 _PINNED = re.compile(
     rf"(?<![\w/.=-])([a-z][\w.-]{{0,79}})(?:\[[\w,]{{1,60}}\])?===?(?=\d+\.\d)((?>{VERSION})){_END}",
     re.ASCII,
@@ -125,7 +129,7 @@ def read_versions(evidence: Evidence, line: str, weight: Weight = Weight.STATED)
         line = line[: advice.start()] + " " + line[advice.end() + _ADVICE_LENGTH :]
     if weight == Weight.HINT:
         line = line.partition("pip install")[0]
-    if " of " in line:
+    if " of " in line or "latest " in line:
         line = _SAID_BACKWARDS.sub(r"\2 \1", line)
     found: dict[int, tuple[str, re.Match[str]]] = {}
     for match in _SAID.finditer(line):
