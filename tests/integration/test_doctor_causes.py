@@ -2232,3 +2232,18 @@ def test_a_release_with_no_wheel_for_the_system_gives_way_to_one_that_has(index,
     index.wheel("peft", "2.0", tag="py3-none-macosx_10_15_x86_64")
     cause = doctor("On macOS:\nERROR: No matching distribution found for peft==1.0").cause
     assert cause.commands == ("pip install peft==2.0",)
+
+
+def test_a_fix_stays_near_when_the_first_release_of_the_range_cannot_be_installed(index, doctor):
+    index.wheel("vllm", "3.0", requires=["av==1.0"])
+    for version in ("1.0", "2.0"):
+        index.wheel("av", version)
+    for version, av in {"1.0": "1.0", "1.1": "2.0", "1.2": "1.0", "1.9": "1.0"}.items():
+        files = {"peft/__init__.py": "" if version == "1.0" else "New = 1"}
+        index.wheel("peft", version, files=files, requires=[f"av=={av}"])
+    cause = doctor("vllm==3.0\npeft==1.0\nImportError: cannot import name 'New' from 'peft'").cause
+    assert cause.commands == ("pip install peft==1.2",)
+
+
+def test_a_line_of_condas_export_is_known_without_pips_hint(doctor):
+    assert "conda" in doctor("Invalid requirement: 'python=3.8.18=h1_0'.").cause.finding.message

@@ -113,7 +113,9 @@ def _keeping_the_rest(case: Case, package: str, span: Span, nearest: Version) ->
     kept = [f"{name}=={version}" for name, version in _kept(case, [package]).items()]
     exact = f"{package}=={nearest}"
     # Given the whole range, the resolver may pass over its preference for the newest release.
-    for wanted in (exact, package + span.specifier) if kept and _has_wheels(case, package) else ():
+    near = SpecifierSet(span.specifier) & f"<{nearest.major}.{nearest.minor + 2}"
+    ranges = (exact, f"{package}{near}", package + span.specifier)
+    for wanted in ranges if kept and _has_wheels(case, package) else ():
         with contextlib.suppress(RlbakeError):
             solution = from_wheels([wanted, *kept], case.python, {package: str(nearest)})
             return [f"{package}=={solution.get(package, nearest)}"]

@@ -59,7 +59,7 @@ _NO_TOOL = re.compile(
     r"error: no module named '(cython|numpy|packaging|psutil|pybind11|setuptools|wheel)'", re.I
 )
 _OLD_METADATA = re.compile(r"please use (pip<\d[\d.]*\d) if you need to use this version", re.I)
-_ONE_EQUALS_SIGN = re.compile(r"= is not a valid operator", re.I)
+_ONE_EQUALS_SIGN = re.compile(r"= is not a valid operator|invalid requirement: '[\w.-]{1,80}=\d", re.I)
 _WRONG_WHEEL = re.compile(r"([\w.+-]{5,200}\.whl) is not a supported wheel on this platform", re.I)
 _PYTHON = re.compile(
     r"different python: (3\.\d+)|current python version \((3\.\d+)|\(`cp(3\d+)`\)|-cp(3\d+)-cp\4-", re.I
