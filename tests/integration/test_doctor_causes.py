@@ -2189,12 +2189,12 @@ def test_something_that_went_is_found_from_each_form_of_its_error(index, doctor,
 
 
 def test_what_only_a_classs_first_release_had_is_found(index, doctor):
-    texts = {f"3.{minor}": "class NetModel: ..." if minor > 13 else "" for minor in range(30)}
-    texts["3.13"] = "class NetModel:\n    def table(self): ..."
+    texts = {f"3.{minor}": "class NetModel: ..." if minor > 17 else "" for minor in range(30)}
+    texts["3.17"] = "class NetModel:\n    def table(self): ..."
     for version, text in texts.items():
         index.wheel("transformers", version, files={"transformers/__init__.py": text})
     found = doctor("transformers==3.28\nAttributeError: 'NetModel' object has no attribute 'table'")
-    assert found.cause.commands == ("pip install transformers==3.13",)
+    assert found.cause.commands == ("pip install transformers==3.17",)
 
 
 @pytest.mark.parametrize(("stated", "version"), [("", "3.0"), ("4.0", "3.0"), ("3.0", "4.0")])
