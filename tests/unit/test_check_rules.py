@@ -458,3 +458,50 @@ def test_an_override_need_not_fit_a_caller_that_nothing_uses(bench, start, impor
     }
     app = f"import {imported}\nclass Map(lib.Table):\n    def clip(self, mask): ..."
     assert len(bench.pair(app, lib)) == faults
+
+
+DESCRIPTORS = """
+class _Message:
+    def _CheckCalledFromGeneratedFile(): ...
+class FileDescriptor:
+    def __init__(self, name): ...
+class FieldDescriptor:
+    def __new__(cls, name):
+        _Message._CheckCalledFromGeneratedFile()
+"""
+SWITCH = "PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION"
+
+
+@pytest.mark.parametrize(
+    ("version", "made", "start", "env", "refused"),
+    [
+        ("4.21.0", "Field", "", {}, True),
+        ("6.33.5", "Field", "", {SWITCH: "upb"}, True),
+        ("3.20.3", "Field", "", {}, False),
+        ("6.33.5", "File", "", {}, False),
+        ("6.33.5", "Field", "", {SWITCH: "python"}, False),
+        ("6.33.5", "Field", f"import os\nos.environ['{SWITCH}'] = 'python'", {}, False),
+    ],
+)
+def test_generated_code_that_is_older_than_protobuf(bench, version, made, start, env, refused):
+    bench.add("protobuf", {"/google/protobuf/descriptor.py": DESCRIPTORS}, version)
+    generated = f"from google.protobuf import descriptor as d\nX = d.{made}Descriptor('x')"
+    bench.add("app", {"__init__.py": f"{start}\nfrom . import a_pb2", "a_pb2.py": generated})
+    found = bench.pins(env=env).findings
+    assert [finding.explains("TypeError: Descriptors cannot be created directly.") for finding in found] == (
+        [True] * refused
+    )
+
+
+@pytest.mark.parametrize("test", ["find_spec('partner') is None", "not find_spec('partner')"])
+def test_a_package_that_refuses_to_be_imported_without_another(bench, test):
+    text = f"from importlib.util import find_spec\nif {test}:\n    raise ImportError('Get it.')"
+    bench.add("app", "import lib")
+    bench.add("lib", text)
+    (error,) = bench.locked(entry=("app",)).errors
+    assert (error.symbol, error.explains(last_error(bench))) == ("partner", True)
+    bench.add("app", "try:\n    import lib\nexcept ImportError:\n    pass")
+    assert (bench.locked(entry=("app",)).passed, last_error(bench)) == (True, "")
+    bench.add("app", "import lib")
+    bench.add("partner", "")
+    assert (bench.locked(entry=("app",)).findings, last_error(bench)) == ((), "")

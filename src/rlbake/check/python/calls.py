@@ -253,7 +253,9 @@ def _in_place_of(frame: Frame, subject: Value, default: Value) -> Value:
 
 def _instantiate(frame: Frame, cls: Class, arguments: Arguments, node: ast.Call) -> Value:
     crosses = any(entry.module.owner is not frame.module.owner for entry in cls.classes)
-    if frame.observer is None or crosses:
+    if frame.observer and crosses and (fault := library_rules.older_generated_code(frame.module, cls)):
+        frame.fail(fault, node)
+    elif frame.observer is None or crosses:
         constructor = cls.constructor()
         if isinstance(constructor, Function):
             instance = Instance(cls, exact=True)

@@ -7,10 +7,12 @@ from packaging.version import Version
 
 from rlbake.check.python.classes import Class
 from rlbake.check.python.faults import Fault
+from rlbake.check.python.modules import Module
 from rlbake.check.python.signatures import Arguments
 from rlbake.check.python.values import Const, Function, Place, Value, constant, force
 
-PROTOBUF_CHECK = "ValidateProtobufRuntimeVersion"
+_PROTOBUF_CHECK = "ValidateProtobufRuntimeVersion"
+_PROTOBUF_SWITCH = "PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION"
 _DECLARES_BACK_ENDS = "transformers.utils.import_utils.requires"
 
 
@@ -41,7 +43,7 @@ def _registered_twice(function: Function, arguments: Arguments) -> Fault | None:
 def _newer_generated_code(function: Function, arguments: Arguments) -> Fault | None:
     """Code that protoc generates states its version, and an older protobuf refuses it."""
     owner = function.module.owner
-    if function.qualname != PROTOBUF_CHECK or owner is None or owner.name != "protobuf":
+    if function.qualname != _PROTOBUF_CHECK or owner is None or owner.name != "protobuf":
         return None
     parts = tuple(part.value for part in map(force, arguments.positional[1:4]) if isinstance(part, Const))
     if [type(part) for part in parts] != [int] * 3 or parts <= Version(owner.version).release:
@@ -56,6 +58,36 @@ def _newer_generated_code(function: Function, arguments: Arguments) -> Fault | N
         there=function.place,
         symptom="Protobuf Gencode/Runtime",
     )
+
+
+def older_generated_code(user: Module, cls: Class) -> Fault | None:
+    """Code from protoc before 3.19 makes its own descriptors. The compiled runtime of 4.21 refuses that."""
+    home, program = cls.module, user.program
+    if home.name != "google.protobuf.descriptor" or not (home.owner and user.owner):
+        return None
+    if "_CheckCalledFromGeneratedFile()" not in home.outline.body_text(cls.node):
+        return None
+    if Version(home.owner.version).release < (4, 21) or program.variable(_PROTOBUF_SWITCH) == "python":
+        return None
+    sets_it = r"environ(?:\[|\.setdefault\()\W{}\W+python"
+    users = (user.owner, *program.dependants(user.package))
+    if any(package.writes(_PROTOBUF_SWITCH, sets_it) for package in users):
+        return None
+    return Fault(
+        kind="behaviour",
+        exception="TypeError",
+        text="Descriptors cannot be created directly.",
+        provider=home.package,
+        symbol="google.protobuf.descriptor.FieldDescriptor",
+        message=f"This code was generated for protobuf 3, and {home.owner} refuses it",
+        there=cls.place,
+        symptom="Descriptors cannot (?:not )?be created directly",
+    )
+
+
+def may_be_generated(text: str) -> bool:
+    """Whether protoc may have written this, so that one of the two rules for its code applies."""
+    return "google.protobuf" in text and (_PROTOBUF_CHECK in text or "Descriptor(" in text)
 
 
 def may_get_a_placeholder(value: Value) -> bool:

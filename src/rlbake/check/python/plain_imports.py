@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 from rlbake.check import tables
-from rlbake.check.python.library_rules import PROTOBUF_CHECK
+from rlbake.check.python.library_rules import may_be_generated
 from rlbake.check.python.modules import Module
 from rlbake.check.python.values import force
 
@@ -14,7 +14,7 @@ _IMPORT_IN_BLOCK = re.compile(
     r"\n(?:if (?!(?:\w+\.)?TYPE_CHECKING|__name__)|el(?:se|if)|try|with|except)[^\n]*\n"
     r"(?:(?: [^\n]*)?\n)*? +(?:from|import) "
 )
-_MAY_REFUSE_PYTHON = re.compile(r"sys\.version_info[^\n]*:\n {1,4}raise ")
+_MAY_REFUSE = re.compile(r"\n(?:el)?if [^\n]*:\n {1,4}raise ")
 _BUILTINS = set(dir(builtins))
 _ALIAS = re.compile(r"([\w.]+)(?: +as +(\w+))?")
 _CALL_STATEMENT = re.compile(r"\n\w+\(")
@@ -29,10 +29,10 @@ def of(module: Module, large: bool) -> list[str] | None:
     the module takes from it has been found.
     """
     text, program = f"\n{module.text}", module.program
-    if "__version__" in text or PROTOBUF_CHECK in text or text.count('"""') % 2 or "'''\n" in text:
+    if "__version__" in text or may_be_generated(text) or text.count('"""') % 2 or "'''\n" in text:
         return None
     text = '""'.join(text.split('"""')[::2])  # Examples in docstrings import nothing.
-    if _IMPORT_IN_BLOCK.search(text) or _MAY_REFUSE_PYTHON.search(text):
+    if _IMPORT_IN_BLOCK.search(text) or _MAY_REFUSE.search(text):
         return None
     foundations = tables.foundations()
     if module.package not in foundations and _CALL_STATEMENT.search(text):

@@ -7,7 +7,7 @@ import re
 from rlbake.check.python import expressions
 from rlbake.check.python.faults import Fault
 from rlbake.check.python.frame import Frame
-from rlbake.check.python.values import Const, Place, dotted, force, origins
+from rlbake.check.python.values import Const, Foreign, Place, dotted, force, origins
 
 
 def raised_by(frame: Frame, error: ast.expr | None, decided: list[tuple[ast.expr, Const]]) -> Fault:
@@ -43,6 +43,8 @@ def raised_by(frame: Frame, error: ast.expr | None, decided: list[tuple[ast.expr
             message=message,
             on_import=True,
         )
+    if function is None and frame.certain and (absent := _found_absent(frame, decided[-1][0])):
+        return dataclasses.replace(absent, exception=fault.exception, text=text, symptom=symptom)
     tested = {node.id for node in ast.walk(decided[-1][0]) if isinstance(node, ast.Name)}
     given = (
         {node.arg for node in ast.walk(function.node.args) if isinstance(node, ast.arg)}
@@ -52,6 +54,18 @@ def raised_by(frame: Frame, error: ast.expr | None, decided: list[tuple[ast.expr
     if tested and tested <= given - {"self", "cls"} and fault.exception in ("ValueError", "TypeError"):
         return dataclasses.replace(fault, kind="refusal", provider=frame.module.package, there=here)
     return fault
+
+
+def _found_absent(frame: Frame, test: ast.expr) -> Fault | None:
+    """For `if find_spec(name) is None` and `if not find_spec(name)`, why that module is missing."""
+    match test:
+        case ast.Compare(ast.Call(asks, [name]), [ast.Is() | ast.Eq()], [ast.Constant(None)]) | ast.UnaryOp(
+            ast.Not(), ast.Call(asks, [name])
+        ):
+            callee, given = (force(expressions.evaluate(Frame(frame.scope), each)) for each in (asks, name))
+            if callee == Foreign("importlib.util.find_spec") and isinstance(given, Const):
+                return frame.program.missing(str(given.value))
+    return None
 
 
 def _message(frame: Frame, node: ast.expr) -> tuple[str, str]:
