@@ -1289,6 +1289,13 @@ def test_a_quoted_import_is_not_blamed_on_a_release_that_is_not_stated(index, do
     assert doctor("from peft.api import one\nThe second epoch crashes.").cause is None
 
 
+@pytest.mark.parametrize("words", ["fails in the latest one", ". Why can't I import it?", "does not work"])
+def test_an_import_that_is_said_to_fail_is_held_against_the_newest_release(index, doctor, words):
+    releases(index, "peft", "peft/api.py", {"1.0": "one = two = 1", "2.0": "two = 1"})
+    assert doctor(f"from peft.api import one {words}").cause.commands == ("pip install peft==1.0",)
+    assert doctor(f"from peft.api import two {words}").cause is None
+
+
 @pytest.mark.parametrize(
     ("log", "command"),
     [

@@ -1,4 +1,4 @@
-"""An import that is quoted without its error, and that cannot work with the release that the input states."""
+"""An import that is quoted without its error, and that cannot work with the user's release."""
 
 import re
 from dataclasses import replace
@@ -8,8 +8,9 @@ from rlbake.doctor.case import Case, Cause
 from rlbake.doctor.causes import missing_name
 
 _IMPORT = re.compile(r"\bfrom [a-z_][\w.]{0,200} import \w{1,100}(?:, ?\w{1,100}(?=,|$|[`'\"]))*", re.M)
+_FAILS = re.compile(r"\bfail|error\b|(?:not|n't) (?:\w+ ){0,2}(?:work|import|found)|\u62a5\u9519", re.I)
 _MOST_READ = 8
-_REMARK = "The input shows this import and not its error. It cannot work with that release."
+_REMARK = "The input shows this import and not its error."
 
 
 def explain(case: Case) -> Cause | None:
@@ -18,7 +19,7 @@ def explain(case: Case) -> Cause | None:
     found = [] if cut else list(_IMPORT.finditer(case.text))[:_MOST_READ]
     for shown, code in [*cut, *((case.failure_at(each.start()), each[0]) for each in found)]:
         for module, name in symbols.imported_by(code):
-            if (message := _error_of(case, module, name)) is None:
+            if (message := _error_of(case, module, name, _is_said_to_fail(case, code))) is None:
                 continue
             cause = missing_name.explain(case, replace(shown, type="ImportError", message=message))
             if cause and cause.finding.symbol:
@@ -26,10 +27,19 @@ def explain(case: Case) -> Cause | None:
     return None
 
 
-def _error_of(case: Case, module: str, name: str) -> str | None:
+def _is_said_to_fail(case: Case, code: str) -> bool:
+    """Whether the sentence that quotes this import complains of it."""
+    lines = (line.replace(code, "") for _, line in case.lines if code in line and "#" not in line)
+    return any(map(_FAILS.search, lines))
+
+
+def _error_of(case: Case, module: str, name: str, fails: bool) -> str | None:
+    """With no version given, an import that `fails` is held against the newest release."""
     package = case.package_of(module)
-    version = case.release_of(package) if case.is_on_the_index(package) else None
-    release = case.history(package).open(version) if version else None
+    if not case.is_on_the_index(package):
+        return None
+    history, version = case.history(package), case.release_of(package)
+    release = history.open(version) if version else history.nearest(None) if fails else None
     if release is None or symbols.can_import(release, module, name):
         return None
     if symbols.has_module(release, module):
