@@ -1,7 +1,7 @@
 """Code that only seems to load or use something absent, each beside a twin that does."""
 
 import pytest
-from support.checking import Bench, seen
+from support.checking import Bench, last_error, seen
 
 
 @pytest.fixture
@@ -284,3 +284,17 @@ def test_a_call_in_a_file_that_nothing_imports_does_not_judge_an_override(bench,
         len(bench.pair("import lib\nclass Own(lib.Frame):\n    def clipped(self, mask=None): ...", lib))
         == found
     )
+
+
+@pytest.mark.parametrize("alias", ["sys.modules['cases'] = cases", ""])
+def test_a_copy_that_another_package_offers_under_its_usual_name(bench, alias):
+    bench.add(
+        "lib",
+        {
+            "__init__.py": f"import sys\nfrom .inner import cases\n{alias}",
+            "inner/cases.py": "",
+            "inner/__init__.py": "",
+        },
+    )
+    bench.add("app", "import lib\nimport cases")
+    assert bench.locked(entry=("app",)).passed == (last_error(bench) == "") == bool(alias)

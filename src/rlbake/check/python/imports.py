@@ -8,7 +8,7 @@ from rlbake.check.python.attributes import injector, missing_name, settled
 from rlbake.check.python.faults import Fault
 from rlbake.check.python.frame import Frame
 from rlbake.check.python.modules import Module
-from rlbake.check.python.monkey_patches import assigns_over, is_aliased, is_read_first
+from rlbake.check.python.monkey_patches import assigns_over, is_read_first
 from rlbake.check.python.program import Program
 from rlbake.check.python.values import UNKNOWN, Const, Foreign, Lazy, Place, Unit, Value, dotted
 
@@ -44,7 +44,7 @@ def import_module(frame: Frame, name: str, node: ast.expr | ast.stmt | ast.alias
         if fault := frame.program.missing(name):
             if not fault.provider and (path := _puts_within_reach(frame.module, name)):
                 frame.drop(fault, node, f"{path} adds to sys.path, and has that module beside it")
-            elif not (fault.provider and is_aliased(frame.module, fault.symbol)):
+            elif not (fault.provider and frame.module.owner and frame.module.owner.aliases(fault.symbol)):
                 frame.fail(fault, node)
             return UNKNOWN
         if (shell := frame.program.module(name)) and (fault := _refusal(shell)):

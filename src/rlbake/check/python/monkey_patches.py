@@ -58,9 +58,3 @@ def _end_of_block(lines: list[str], line: int) -> int:
     depth = len(lines[line - 1]) - len(lines[line - 1].lstrip())
     ends = (n for n in range(line, len(lines)) if lines[n][:depth].strip() and lines[n].strip()[0] != "#")
     return next(ends, len(lines))
-
-
-def is_aliased(user: Module, name: str) -> bool:
-    """Whether the package puts a module of this name into `sys.modules`."""
-    pattern = r"modules(?:\[[\"']{}[\"']\] *=|\.setdefault\([\"']{}[\"'])"
-    return bool(user.owner and user.owner.writes(name, pattern))

@@ -97,6 +97,10 @@ class Package:
         """
         return next(iter(self.search("writing", word, pattern, beside)), "")
 
+    def aliases(self, module: str) -> bool:
+        """Whether it puts a module of this name into `sys.modules`."""
+        return bool(self.writes(module, r"modules(?:\[[\"']{}[\"']\] *=|\.setdefault\([\"']{}[\"'])"))
+
     def definitions(self, name: str) -> int:
         """How many functions and methods have this name."""
         return len(self.search("defining", name))

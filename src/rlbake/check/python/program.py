@@ -218,9 +218,13 @@ class Program:
         return names
 
     def bundlers(self, name: str) -> list[Distribution]:
-        """The packages that hold an installed copy of this module, for use once they are imported."""
+        """The packages that hold a copy of this module, for use once they are imported."""
         top = name.partition(".")[0]
-        return [other for other in self._stack.distributions.values() if top in other.bundled]
+        return [
+            other.wheel
+            for other in self.packages.values()
+            if top in other.wheel.bundled or (other.holders(top) and other.aliases(top))
+        ]
 
 
 def _added_at_start(package: Distribution) -> set[str]:
