@@ -129,6 +129,14 @@ LEAVE_A_CLASS_ALONE = {
 }
 
 FAULTS = {
+    "behind a helper that asks for an object's class": (
+        "signature",
+        "lib.f.b",
+        "import lib\ndef is_a(kind, base):\n    try:\n        return issubclass(kind, base)\n"
+        "    except TypeError:\n        return False\n"
+        "def go(kind):\n    if is_a(kind, int):\n        lib.f(1, b=2)\ngo(bool)",
+        *TAKES_B,
+    ),
     **{
         f"a module with globals in {name}": (
             "missing-name",

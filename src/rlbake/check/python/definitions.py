@@ -172,6 +172,14 @@ def only_imports(body: Sequence[ast.stmt]) -> bool:
     )
 
 
+def only_compares_classes(body: Sequence[ast.stmt]) -> bool:
+    """What `issubclass` raises tells of the data, and not of a release."""
+    nodes = nodes_in(*body)
+    called = {dotted(node.func) for node in nodes if type(node) is ast.Call}
+    looks_further = not {ast.Attribute, ast.Import, ast.ImportFrom}.isdisjoint(map(type, nodes))
+    return called - {"isinstance"} == {"issubclass"} and not looks_further
+
+
 def catches_absence(module: Module, handler: ast.ExceptHandler) -> bool:
     return bool(handler.type and _ABSENCE & spelling.names_in(module, handler.type))
 

@@ -277,7 +277,10 @@ def _try(frame: Frame, node: ast.Try) -> bool:
                 frame.module.perhaps.update(definitions.bound_in(handler.body))
             continue
         left = frame.left_at_gate
-        is_for_others = fallback or definitions.catches_misfit(frame.module, handler)
+        is_for_others = fallback or (
+            definitions.catches_misfit(frame.module, handler)
+            and not definitions.only_compares_classes(node.body)
+        )
         with frame.assuming(None, GATE if is_for_others else UNKNOWN):
             caught_as = {handler.name: UNKNOWN} if handler.name else {}
             undone = {name: before[name] for name in after_body if name in before}
