@@ -1296,6 +1296,12 @@ def test_an_import_that_is_said_to_fail_is_held_against_the_newest_release(index
     assert doctor(f"from peft.api import two {words}").cause is None
 
 
+@pytest.mark.parametrize("words", ["works fine, but training fails", "does not fail, the loss is wrong"])
+def test_an_import_beside_another_complaint_is_not_blamed(index, doctor, words):
+    releases(index, "peft", "peft/api.py", {"1.0": "one = 1", "2.0": ""})
+    assert doctor(f"from peft.api import one {words}").cause is None
+
+
 @pytest.mark.parametrize(
     ("log", "command"),
     [
@@ -2115,6 +2121,12 @@ def test_an_unseen_python_is_blamed_only_if_a_common_one_does_not_fit(index, doc
         ("The peft version is too old, the minimum supported version is 2.0", "2.0"),
         ("peft version should be less than 3.0", "2.0"),
         ("This needs peft 2.0 or later", "2.0"),
+        ("peft 2.0 or later is required", "2.0"),
+        ("Detected peft version lower than 3.0, please upgrade", None),
+        ("peft version below 3.0 is no longer supported. Please upgrade peft.", None),
+        ("You are using peft version above 2.0. Please downgrade.", None),
+        ("Please do not use peft 2.0 or later", None),
+        ("As of peft 2.0+, you must pass task_type", None),
         ("peft needs CUDA version at least 2.0", None),
         ("Please note that peft 2.0 or later is not supported", None),
         ("Please check your setup: peft is newer than 2.0", None),
@@ -2134,6 +2146,12 @@ def test_two_checks_of_one_package_are_answered_together(index, doctor, second, 
     cause = doctor(check("<3.0") + check(second)).cause
     assert cause.commands == tuple(f"pip install peft=={version}" for version in versions)
     assert ("No release meets both" in cause.finding.message) == (len(versions) > 1)
+
+
+def test_a_check_that_no_release_meets_contradicts_no_other(index, doctor):
+    releases(index, "peft", "peft/a.py", {"1.0": "", "2.0": ""})
+    check = "ImportError: peft{} is required for a normal functioning of this module.\n".format
+    assert "meets both" not in output.as_text(doctor(check(">=2.0") + check(">=9.0")))
 
 
 def test_a_floor_does_not_pin_an_old_flash_attn_to_an_unknown_torch(index, doctor):
@@ -2162,7 +2180,12 @@ def test_a_keyword_that_from_pretrained_hands_on(index, doctor, owner, keyword, 
 
 @pytest.mark.parametrize(
     ("keyword", "caller", "is_modified"),
-    [("secret_weight", "", True), ("beta", "", False), ("secret_weight", "peft/a.py", False)],
+    [
+        ("secret_weight", "", True),
+        ("beta", "", False),
+        ("modle", "", False),
+        ("secret_weight", "peft/a.py", False),
+    ],
 )
 def test_a_keyword_that_no_release_has_is_for_a_modified_copy(index, doctor, keyword, caller, is_modified):
     text = "class DPOTrainer:\n    def __init__(self, model): ...\nclass DPOConfig:\n    beta: int = 1\n"

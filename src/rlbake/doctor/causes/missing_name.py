@@ -3,6 +3,8 @@
 This needs nothing of the caller, so it also serves when that is the user's own script or a fork.
 """
 
+import ast
+import difflib
 import fnmatch
 import re
 from collections.abc import Iterator
@@ -218,6 +220,11 @@ def taken_by_no_release(case: Case, failure: Failure) -> Cause | None:
     newest = history.nearest(None)
     # A keyword that belongs to another of its classes is a mistake in the call.
     if newest is None or any(newest.whole.mentioning(call.keyword)):
+        return None
+    # So is a misspelt one.
+    found = symbols.Definitions(preferred=[]).find(newest, call.owner)
+    taken = [node.arg for node in ast.walk(found[0]) if isinstance(node, ast.arg)] if found else []
+    if difflib.get_close_matches(call.keyword, taken, cutoff=0.8):
         return None
     if any(_range(case, failure, each) for each in uses) or history.rare(use.subject, use.question):
         return None

@@ -8,7 +8,8 @@ from rlbake.doctor.case import Case, Cause
 from rlbake.doctor.causes import missing_name
 
 _IMPORT = re.compile(r"\bfrom [a-z_][\w.]{0,200} import \w{1,100}(?:, ?\w{1,100}(?=,|$|[`'\"]))*", re.M)
-_FAILS = re.compile(r"\bfail|error\b|(?:not|n't) (?:\w+ ){0,2}(?:work|import|found)|\u62a5\u9519", re.I)
+# In the words after the import. The escape is Chinese for "reports an error".
+_FAILS = re.compile(r"^\W*(?:fail|raise|does ?n[o']t work|\u62a5\u9519)|can(?:'t|not) (?:I )?import it", re.I)
 _MOST_READ = 8
 _REMARK = "The input shows this import and not its error."
 
@@ -29,7 +30,7 @@ def explain(case: Case) -> Cause | None:
 
 def _is_said_to_fail(case: Case, code: str) -> bool:
     """Whether the sentence that quotes this import complains of it."""
-    lines = (line.replace(code, "") for _, line in case.lines if code in line and "#" not in line)
+    lines = (line.partition(code)[2] for _, line in case.lines)
     return any(map(_FAILS.search, lines))
 
 

@@ -54,22 +54,24 @@ _IN_WORDS = _wordings(
     r"\bNAME with minimum required version FLOOR is not installed",
     r"\b(?P<name>protobuf) gencode/runtime.{0,200}\bgencode FLOOR runtime",
 )
-# These count only in an error that demands something, and not as in "2.0 or later is not supported".
-_NOT_DENIED = r"(?![\d.]*\d)(?![^.]{0,40}(?:not\b|n't|unsupported|incompatible|broken))"
-_ANY_BOUND = _wordings(
-    *(
-        rf"\bNAMEFILLER {bound}{_NOT_DENIED}"
-        for bound in (
-            r"(?:at least|(?:greater|newer|higher) than or equal to|minimum (?:\w+ )?version is) FLOOR",
-            r"FLOOR(?:\+(?!\w)| (?:or|and) (?:later|newer|higher|above|greater))",
-            r"(?P<above>(?:greater|newer|higher|later) than|above) FLOOR",
-            r"(?P<below>(?:less|lower|older|earlier) than|below) FLOOR",
-        )
-    )
+# A bound counts only right after the words that demand it. Elsewhere it may report what is installed.
+_DEMANDS = (
+    r"(?<!not )(?<!n't )\b(?:needs?(?: to have)?|requires?|up(?:grade|date) to|please (?:use|install))"
+    r" NAME(?: package)?(?: version)?",
+    r"(?<!not )(?<!n't )\bup(?:grade|date) (?:your )?NAME(?: package| version)? to(?: version)?",
+    r"\bNAMEFILLER (?:(?:must|should|needs to|has to) be|use a version(?: that is)?)",
 )
-_DEMANDS = re.compile(r"\b(?:must|should|need|requir|please|minimum|install\b|upgrade|update)", re.I)
-# "X is older than 2.0" reports what is installed.
-_REPORTS = re.compile(r"(?<!that )\bis (?:\w+ than|above|below)", re.I)
+_BOUNDS = (
+    r"(?:at least|(?:greater|newer|higher) than or equal to) FLOOR",
+    r"FLOOR(?:\+(?!\w)| (?:or|and) (?:later|newer|higher|above|greater))",
+    r"(?P<above>(?:greater|newer|higher|later) than|above) FLOOR",
+    r"(?P<below>(?:less|lower|older|earlier) than|below) FLOOR",
+)
+_IN_WORDS += _wordings(
+    *(f"{demand} {bound}" for demand in _DEMANDS for bound in _BOUNDS),
+    *(rf"\bNAME(?: version)? {bound} is (?:required|needed)" for bound in _BOUNDS),
+    r"\bNAMEFILLER minimum (?:\w+ )?version is FLOOR",
+)
 # Libraries often name their own optional dependency.
 _ASKED_FOR = _wordings(
     r"pip3? install (?:-U |--upgrade )?[`'\"]?(?P<name>[a-z][\w.-]{0,60}\w)(?P<extras>\[[\w,-]+\])?",
@@ -135,6 +137,8 @@ def _with_another(case: Case, failure: Failure, own: Requirement, other: Require
         return cause
     each = (into_range(case, failure, wanted, message) for wanted in (own, other))
     commands = [line for cause in each if cause for line in cause.commands[:1]]
+    if len(commands) < 2:
+        return None
     advice = (
         "If one program makes both checks, update it: a later release may have dropped one. Otherwise keep "
         "two environments. Each of these commands passes only one check."
@@ -152,9 +156,7 @@ def may_be_confirmed(case: Case, failure: Failure) -> bool:
 
 
 def stated_in_words(case: Case, failure: Failure) -> Cause | None:
-    text = errors.statement(failure)
-    is_a_demand = _DEMANDS.search(text) and not _REPORTS.search(text)
-    return _first_unmet(case, failure, _stated(_IN_WORDS + _ANY_BOUND if is_a_demand else _IN_WORDS, text))
+    return _first_unmet(case, failure, _stated(_IN_WORDS, errors.statement(failure)))
 
 
 def turned_off(case: Case, failure: Failure) -> Cause | None:
