@@ -298,3 +298,17 @@ def test_a_copy_that_another_package_offers_under_its_usual_name(bench, alias):
     )
     bench.add("app", "import lib\nimport cases")
     assert bench.locked(entry=("app",)).passed == (last_error(bench) == "") == bool(alias)
+
+
+def test_a_stand_in_that_only_tests_install_supplies_nothing(bench):
+    bench.add("lib", {"loggers/board.py": "", "conftest.py": "import sys\nsys.modules['board'] = object()"})
+    bench.add("app", "import lib\nimport board")
+    (error,) = bench.locked(entry=("app",)).errors
+    assert error.explains(last_error(bench))
+
+
+def test_a_question_for_a_module_that_the_package_puts_within_reach(bench):
+    start = "import importlib.util, os, sys\nsys.path.insert(0, os.path.dirname(__file__))\n"
+    start += "if not importlib.util.find_spec('helper'):\n    raise ImportError"
+    bench.add("app", {"__init__.py": start, "helper.py": ""})
+    assert (bench.locked(entry=("app",)).findings, last_error(bench)) == ((), "")

@@ -73,6 +73,14 @@ def test_a_saved_finding_outlives_a_release_and_names_the_new_one(bench, walked)
     assert "app" not in walked
 
 
+def test_a_new_file_under_another_import_name_is_noticed(bench):
+    files = {"__init__.py": "import helper", "/tools/start.py": "import sys\nsys.path.append('tools')"}
+    bench.add("app", files)
+    assert not bench.locked(entry=("app",)).passed
+    bench.add("app", files | {"/tools/helper.py": ""}, "2.0")
+    assert bench.locked(entry=("app",)).passed
+
+
 def test_a_search_reads_only_the_files_that_have_changed(bench, monkeypatch):
     bench.add("app", "import lib\nlib.gone")
     files = {"same.py": "x = 1", "other.py": "y = 1"}

@@ -505,3 +505,10 @@ def test_a_package_that_refuses_to_be_imported_without_another(bench, test):
     bench.add("app", "import lib")
     bench.add("partner", "")
     assert (bench.locked(entry=("app",)).findings, last_error(bench)) == ((), "")
+
+
+def test_any_package_may_turn_to_protobufs_python_runtime(bench):
+    bench.add("protobuf", {"/google/protobuf/descriptor.py": DESCRIPTORS}, "6.33.5")
+    bench.add("lib", "from google.protobuf import descriptor\ndescriptor.FieldDescriptor('x')")
+    bench.add("app", f"import os\nos.environ.setdefault(\n    '{SWITCH}', 'python'\n)\nimport lib")
+    assert bench.locked(entry=("app",)).findings == ()

@@ -1,8 +1,12 @@
 """A verdict follows what a name stands for, and not how it is spelt. Python confirms each one."""
 
+import textwrap
+
 import pytest
 from support.checking import Bench, last_error, seen
 
+INJECTS = "def given(function):\n    return lambda: function({})\n"
+LOAD = "@given\ndef load(store): ..."
 NO_FAULT = {
     "a class variable under an alias": (
         "lib.Args()",
@@ -24,6 +28,31 @@ NO_FAULT = {
             "__init__.py": "from .tools import override\n@override\ndef load(store): ...",
             "tools.py": "def override(function):\n    return lambda: function({})",
         },
+    ),
+    "an alias that is bound again": ("lib.load()", f"from functools import cache as given\n{INJECTS}{LOAD}"),
+    "an alias that depends on a branch": (
+        "lib.load()",
+        f"import functools, sys\n{INJECTS}inject = given\n"
+        f"if sys.version_info < (3, 9):\n    given = functools.cache\nelse:\n    given = inject\n{LOAD}",
+    ),
+    "a local that hides an alias": (
+        "lib.make()()",
+        "from functools import cache as given\ndef make():\n"
+        + textwrap.indent(f"{INJECTS}{LOAD}\nreturn load", "    "),
+    ),
+    "a handler of a package's own kind of ImportError": (
+        "try:\n    lib.need()\nexcept lib.Absent:\n    from lib import old",
+        "class Absent(ImportError): ...\ndef need(): ...",
+    ),
+    "a handler of errors that have a name together": (
+        "ABSENT = (ImportError,)\ndef get():\n    try:\n        return lib.new()\n"
+        "    except ABSENT:\n        return lib.old\nget()",
+        "def new(): ...",
+    ),
+    "a fallback for a name that was no class in older releases": (
+        "from lib import Model\ndef get():\n    try:\n        return issubclass(Model, dict)\n"
+        "    except TypeError:\n        return lib.old\nget()",
+        "class Model: ...",
     ),
     "a protocol under an alias": (
         "def go(thing: lib.Sized):\n    thing.upper()\ngo('a')",
@@ -54,6 +83,12 @@ FAULTS = {
         "lib.Holder().engine.stop(1)",
         "import functools\nlazy = functools.cached_property\nclass Engine:\n    def stop(self): ...\n"
         "class Holder:\n    @lazy\n    def engine(self) -> Engine:\n        return Engine()",
+    ),
+    "a package's own copy of cached_property": (
+        ("signature", "lib.Engine.stop"),
+        "lib.Holder().engine.stop(1)",
+        "class cached_property(property): ...\nclass Engine:\n    def stop(self): ...\n"
+        "class Holder:\n    @cached_property\n    def engine(self) -> Engine:\n        return Engine()",
     ),
     "an abstract method under an alias": (
         ("override", "lib.Base.go"),

@@ -3,15 +3,14 @@
 import ast
 import dataclasses
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rlbake.check.python import calls, expressions, model_fields, spelling
 from rlbake.check.python.classes import Class
 from rlbake.check.python.frame import Frame
-from rlbake.check.python.modules import Module
 from rlbake.check.python.outline import Definition, nodes_in
 from rlbake.check.python.signatures import Arguments
-from rlbake.check.python.values import UNKNOWN, Function, Instance, Lazy, Value, dotted
+from rlbake.check.python.values import UNKNOWN, Function, Instance, Lazy, Scope, Value, dotted
 
 ANY_ARGUMENTS = Arguments(more_positional=True, more_keywords=True)
 _STYLES = {"staticmethod": "staticmethod", "classmethod": "classmethod"} | dict.fromkeys(
@@ -23,6 +22,8 @@ _TRANSPARENT = {
     *("no_grad", "inference_mode", "enable_grad", "contextmanager", "asynccontextmanager"),
 }
 _KNOWN = {*_STYLES, *_TRANSPARENT, "overload"}
+# A package's own definition of one of these is a copy for older Pythons.
+_OFTEN_COPIED = {"cached_property", "contextmanager", "asynccontextmanager"}
 _ABSENCE = {"ImportError", "ModuleNotFoundError", "PackageNotFoundError"}
 _MISFIT = {"TypeError", "AttributeError", "ValueError", "Exception", "BaseException"}
 _LONGEST_FOLLOWED = 40_000
@@ -40,7 +41,7 @@ def define(frame: Frame, node: Definition | ast.ClassDef) -> None:
         # A module's classes are made once, by the walk that binds its names.
         value = Class(node, scope) if scope.function else module.classes.setdefault(node, Class(node, scope))
     else:
-        if "overload" in (names := decorator_names(module, node) if node.decorator_list else []):
+        if "overload" in (names := decorator_names(scope, node) if node.decorator_list else []):
             scope.bind(node.name, UNKNOWN)
             return
         value = _function(frame, node, names)
@@ -68,12 +69,18 @@ def annotate(frame: Frame, annotation: ast.expr) -> None:
         expressions.evaluate(frame, annotation)
 
 
-def decorator_names(module: Module, node: Definition) -> list[str]:
+def decorator_names(scope: Scope, node: Definition) -> list[str]:
     """Of each decorator that is known by its name. Any other has an empty one, and its code is followed."""
-    names = ((each, spelling.name_of(module, each)) for each in node.decorator_list)
-    return [
-        name if name in _KNOWN and not spelling.is_home_made(module, each) else "" for each, name in names
-    ]
+    return [_known_as(scope, decorator) for decorator in node.decorator_list]
+
+
+def _known_as(scope: Scope, decorator: ast.expr) -> str:
+    if scope.function and isinstance(scope.names.get(dotted(decorator)), Function):
+        return ""
+    module = scope.module
+    name = spelling.name_of(module, decorator)
+    is_known = name in _OFTEN_COPIED or (name in _KNOWN and not spelling.is_home_made(module, decorator))
+    return name if is_known else ""
 
 
 def _function(frame: Frame, node: Definition, names: list[str]) -> Function:
@@ -113,7 +120,7 @@ def _evaluated_at_definition(node: Definition | ast.ClassDef, postponed: bool) -
 def arguments_of(function: Function, of: Class | None = None, exact: bool = False) -> Arguments:
     """Any arguments, after `self` if it is a method."""
     cls = of or function.scope.owner
-    styles = set(decorator_names(function.module, function.node))
+    styles = set(decorator_names(function.scope, function.node))
     on_class = function.node.name in ("__new__", "__init_subclass__", "__class_getitem__")
     if cls is None or on_class or styles & {"staticmethod", "classmethod"}:
         return ANY_ARGUMENTS
@@ -123,7 +130,7 @@ def arguments_of(function: Function, of: Class | None = None, exact: bool = Fals
 def is_opaque(function: Function) -> bool:
     """Whether its body says nothing of what a call returns: a generator, or a placeholder for subclasses."""
     text = function.text
-    abstract = "abstractmethod" in decorator_names(function.module, function.node)
+    abstract = "abstractmethod" in decorator_names(function.scope, function.node)
     yields = "yield" in text and re.search(r"(?m)^ *(?:[\w, ]+= *\(?)?yield\b", text)
     return bool(abstract or yields or len(text) > _LONGEST_FOLLOWED)
 
@@ -172,18 +179,21 @@ def only_imports(body: Sequence[ast.stmt]) -> bool:
     )
 
 
-def only_compares_classes(body: Sequence[ast.stmt]) -> bool:
-    """What `issubclass` raises tells of the data, and not of a release."""
+def only_compares_classes(body: Sequence[ast.stmt], scope: Scope) -> bool:
+    """What `issubclass` raises for a function's argument tells of the data, and not of a release."""
     nodes = nodes_in(*body)
-    called = {dotted(node.func) for node in nodes if type(node) is ast.Call}
+    asked = [node for node in nodes if type(node) is ast.Call]
+    if {dotted(node.func) for node in asked} - {"isinstance"} != {"issubclass"} or scope.function is None:
+        return False
+    given = {parameter.arg for parameter in scope.function.node.args.args}
     looks_further = not {ast.Attribute, ast.Import, ast.ImportFrom}.isdisjoint(map(type, nodes))
-    return called - {"isinstance"} == {"issubclass"} and not looks_further
+    return not looks_further and all(node.args and dotted(node.args[0]) in given for node in asked)
 
 
-def catches_absence(module: Module, handler: ast.ExceptHandler) -> bool:
-    return bool(handler.type and _ABSENCE & spelling.names_in(module, handler.type))
+def catches_absence(caught: Iterable[str]) -> bool:
+    return not _ABSENCE.isdisjoint(caught)
 
 
-def catches_misfit(module: Module, handler: ast.ExceptHandler) -> bool:
-    """Whether it may hold the other spelling of what its `try` block does."""
-    return not handler.type or bool(_MISFIT & spelling.names_in(module, handler.type))
+def catches_misfit(caught: Iterable[str]) -> bool:
+    """Whether a handler of these may hold the other spelling of what its `try` block does."""
+    return not _MISFIT.isdisjoint(caught)

@@ -9,6 +9,7 @@ from rlbake.check.python.faults import Fault
 from rlbake.check.python.frame import Frame
 from rlbake.check.python.modules import Module
 from rlbake.check.python.monkey_patches import assigns_over, is_read_first
+from rlbake.check.python.packages import ALIASES
 from rlbake.check.python.program import Program
 from rlbake.check.python.values import UNKNOWN, Const, Foreign, Lazy, Place, Unit, Value, dotted
 
@@ -42,9 +43,9 @@ def import_module(frame: Frame, name: str, node: ast.expr | ast.stmt | ast.alias
         frame.attempts[-1].asked = True
     if frame.eager:
         if fault := frame.program.missing(name):
-            if not fault.provider and (path := _puts_within_reach(frame.module, name)):
-                frame.drop(fault, node, f"{path} adds to sys.path, and has that module beside it")
-            elif not (fault.provider and frame.module.owner and frame.module.owner.aliases(fault.symbol)):
+            if reason := supplied_anyway(frame.module, fault):
+                frame.drop(fault, node, reason)
+            else:
                 frame.fail(fault, node)
             return UNKNOWN
         if (shell := frame.program.module(name)) and (fault := _refusal(shell)):
@@ -57,11 +58,15 @@ def import_module(frame: Frame, name: str, node: ast.expr | ast.stmt | ast.alias
     return _module(frame.program, name)
 
 
-def _puts_within_reach(user: Module, name: str) -> str:
-    """A file of its package that may put a directory with this module on `sys.path`."""
-    if not (user.owner and (folders := user.owner.holders(name.partition(".")[0]))):
-        return ""
-    return next(iter(user.owner.search("extending_path", *folders)), "")
+def supplied_anyway(user: Module, missing: Fault) -> str:
+    """How the user's package may see to it that a module with no file is found. Empty if it does not."""
+    owner, name = user.owner, missing.symbol
+    if owner and missing.provider and (path := owner.writes(name, ALIASES)):
+        return f"{path} puts it into sys.modules"
+    if owner and not missing.provider and (folders := owner.holders(name.partition(".")[0])):
+        for path in owner.search("extending_path", *folders):
+            return f"{path} adds to sys.path, and has that module beside it"
+    return ""
 
 
 def _probe_import(frame: Frame, name: str, node: ast.expr | ast.stmt | ast.alias) -> None:

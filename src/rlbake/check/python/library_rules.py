@@ -63,15 +63,14 @@ def _newer_generated_code(function: Function, arguments: Arguments) -> Fault | N
 def older_generated_code(user: Module, cls: Class) -> Fault | None:
     """Code from protoc before 3.19 makes its own descriptors. The compiled runtime of 4.21 refuses that."""
     home, program = cls.module, user.program
-    if home.name != "google.protobuf.descriptor" or not (home.owner and user.owner):
+    if home.name != "google.protobuf.descriptor" or not home.owner:
         return None
     if "_CheckCalledFromGeneratedFile()" not in home.outline.body_text(cls.node):
         return None
     if Version(home.owner.version).release < (4, 21) or program.variable(_PROTOBUF_SWITCH) == "python":
         return None
-    sets_it = r"environ(?:\[|\.setdefault\()\W{}\W+python"
-    users = (user.owner, *program.dependants(user.package))
-    if any(package.writes(_PROTOBUF_SWITCH, sets_it) for package in users):
+    others = (package for package in program.everyone() if package is not home.owner)
+    if any(package.writes(_PROTOBUF_SWITCH, r"\W{}[\"']\W+python[\"']") for package in others):
         return None
     return Fault(
         kind="behaviour",

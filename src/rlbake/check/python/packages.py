@@ -12,6 +12,9 @@ from rlbake.check.python.searches import Searches
 from rlbake.packages.reader.distribution import Distribution
 from rlbake.store import Store
 
+# A line that puts a module into `sys.modules`, with {} for its name.
+ALIASES = r"modules(?:\[[\"']{}[\"']\] *=[^=]|\.setdefault\([\"']{}[\"'])"
+
 
 def labelled(message: str, packages: "Mapping[str, Package]") -> str:
     """The message with each package's version after its name."""
@@ -76,6 +79,8 @@ class Package:
 
     def holders(self, name: str) -> list[str]:
         """The directories that have a Python file of this name, or a directory with such files."""
+        for top in self.wheel.top_levels:
+            reads.note("layout", top)
         holder = re.compile(rf"/{re.escape(name)}(?=\.py$|/)")
         paths = (path for path in self.wheel.python_files if name in path)
         return sorted({path[: found.start()] for path in paths for found in holder.finditer(path)})
@@ -96,10 +101,6 @@ class Package:
         Only files whose text holds `beside` count.
         """
         return next(iter(self.search("writing", word, pattern, beside)), "")
-
-    def aliases(self, module: str) -> bool:
-        """Whether it puts a module of this name into `sys.modules`."""
-        return bool(self.writes(module, r"modules(?:\[[\"']{}[\"']\] *=|\.setdefault\([\"']{}[\"'])"))
 
     def definitions(self, name: str) -> int:
         """How many functions and methods have this name."""

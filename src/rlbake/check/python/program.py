@@ -12,7 +12,7 @@ from rlbake.check import tables
 from rlbake.check.python import reads
 from rlbake.check.python.faults import Fault
 from rlbake.check.python.modules import Module
-from rlbake.check.python.packages import Package
+from rlbake.check.python.packages import ALIASES, Package
 from rlbake.check.python.parser import Parser
 from rlbake.check.python.values import Place, Scope, Value, force
 from rlbake.check.stack import Stack
@@ -84,6 +84,10 @@ class Program:
     @functools.cached_property
     def _owners_by_import_name(self) -> dict[str, list[str]]:
         return {top: [owner.name for owner in owners] for top, owners in self._suppliers.items()}
+
+    def everyone(self) -> list[Package]:
+        reads.note("owners")
+        return list(self.packages.values())
 
     def dependants(self, package: str) -> list[Package]:
         """The packages that require this one."""
@@ -218,13 +222,15 @@ class Program:
         return names
 
     def bundlers(self, name: str) -> list[Distribution]:
-        """The packages that hold a copy of this module, for use once they are imported."""
+        """The packages that hold an installed copy of this module, for use once they are imported."""
         top = name.partition(".")[0]
-        return [
-            other.wheel
-            for other in self.packages.values()
-            if top in other.wheel.bundled or (other.holders(top) and other.aliases(top))
-        ]
+        return [other for other in self._stack.distributions.values() if top in other.bundled]
+
+    def aliasing(self, name: str) -> list[Module]:
+        """The modules that put their package's own copy of this module into `sys.modules`."""
+        top = name.partition(".")[0]
+        holders = (package for package in self.everyone() if package.holders(top))
+        return [module for package in holders for module in self.search(package, "writing", top, ALIASES, "")]
 
 
 def _added_at_start(package: Distribution) -> set[str]:

@@ -4,7 +4,7 @@ import ast
 import dataclasses
 import re
 
-from rlbake.check.python import expressions
+from rlbake.check.python import expressions, imports
 from rlbake.check.python.faults import Fault
 from rlbake.check.python.frame import Frame
 from rlbake.check.python.values import Const, Foreign, Place, dotted, force, origins
@@ -64,7 +64,8 @@ def _found_absent(frame: Frame, test: ast.expr) -> Fault | None:
         ):
             callee, given = (force(expressions.evaluate(Frame(frame.scope), each)) for each in (asks, name))
             if callee == Foreign("importlib.util.find_spec") and isinstance(given, Const):
-                return frame.program.missing(str(given.value))
+                missing = frame.program.missing(str(given.value))
+                return None if missing and imports.supplied_anyway(frame.module, missing) else missing
     return None
 
 

@@ -29,15 +29,19 @@ def origins(module: "Module", statements: Iterable[ast.AST]) -> dict[str, Origin
     for node in statements:
         if isinstance(node, ast.ImportFrom):
             source = module.absolute(node.module, node.level)
-            for alias in node.names:
-                found.setdefault(alias.asname or alias.name, Origin(source, alias.name))
+            found |= {alias.asname or alias.name: Origin(source, alias.name) for alias in node.names}
         elif isinstance(node, (Definition, ast.ClassDef)):
-            found.setdefault(node.name, Origin(module.name, node.name))
+            found[node.name] = Origin(module.name, node.name)
         elif isinstance(node, ast.Assign) and isinstance(node.value, (ast.Name, ast.Attribute)):
             name = dotted(node.value)
-            found.setdefault(dotted(node.targets[0]), found.get(name, Origin("", name.rpartition(".")[2])))
-        elif isinstance(node, (ast.If, ast.Try, ast.ExceptHandler)):
-            found = origins(module, ast.iter_child_nodes(node)) | found
+            found[dotted(node.targets[0])] = found.get(name, Origin("", name.rpartition(".")[2]))
+        elif isinstance(node, ast.Try):
+            found |= origins(module, [*(each for h in node.handlers for each in h.body), *node.body])
+        elif isinstance(node, ast.If):
+            for branch in (node.body, node.orelse):
+                for name, origin in origins(module, branch).items():
+                    if found.setdefault(name, origin).name != origin.name:
+                        found[name] = Origin("", name)  # It depends on the branch.
     return found
 
 

@@ -253,7 +253,7 @@ def _try(frame: Frame, node: ast.Try) -> bool:
         frame.attempts = outer
     if taken:
         return _handled(frame, node, taken) and block(frame, node.finalbody)
-    for_absence = [each for each in node.handlers if definitions.catches_absence(frame.module, each)]
+    for_absence = [each for each in node.handlers if definitions.catches_absence(attempt.handlers[each])]
     if not (frame.observer or attempt.asked) and for_absence:
         attempt.undecided = True  # It imports in some way that is not followed.
     may_go_on = completes or frame.observer or attempt.touched or attempt.undecided
@@ -278,8 +278,8 @@ def _try(frame: Frame, node: ast.Try) -> bool:
             continue
         left = frame.left_at_gate
         is_for_others = fallback or (
-            definitions.catches_misfit(frame.module, handler)
-            and not definitions.only_compares_classes(node.body)
+            definitions.catches_misfit(attempt.handlers[handler])
+            and not definitions.only_compares_classes(node.body, frame.scope)
         )
         with frame.assuming(None, GATE if is_for_others else UNKNOWN):
             caught_as = {handler.name: UNKNOWN} if handler.name else {}
@@ -312,6 +312,8 @@ def caught_by(frame: Frame, handler: ast.ExceptHandler) -> tuple[str, ...]:
                 names.append("ModuleNotFoundError")
         else:
             names.append(kind.name.rpartition(".")[2] if isinstance(kind, Foreign) else "BaseException")
+    if "BaseException" in names:
+        names += sorted(spelling.names_in(frame.module, handler.type))
     return tuple(names)
 
 

@@ -42,7 +42,7 @@ def check_yielded(frame: Frame, target: ast.expr, source: ast.expr, entered: boo
     function = _called(frame, source)
     if function is None or "yield" not in function.text:
         return
-    decorators = definitions.decorator_names(function.module, function.node)
+    decorators = definitions.decorator_names(function.scope, function.node)
     if entered == _CONTEXT_MANAGERS.isdisjoint(decorators):
         return
     yielded = _yielded(function, frame.place(source))
