@@ -312,3 +312,9 @@ def test_a_question_for_a_module_that_the_package_puts_within_reach(bench):
     start += "if not importlib.util.find_spec('helper'):\n    raise ImportError"
     bench.add("app", {"__init__.py": start, "helper.py": ""})
     assert (bench.locked(entry=("app",)).findings, last_error(bench)) == ((), "")
+
+
+@pytest.mark.parametrize("start", ["sys.path.insert(0, os.path.dirname(__file__))", ""])
+def test_an_extension_in_a_directory_that_is_put_on_the_path(bench, start):
+    bench.add("app", {"__init__.py": f"import os, sys\n{start}\nimport fast", "fast.abi3.so": b""})
+    assert seen(bench.locked(entry=("app",)).errors) == ([] if start else [("missing-module", "fast")])

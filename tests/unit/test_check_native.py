@@ -331,3 +331,12 @@ def test_the_facts_of_a_damaged_library_are_not_kept(bench, build):
     with pytest.raises(UnreadableError, match="checksum"):
         elf.library(damaged, "app/_C.so", bench.store)
     assert elf.library(package, "app/_C.so", bench.store).is_module
+
+
+def test_a_library_that_nothing_is_known_to_have_is_a_warning(bench, build):
+    engine = build("libengine.so", "")
+    bench.add("app", {"__init__.py": "from . import _C", "_C.so": build("_C.so", INIT, "libengine.so")})
+    (finding,) = bench.locked("app", debian={}).findings
+    assert (finding.severity, finding.symbol) == ("warning", "libengine.so")
+    bench.add("engine", {"lib/libengine.so": engine})
+    assert bench.locked("app", debian={}).findings == ()

@@ -129,6 +129,20 @@ LEAVE_A_CLASS_ALONE = {
 }
 
 FAULTS = {
+    "after a try whose handler is for the data": (
+        "signature",
+        "lib.f.b",
+        "import lib\ndef go(saved):\n    try:\n        return saved['a']\n    except KeyError:\n"
+        "        pass\n    lib.f(1, b=2)\ngo({})",
+        *TAKES_B,
+    ),
+    "after the branch that holds a fallback": (
+        "signature",
+        "lib.f.b",
+        "import lib\ndef go(old):\n    if old:\n        try:\n            return old.name\n"
+        "        except AttributeError:\n            pass\n    lib.f(1, b=2)\ngo(0)",
+        *TAKES_B,
+    ),
     "behind a helper that asks for an object's class": (
         "signature",
         "lib.f.b",
@@ -638,6 +652,8 @@ class Rollout:
 Rollout().go()
 """
 GUARDED = {
+    "a fallback that follows its try": "def go():\n    try:\n        return lib.__name__\n"
+    "    except AttributeError:\n        pass\n    return lib.gone\ngo()",
     "a flag that the handler clears": MAY_FAIL.format("FOUND = False")
     + "def go():\n    if FOUND:\n        new()\ngo()",
     "a test for None": MAY_FAIL.format("new = None")

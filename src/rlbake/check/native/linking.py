@@ -26,6 +26,8 @@ _CUDA_WHEELS = {
     "libcublasLt": "nvidia-cublas",
 }
 _C_RUNTIME = re.compile(r"lib(c|m|dl|rt|pthread|util|gcc_s|stdc\+\+|cuda)\.so|ld-linux")
+# By glibc's other parts, the driver and Python.
+_GIVEN = re.compile(r"lib(resolv|anl|mvec|nsl|nvcuvid|nvidia-[\w-]+|python3[\d.]*)\.so")
 _UNLESS_COPIED = {"severity": "warning", "reason": "one of the variant's steps may add the library"}
 
 
@@ -36,6 +38,7 @@ def faults(binaries: Binaries, binary: Binary, library: Library, host: Host) -> 
     yield from _for_older_numpy(binaries, binary, library)
     if not absent:
         yield from _undefined(binaries, binary, library)
+        yield from _of_unknown_origin(binaries, binary, library, host)
     for name in library.needed:
         if (needed := binaries.find(name, binary)) and needed in binaries.foreign:
             yield foreign(binaries, binary, needed)
@@ -102,6 +105,27 @@ def _absent(binaries: Binaries, binary: Binary, name: str, host: Host) -> Findin
         symptom=re.escape(error),
         **(_UNLESS_COPIED if provider == "system" and host.has_steps else {}),
     )
+
+
+def _of_unknown_origin(binaries: Binaries, binary: Binary, library: Library, host: Host) -> Iterator[Finding]:
+    """The files of the image's Debian packages are not read, so one of those may still have it."""
+    data = tables.table("native")
+    for name in library.needed if host.system is not None and binaries.severity(binary) == "error" else ():
+        is_known = name in data["debian"] or name.partition(".so")[0] in data["cuda-libraries"]
+        if not (is_known or _C_RUNTIME.match(name) or _GIVEN.match(name) or binaries.find(name, binary)):
+            error = f"{name}: cannot open shared object file"
+            yield _finding(
+                binaries,
+                binary,
+                f"{error}: No such file or directory",
+                severity="warning",
+                reason="a system package may have it",
+                provider="system",
+                symbol=name,
+                message=f"{binary.name} needs {name}, which no wheel in the lock has",
+                advice=f"Add the package that has it. An extra of {binary.owner.name} may bring it.",
+                symptom=re.escape(error),
+            )
 
 
 def _too_new(binaries: Binaries, binary: Binary, library: Library, host: Host) -> Iterator[Finding]:

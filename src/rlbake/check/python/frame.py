@@ -102,6 +102,8 @@ class Frame:
         self.gated = False
         """This place is dead, or is behind a gate that is undecided."""
         self.left_at_gate = False
+        self.falls_back = False
+        """The last statement is a `try` that returns, unless a handler for other versions is taken."""
         self.decided: list[tuple[ast.expr, Const]] = []
         """The conditions around this place that are decided."""
         self.attempts: list[Attempt] = []

@@ -78,11 +78,11 @@ class Package:
         return path in self.wheel.sizes
 
     def holders(self, name: str) -> list[str]:
-        """The directories that have a Python file of this name, or a directory with such files."""
+        """The directories that have a module of this name, or a directory with modules."""
         for top in self.wheel.top_levels:
             reads.note("layout", top)
-        holder = re.compile(rf"/{re.escape(name)}(?=\.py$|/)")
-        paths = (path for path in self.wheel.python_files if name in path)
+        holder = re.compile(rf"/{re.escape(name)}(?=\.[^/]*$|/)")
+        paths = (path for path in (*self.wheel.python_files, *self.wheel.extensions) if name in path)
         return sorted({path[: found.start()] for path in paths for found in holder.finditer(path)})
 
     @functools.cached_property

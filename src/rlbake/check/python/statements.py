@@ -118,6 +118,10 @@ def block(frame: Frame, body: Sequence[ast.stmt]) -> bool:
             if frame.observer:
                 _dead(frame, body[index + 1 :])
             return False
+        if frame.falls_back:
+            frame.falls_back = False
+            with frame.assuming(None, GATE):
+                return block(frame, body[index + 1 :])
     return True
 
 
@@ -264,7 +268,7 @@ def _try(frame: Frame, node: ast.Try) -> bool:
     after_body = frame.scope.names
     with frame.assuming(None, GATE if attempt.undecided else Const(True)):
         ends = [_branch(frame, node.orelse, after_body) if completes else None]
-    gate = attempt.undecided
+    gate, only_for_others = attempt.undecided, not completes
     for handler in node.handlers:
         if frame.observer and handler.type:
             with frame.assuming(None, UNKNOWN):  # It is evaluated once something has been raised.
@@ -285,9 +289,12 @@ def _try(frame: Frame, node: ast.Try) -> bool:
             caught_as = {handler.name: UNKNOWN} if handler.name else {}
             undone = {name: before[name] for name in after_body if name in before}
             ends.append(_branch(frame, handler.body, after_body | undone | caught_as))
+        only_for_others = only_for_others and (is_for_others or ends[-1] is None)
         frame.left_at_gate = left or (attempt.undecided and frame.left_at_gate)
         gate = gate or (fallback and not raises_again(handler))
-    return _join(frame, ends, gate) and block(frame, node.finalbody)
+    goes_on = _join(frame, ends, gate) and block(frame, node.finalbody)
+    frame.falls_back = goes_on and only_for_others and frame.observer is not None
+    return goes_on
 
 
 def _answered(frame: Frame, since: int) -> bool:
