@@ -3,7 +3,7 @@
 import os
 import subprocess
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,10 @@ from typing import Self
 
 from rlbake.base.errors import MachineError
 from rlbake.base.machine import cores
+from rlbake.build import earlier_bytecode
+from rlbake.build.earlier_bytecode import Known, identity
 from rlbake.build.inside import finish
+from rlbake.oci.image import Layer
 from rlbake.packages.archives import Entry
 
 SCRIPT = Path(finish.__file__)
@@ -51,7 +54,11 @@ class Compiler:
     def cancel(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
 
-    def start(self, sources: Sequence[Source]) -> Iterator[Entry]:
+    def known_from(self, layer: Layer | None, sources: Iterable[Source]) -> Known:
+        """What `layer` holds that may spare the compiling of `sources`."""
+        return earlier_bytecode.read(layer, self._tag, sum(source.size for source in sources))
+
+    def start(self, sources: Sequence[Source], known: Known | None = None) -> Iterator[Entry]:
         """Begin compiling now. The iterator gives the .pyc files, in the order of `sources`."""
         batches: list[list[Source]] = []
         room = 0
@@ -61,14 +68,21 @@ class Compiler:
                 room = _BATCH_BYTES
             batches[-1].append(source)
             room -= source.size
-        return self._results([self._pool.submit(self._compile, batch) for batch in batches])
+        return self._results([self._pool.submit(self._entries, batch, known or {}) for batch in batches])
 
     @staticmethod
     def _results(futures: list[Future[list[Entry]]]) -> Iterator[Entry]:
         while futures:
             yield from futures.pop(0).result()
 
-    def _compile(self, batch: Sequence[Source]) -> list[Entry]:
+    def _entries(self, batch: Sequence[Source], known: Known) -> list[Entry]:
+        texts = {source.path: source.read() for source in batch}
+        found = {path: known.pop(identity(path, text), b"") if known else b"" for path, text in texts.items()}
+        if lacking := {path: text for path, text in texts.items() if not found[path]}:
+            found |= self._compile(lacking)
+        return [Entry(finish.cache_path(path, self._tag), data=data) for path, data in found.items() if data]
+
+    def _compile(self, batch: Mapping[str, bytes]) -> dict[str, bytes]:
         server = self._servers.get(thread := threading.get_ident())
         if server is None:
             server = self._servers[thread] = subprocess.Popen(
@@ -83,22 +97,21 @@ class Compiler:
             os.setpriority(os.PRIO_PROCESS, server.pid, os.getpriority(os.PRIO_PROCESS, 0) + 5)
         assert server.stdin and server.stdout
         request = b"".join(
-            _field(f"/{s.path}".encode(errors="surrogateescape")) + _field(s.read()) for s in batch
+            _field(f"/{path}".encode(errors="surrogateescape")) + _field(text) for path, text in batch.items()
         )
-        entries = []
+        compiled = {}
         try:
             server.stdin.write(request + _field(b""))
             server.stdin.flush()
-            for source in batch:
+            for path in batch:
                 prefix = server.stdout.read(8)
                 data = server.stdout.read(size := int.from_bytes(prefix, "little"))
                 if len(prefix) != 8 or len(data) != size:
                     raise BrokenPipeError
-                if data:
-                    entries.append(Entry(finish.cache_path(source.path, self._tag), data=data))
+                compiled[path] = data
         except BrokenPipeError:
             raise MachineError(
-                f"The image's Python died while compiling /{batch[0].path} and the files after it.",
+                f"The image's Python died while compiling /{next(iter(batch))} and the files after it.",
                 "It may have run out of memory. Run the command again: finished layers are kept.",
             ) from None
-        return entries
+        return compiled

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from rlbake.build.wheel_layer import Owned
 
 RECORD_KIND = "layer"
+_LATEST = "latest-layer"
 Ready = dict[Package, wheels.Wheel]
 
 
@@ -86,6 +87,11 @@ def layer_key(lock: Lock, planned: LayerPlan) -> str:
     return key_of(LAYER_FORMAT, planned.kind, inputs)
 
 
+def _lineage(lock: Lock, planned: LayerPlan) -> str:
+    """What the layer has in common with those that the same Python made of other releases."""
+    return key_of(planned.name, layer_key(lock, LayerPlan(planned.kind, planned.name)))
+
+
 def layer_keys(lock: Lock) -> set[tuple[str, str]]:
     """Kind and key of the records of all the layers that a build of `lock` may use."""
     forms = (form for addon in lock.addons for form in addon.forms().values())
@@ -102,7 +108,15 @@ class LayerMaker:
     builder: wheels.Builder | None = None
 
     def cached(self, planned: LayerPlan, *, reused: bool = True) -> Made | None:
-        record = self.store.record(RECORD_KIND, layer_key(self.lock, planned))
+        return self._stored(layer_key(self.lock, planned), planned.name, reused)
+
+    def _predecessor(self, planned: LayerPlan) -> Layer | None:
+        latest = self.store.record(_LATEST, _lineage(self.lock, planned))
+        made = self._stored(latest["key"], planned.name, reused=True) if latest else None
+        return made.layer if made else None
+
+    def _stored(self, key: str, name: str, reused: bool) -> Made | None:
+        record = self.store.record(RECORD_KIND, key)
         if not record or not self.store.has(record["sha256"]):
             return None
         layer = Layer(
@@ -110,7 +124,7 @@ class LayerMaker:
             size=record["size"],
             diff_id=f"sha256:{record['tar_sha256']}",
             path=self.store.path(record["sha256"]),
-            name=planned.name,
+            name=name,
             unpacked_size=record["tar_size"],
         )
         return Made(layer, record["owned"], reused)
@@ -241,6 +255,8 @@ class LayerMaker:
                     written = writer.finish()
                 self.store.add(folder / "layer", written.sha256)
             self.store.remember(RECORD_KIND, key, vars(written) | {"owned": owned})
+            if planned.kind == "wheels":
+                self.store.remember(_LATEST, _lineage(self.lock, planned), {"key": key})
         made = self.cached(planned, reused=False)
         assert made is not None
         return made
@@ -258,7 +274,8 @@ class LayerMaker:
         lock, store = self.lock, self.store
         chosen = [ready[package] for package in planned.packages]
         if planned.kind == "wheels":
-            return wheel_layer.write_wheels(writer, chosen, minor(lock.python), compiler, step)
+            earlier = self._predecessor(planned)
+            return wheel_layer.write_wheels(writer, chosen, minor(lock.python), compiler, step, earlier)
         if planned.kind == "system" and planned.system:
             system_layer.write_system(writer, planned.system, store, step)
         elif planned.kind == "system-changes" and planned.system:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import itertools
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,7 @@ from rlbake.build.bytecode import Compiler, Source
 from rlbake.build.inside.finish import launchers
 from rlbake.build.tar_gzip import LayerWriter
 from rlbake.model.plan import VENV
+from rlbake.oci.image import Layer
 from rlbake.packages import zips
 from rlbake.packages.archives import Entry, inside
 from rlbake.packages.wheel_file import RecordRow, WheelFile, destination, dist_info, record_row, record_text
@@ -156,9 +158,17 @@ def owned(wheels: Sequence[Wheel], python: str) -> Owned:
 
 
 def write_wheels(
-    writer: LayerWriter, wheels: Sequence[Wheel], python: str, compiler: Compiler, advance: Advance
+    writer: LayerWriter,
+    wheels: Sequence[Wheel],
+    python: str,
+    compiler: Compiler,
+    advance: Advance,
+    earlier: Layer | None = None,
 ) -> Owned:
-    """Install `wheels` for Python `python` ("3.12"). Of two that own one path, the later wins."""
+    """Install `wheels` for Python `python` ("3.12"). Of two that own one path, the later wins.
+
+    `earlier` is a layer that the same Python made of other releases.
+    """
     with contextlib.ExitStack() as stack:
         installations = []
         for wheel in wheels:
@@ -166,9 +176,9 @@ def write_wheels(
                 installations.append(_Installation(wheel, python, stack))
         owners = {path: each for each in installations for path in each.files}
         lost = [{path for path in each.files if owners[path] is not each} for each in installations]
-        compiling = [
-            compiler.start(each.sources(paths)) for each, paths in zip(installations, lost, strict=True)
-        ]
+        sources = [each.sources(paths) for each, paths in zip(installations, lost, strict=True)]
+        known = compiler.known_from(earlier, itertools.chain(*sources))
+        compiling = [compiler.start(each, known) for each in sources]
         for installation, paths, bytecode in zip(installations, lost, compiling, strict=True):
             with _reading(installation.wheel):
                 installation.write(writer, paths, advance)

@@ -7,11 +7,11 @@ import copy
 import posixpath
 import tarfile
 from collections.abc import Callable, Iterator, Mapping
-from typing import IO, cast
+from typing import IO
 
 from rlbake.base.errors import MachineError
 from rlbake.oci.image import Image, Layer
-from rlbake.oci.layer_reader import OPAQUE, UNREADABLE, WHITEOUT, uncompressed
+from rlbake.oci.layer_reader import OPAQUE, UNREADABLE, WHITEOUT, members
 
 _CHUNK = 1 << 20
 
@@ -25,16 +25,6 @@ def _parents(path: str) -> Iterator[str]:
     while path:
         path = path.rpartition("/")[0]
         yield path
-
-
-def _members(layer: Layer) -> Iterator[tuple[tarfile.TarInfo, IO[bytes]]]:
-    """Each member, and a stream at the start of its contents."""
-    with uncompressed(layer) as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
-        for member in archive:
-            # The plain stream saves two copies of every byte.
-            yield member, cast(IO[bytes], archive.extractfile(member)) if member.issparse() else stream
-        while stream.read(_CHUNK):  # The checksum of a gzip file comes at its end.
-            pass
 
 
 def _header(member: tarfile.TarInfo, path: str) -> bytes:
@@ -82,7 +72,7 @@ class _Tree:
     def add_layer(self, layer: Layer) -> Iterator[bytes]:
         deleted, closed = set(), set()  # These hide what lower layers have, and nothing of this one.
         written: dict[str, str] = {}  # For hard links: the path under which each file's contents went out.
-        for member, contents in _members(layer):
+        for member, contents in members(layer):
             path = _path(member.name)
             folder, name = posixpath.split(path)
             if name == OPAQUE:
@@ -112,7 +102,7 @@ class _Tree:
 
 def _hidden_file(layer: Layer, hidden: str, path: str) -> Iterator[bytes]:
     """A file that a higher layer replaces, but that lives on through a hard link. It takes a second read."""
-    for member, contents in _members(layer):
+    for member, contents in members(layer):
         if _path(member.name) == hidden:
             yield from _copy(member, path, contents)
             return

@@ -3,7 +3,7 @@
 import contextlib
 import tarfile
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import zstandard
 from isal import igzip, isal_zlib
@@ -31,3 +31,13 @@ def uncompressed(layer: Layer) -> Iterator[IO[bytes]]:
             yield zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
         else:
             yield file
+
+
+def members(layer: Layer) -> Iterator[tuple[tarfile.TarInfo, IO[bytes]]]:
+    """Each member, and a stream at the start of its contents."""
+    with uncompressed(layer) as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
+        for member in archive:
+            # The plain stream saves two copies of every byte.
+            yield member, cast(IO[bytes], archive.extractfile(member)) if member.issparse() else stream
+        while stream.read(1 << 20):  # The checksum of a gzip file comes at its end.
+            pass
