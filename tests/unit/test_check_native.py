@@ -1,7 +1,7 @@
 """Native rules, on real shared libraries that the test compiles."""
 
-import dataclasses
 import os
+import zipfile
 
 import pytest
 from support.checking import Bench, seen
@@ -327,7 +327,10 @@ def test_the_facts_of_a_damaged_library_are_not_kept(bench, build):
     library = build("_C.so", INIT)
     path = bench.add("app", {"_C.so": library})
     package = wheel.on_disk("app", "1.0", path, "0" * 64)
-    damaged = dataclasses.replace(package, stream=lambda _: iter([library.replace(b"PyInit", b"XXInit")]))
+    with zipfile.ZipFile(copy := path.with_suffix(".stored"), "w") as archive:
+        archive.writestr("app/_C.so", library)
+    copy.write_bytes(copy.read_bytes().replace(b"PyInit", b"XXInit"))
+    damaged = wheel.on_disk("app", "1.0", copy, "0" * 64)
     with pytest.raises(UnreadableError, match="checksum"):
         elf.library(damaged, "app/_C.so", bench.store)
     assert elf.library(package, "app/_C.so", bench.store).is_module

@@ -1,22 +1,20 @@
 """What a shared library needs and defines, read in one pass over its compressed bytes and then cached."""
 
 import base64
-import bisect
 import contextlib
-import hashlib
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
+
+from isal import isal_zlib
 
 from rlbake.check.native import dynamic
 from rlbake.check.native.fat_binaries import Kernels
 from rlbake.check.native.rewindable import Rewindable
-from rlbake.packages.reader.distribution import Distribution, UnreadableError
+from rlbake.packages.reader.distribution import Distribution
 from rlbake.store import Store, key_of
 
 _RECORD = "check-elf-3"
-_EXPORTS_RECORD = "check-elf-exports-2"
-_HASH_SIZE = 8
+_EXPORTS_RECORD = "check-elf-exports-3"
 _WORTH_SKIPPING = 1 << 20
 # NumPy's headers make a library import this module. Those of NumPy 2 try `_core` first.
 _NUMPY_HOME = re.compile(rb"numpy\.(_?core)\._multiarray_umath\0")
@@ -42,29 +40,12 @@ class Library:
     """It was compiled against the headers of NumPy 1, whose interface NumPy 2 refuses."""
 
 
-class Exports:
-    """The names that a library defines, as sorted hashes: torch's alone would take 8 MB as text."""
-
-    def __init__(self, packed: bytes) -> None:
-        self.packed = packed
-
-    @classmethod
-    def of(cls, names: Iterable[bytes]) -> "Exports":
-        return cls(b"".join(sorted(map(_hash, names))))
-
-    def _at(self, index: int) -> bytes:
-        return self.packed[index * _HASH_SIZE : (index + 1) * _HASH_SIZE]
-
-    def __contains__(self, name: str) -> bool:
-        wanted = _hash(name.encode())
-        return (
-            self._at(bisect.bisect_left(range(len(self.packed) // _HASH_SIZE), wanted, key=self._at))
-            == wanted
-        )
+Exports = frozenset[str]
+"""The names that a library defines."""
 
 
-def _hash(name: bytes) -> bytes:
-    return hashlib.blake2b(name, digest_size=_HASH_SIZE).digest()
+def _unpacked(names: bytes) -> Exports:
+    return frozenset(isal_zlib.decompress(names).decode(errors="replace").split("\0"))
 
 
 def _key(distribution: Distribution, path: str) -> str:
@@ -86,7 +67,7 @@ def library(distribution: Distribution, path: str, store: Store) -> Library:
 def exports(distribution: Distribution, path: str, store: Store) -> Exports:
     """Kept apart from the other facts, because only a few libraries are asked for theirs."""
     saved = store.record(_EXPORTS_RECORD, _key(distribution, path))
-    return Exports(base64.b64decode(saved["hashes"])) if saved else _gather(distribution, path, store)[1]
+    return _unpacked(base64.b64decode(saved["names"]) if saved else _gather(distribution, path, store)[1])
 
 
 def early_exports(distribution: Distribution, path: str) -> set[str]:
@@ -116,7 +97,7 @@ def early_exports(distribution: Distribution, path: str) -> set[str]:
     return set()
 
 
-def _gather(distribution: Distribution, path: str, store: Store) -> tuple[Library, Exports]:
+def _gather(distribution: Distribution, path: str, store: Store) -> tuple[Library, bytes]:
     stream, size = distribution.stream, distribution.sizes[path]
     assert stream
     kernels, numpy_homes = Kernels(), _NumpyHomes()
@@ -132,8 +113,8 @@ def _gather(distribution: Distribution, path: str, store: Store) -> tuple[Librar
     # Bytes from an index are not covered by the wheel's hash, and these facts are kept for good.
     if not distribution.remote and size - tables.loaded_size > _WORTH_SKIPPING:
         file.read(tables.loaded_size - 1, 1)
-    elif file.checksum() != distribution.checksums[path]:
-        raise UnreadableError("it is damaged: its checksum is wrong")
+    else:
+        file.finish()
     architectures = sorted(kernels.found)
     if path.endswith("/libtorch_python.so") and (
         listed := _ARCHITECTURE_LIST.search(file.read(0, tables.loaded_size))
@@ -149,9 +130,10 @@ def _gather(distribution: Distribution, path: str, store: Store) -> tuple[Librar
         ptx={name: f"{major}.{minor}" for name, (major, minor) in sorted(kernels.ptx.items())},
         for_numpy_1=numpy_homes.found == {b"core"},
     )
-    exported, key = Exports.of(tables.exported), _key(distribution, path)
+    # torch's alone take 8 MB as text.
+    exported, key = isal_zlib.compress(b"\0".join(tables.exported), 1), _key(distribution, path)
     with contextlib.suppress(OSError):  # A read-only cache still serves.
-        store.remember(_EXPORTS_RECORD, key, {"hashes": base64.b64encode(exported.packed).decode()})
+        store.remember(_EXPORTS_RECORD, key, {"names": base64.b64encode(exported).decode()})
         store.remember(_RECORD, key, vars(found))
     return found, exported
 

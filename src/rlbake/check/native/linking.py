@@ -249,7 +249,7 @@ def _not_exported(binaries: Binaries, wanted: set[str], homes: list[Binary]) -> 
         if not wanted:
             break
         exports = binaries.exports(home)
-        wanted = set() if exports is None else {name for name in wanted if name not in exports}
+        wanted = set() if exports is None else wanted - exports
     return wanted
 
 

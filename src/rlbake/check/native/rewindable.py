@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Iterator
 
-from isal import isal_zlib
-
 from rlbake.packages.reader.distribution import UnreadableError
 
 # Symbol tables lie at the start of a library, or at its end once patchelf has moved them.
@@ -19,7 +17,7 @@ class Rewindable:
         """`watch` is shown every block once, in order."""
         self._start, self.size, self._watch = start, size, watch
         self._stream, self._position = start(), 0
-        self._watched = self._crc = 0
+        self._watched = 0
         self._kept: dict[int, bytes] = {}
 
     def read(self, offset: int, size: int) -> bytes:
@@ -32,11 +30,10 @@ class Rewindable:
             offset += len(parts[-1])
         return b"".join(parts)
 
-    def checksum(self) -> int:
-        """The CRC-32 of the whole file."""
+    def finish(self) -> None:
+        """Read to the end, where the stream raises UnreadableError if its checksum is wrong."""
         while self._watched < self.size:
             self._advance()
-        return self._crc
 
     def _block_at(self, offset: int) -> tuple[int, bytes]:
         for start, block in self._kept.items():
@@ -55,9 +52,10 @@ class Rewindable:
             raise UnreadableError("it is shorter than the archive says")
         start, self._position = self._position, self._position + len(block)
         if self._position > self._watched:
-            new = block[self._watched - start :]
-            self._watch(new)
-            self._crc, self._watched = isal_zlib.crc32(new, self._crc), self._position
+            self._watch(block[self._watched - start :])
+            self._watched = self._position
+            if self._watched >= self.size and any(self._stream):
+                raise UnreadableError("it is longer than the archive says")
         if start < _KEPT_AT_EACH_END or self._position > self.size - _KEPT_AT_EACH_END:
             self._kept[start] = block
         return block

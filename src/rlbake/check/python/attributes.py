@@ -47,7 +47,7 @@ _ENUM_ATTRIBUTES = {*dir(enum.Enum), *dir(enum.EnumType), *dir(str), *dir(int), 
 # Patterns of the statements that bind an attribute, with {} for its name.
 _QUOTED = r"[\"']{}[\"']"
 _SET_BY_NAME = rf"(?:setattr\(.*|register_(?:buffer|parameter|module)\(|add_module\(|__dict__\[){_QUOTED}"
-_ASSIGNED_FROM_OUTSIDE = rf"(?<!\bself)\.{{}}\b(?: *=[^=]|,.* = )|{_SET_BY_NAME}"
+_ASSIGNED_FROM_OUTSIDE = rf"\.{{}}\b(?<!\bself\.{{}})(?: *=[^=]|,.* = )|{_SET_BY_NAME}"
 _DEFINED = (
     r"\.{}\b(?: *=[^=]|,.* = )|^\s*[\w.]+\.{} *:|(?:as|for) self\.{}\b|(?:def|class) {}\b"
     r"|^\s*{} *(?::|=(?![\w.]+\.{},?$))"  # but not a keyword that passes the attribute on
