@@ -2,6 +2,8 @@
 
 import errno
 import functools
+import multiprocessing
+import os
 import random
 import shutil
 import tempfile
@@ -279,3 +281,38 @@ def test_a_cache_that_cannot_be_written_to_still_serves(bench, monkeypatch):
 
     monkeypatch.setattr(Path, "mkdir", read_only)
     assert seen(check.check_lock(lock, bench.store).errors) == [("missing-name", "lib.gone")]
+
+
+@pytest.mark.parametrize("helper_dies", [False, True])
+def test_two_processes_share_what_a_new_release_has_put_out_of_date(
+    bench, monkeypatch, tmp_path, helper_dies
+):
+    bench.add("verl", {"trainer/main_ppo.py": f"import vllm\n{CALLS}"})
+    bench.add("vllm", {"__init__.py": CALLS, "bulk.py": "#" * 3_000_001})
+    bench.add("lib", "def launch(*arguments, **keywords): pass")
+    assert not bench.locked("verl").findings
+    bench.add("lib", TAKES_ONE, "2.0")
+    monkeypatch.setattr(head_start, "_MANY_OUTDATED", 1)
+    monkeypatch.setattr(background, "can_fork", lambda: True)
+    monkeypatch.setattr(witnesses, "_try_releases", lambda *arguments: None)
+    parent, sweep = os.getpid(), head_start.sweep
+    taken, announce = multiprocessing.Pipe(duplex=False)
+
+    def in_turn(survey, wheel, modules):
+        if os.getpid() == parent:
+            assert taken.poll(60)
+            return sweep(survey, wheel, modules)
+        announce.send(wheel.name)
+        return os._exit(1) if helper_dies else sweep(survey, wheel, modules)
+
+    monkeypatch.setattr(head_start, "sweep", in_turn)
+    shared = bench.locked("verl")
+
+    assert taken.poll(0)
+    assert sorted((each.consumer, each.symbol) for each in shared.findings) == [
+        ("verl", "lib.launch"),
+        ("vllm", "lib.launch"),
+    ]
+    monkeypatch.setattr(background, "can_fork", lambda: False)
+    shutil.rmtree(bench.store.root / "records")
+    assert bench.locked("verl") == shared

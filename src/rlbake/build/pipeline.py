@@ -12,7 +12,7 @@ from rlbake.base import progress
 from rlbake.base.errors import InputError, MachineError, VerdictError
 from rlbake.build import direct, last_built
 from rlbake.build.last_built import LastBuilt
-from rlbake.build.layers import LayerMaker, Listener
+from rlbake.build.layers import LayerMaker, Listener, expected_size
 from rlbake.model.lock import Addon, Lock, Package
 from rlbake.model.plan import Plan, make_plan, minor
 from rlbake.model.variant import Variant
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from rlbake.engine import Engine
 
 BuilderName = Literal["direct", "dockerfile"]
+_SOON_WRITTEN = 100_000_000
 
 
 @dataclass(frozen=True)
@@ -251,7 +252,8 @@ def _checked(variant: Variant, maker: LayerMaker, plan: Plan, plain: bool) -> It
     lacking = [layer for layer in plan.layers if layer.kind == "wheels" and not maker.cached(layer)]
     # The check starts after the downloads. It reads the wheels, and would otherwise ask the index for them.
     if lacking and plain:
-        with alongside(enforce) as start:
+        size = expected_size([package for layer in lacking for package in layer.packages])
+        with alongside(enforce, brief=size < _SOON_WRITTEN) as start:
             yield Listener(on_inputs=start)
     else:
         # BuildKit leaves its image in the engine, so there the verdict has to come first.

@@ -13,7 +13,7 @@ from multiprocessing.process import BaseProcess
 
 from rlbake.base.machine import cores
 
-_BESIDE_A_BUILD = "check beside a build"
+_BESIDE_A_BUILD, _BESIDE_A_REBUILD = "check beside a build", "check beside a rebuild"
 
 
 def _quietly(work: Callable[[], object]) -> None:
@@ -41,8 +41,10 @@ def spare_cores() -> int:
 
 def can_fork() -> bool:
     """Whether there is a second core, and no thread whose locks a copy of this process would find held."""
-    is_a_helper = multiprocessing.parent_process() is not None
-    return cores() > 1 and threading.active_count() == 1 and not is_a_helper
+    in_charge = (
+        not multiprocessing.parent_process() or multiprocessing.current_process().name == _BESIDE_A_REBUILD
+    )
+    return cores() > 1 and threading.active_count() == 1 and in_charge
 
 
 def forked(work: Callable[[], object]) -> contextlib.AbstractContextManager[None]:
@@ -57,12 +59,16 @@ def _when_told(order: Connection, enforce: Callable[[], object]) -> None:
 
 
 @contextlib.contextmanager
-def alongside(enforce: Callable[[], object]) -> Iterator[Callable[[], None]]:
-    """Yields a function that starts `enforce`, which must pickle, elsewhere. The verdict comes at the end."""
+def alongside(enforce: Callable[[], object], *, brief: bool) -> Iterator[Callable[[], None]]:
+    """Yields a function that starts `enforce`, which must pickle, elsewhere. The verdict comes at the end.
+
+    If the block is `brief`, the check may use all the cores.
+    """
+    name = _BESIDE_A_REBUILD if brief else _BESIDE_A_BUILD
     receiver, sender = multiprocessing.Pipe(duplex=False)
     start = functools.cache(lambda: sender.send(None))
     work = functools.partial(_when_told, receiver, enforce)
-    process = multiprocessing.get_context("spawn").Process(None, _quietly, _BESIDE_A_BUILD, (work,))
+    process = multiprocessing.get_context("spawn").Process(None, _quietly, name, (work,))
     with receiver, sender, _during(process):
         yield start
         start()

@@ -65,7 +65,8 @@ def surveying(stack: Stack, store: Store) -> Iterator[Survey]:
     limit, collecting = sys.getrecursionlimit(), gc.isenabled()
     sys.setrecursionlimit(max(limit, 3000))
     gc.disable()
-    if large := len(stack.distributions) > _MANY and collecting:
+    large = len(stack.distributions) > _MANY and collecting
+    if large and gc.get_freeze_count():
         gc.unfreeze()
         gc.collect()
     try:
@@ -92,8 +93,7 @@ def analyse(stack: Stack, store: Store, with_reach: bool) -> Analysis:
 
 def _of_lock(survey: Survey) -> Analysis:
     stack, program = survey.stack, survey.program
-    fill_index(survey)
-    reach = Reach(survey)
+    reach = fill_index(survey)
     sightings = reach.sightings
     for consumer in stack.distributions.values():
         if consumer.name in reach.followed:

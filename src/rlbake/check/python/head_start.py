@@ -5,6 +5,7 @@ Nothing here decides anything: if a second process dies, the first works out wha
 
 import contextlib
 import multiprocessing
+import os
 from collections.abc import Callable, Collection, Iterator
 
 from rlbake.check import background, tables
@@ -16,22 +17,51 @@ from rlbake.check.python.sweep import sweep
 
 # Bytes of source that are read sooner than a process is set up.
 _WORTH_A_PROCESS = 10_000_000
+# If this many answers about imports were out of date, so are many about the functions behind them.
+_MANY_OUTDATED = 40
 
 
-def fill_index(survey: Survey) -> None:
-    stack = survey.stack
-    packages = survey.program.packages.values()
-    unseen = [package for package in packages if not survey.index.has(package)]
-    if _size(unseen) < _WORTH_A_PROCESS or not background.can_fork():
-        return
+def fill_index(survey: Survey) -> Reach:
+    _read_new_packages(survey)
+    before = survey.index.computed
+    reach = Reach(survey)
+    if survey.index.computed - before >= _MANY_OUTDATED and background.can_fork():
+        _share_sweeps(survey, reach)
+    return reach
+
+
+def _read_new_packages(survey: Survey) -> None:
+    stack, packages = survey.stack, survey.program.packages.values()
     # Most packages are only imported. While those are followed, the trainer and its partners are read here.
     main = {*stack.entries.own, *stack.entries.partners, *stack.entries.once_imported} - tables.foundations()
-    imported_only = [package for package in unseen if package.name not in main]
+    imported_only = [each for each in packages if each.name not in main and not survey.index.has(each)]
+    if _size(imported_only) < _WORTH_A_PROCESS or not background.can_fork():
+        return
     with _following_elsewhere(survey, imported_only) as hand_over:
         reach = Reach(survey, hand_over)
         for package in packages:
             if package.name in reach.followed & main:
                 sweep(survey, package.wheel, reach.modules)
+
+
+def _share_sweeps(survey: Survey, reach: Reach) -> None:
+    """Each process takes the next package that is left: the trainer first, and then the largest."""
+    packages = [package for package in survey.program.packages.values() if package.name in reach.followed]
+    packages.sort(key=lambda each: (each.name not in survey.stack.entries.own, -each.wheel.source_size))
+    tickets, end = os.pipe()
+    os.write(end, bytes(range(len(packages[:256]))))
+    os.close(end)
+
+    def take_turns() -> set[Package]:
+        taken = set()
+        while ticket := os.read(tickets, 1):
+            taken.add(package := packages[ticket[0]])
+            sweep(survey, package.wheel, reach.modules)
+        return taken
+
+    with open(tickets, "rb"), background.forked(lambda: survey.save(take_turns())):
+        here = take_turns()
+    survey.index.reopen(set(packages) - here)
 
 
 def _size(packages: Collection[Package]) -> int:

@@ -24,6 +24,7 @@ class _WheelIndex:
         self._answers: dict[Hashable, list[tuple[tuple[Row, ...], Any]]] = cache.load() or {}
         """For each question: facts as they were, and the answer when they are so."""
         self._changed = not cache.exists()
+        self.computed = 0
 
     def answer(self, question: Hashable, compute: Callable[[], Any]) -> Any:
         earlier = self._answers.get(question, [])
@@ -35,6 +36,7 @@ class _WheelIndex:
                 return answer
         cell = reads.Cell(compute, None)
         answer = cell.get()
+        self.computed += 1
         if not cell.mask & reads.DAMAGE:
             self._answers[question] = [(self._facts.rows(cell.mask), answer), *earlier][:_ANSWERS_KEPT]
             self._changed = True
@@ -58,6 +60,11 @@ class Index:
             self._wheels[owner] = _WheelIndex(self._cache(owner), self._facts)
         answer: T = self._wheels[owner].answer(question, compute)
         return answer
+
+    @property
+    def computed(self) -> int:
+        """How many answers were not found ready."""
+        return sum(wheel.computed for wheel in self._wheels.values())
 
     def _cache(self, owner: Package) -> WheelCache:
         return WheelCache(self._store, owner.wheel, self._setting)

@@ -21,7 +21,7 @@ from rlbake.check.stack import Stack
 from rlbake.store import Store
 
 T = TypeVar("T")
-_OBJECTS_OF_A_SMALL_CHECK = 1_500_000
+_OBJECTS_OF_A_SMALL_CHECK = 2_000_000
 _OBJECTS_PER_COLLECTION = 20_000
 _LATE_IMPORT = re.compile(r"\n[ \t]+(?:from [\w.]+ )?import |import_module\(")
 
