@@ -318,3 +318,15 @@ def test_a_question_for_a_module_that_the_package_puts_within_reach(bench):
 def test_an_extension_in_a_directory_that_is_put_on_the_path(bench, start):
     bench.add("app", {"__init__.py": f"import os, sys\n{start}\nimport fast", "fast.abi3.so": b""})
     assert seen(bench.locked(entry=("app",)).errors) == ([] if start else [("missing-module", "fast")])
+
+
+@pytest.mark.parametrize(
+    "use", ["import made_up", "if importlib.util.find_spec('made_up') is None:\n    raise ImportError"]
+)
+@pytest.mark.parametrize("imports_the_maker", [True, False])
+def test_a_module_with_no_file_that_the_package_puts_into_sys_modules(bench, use, imports_the_maker):
+    start = f"import importlib.util\n{'from . import maker' if imports_the_maker else ''}\n{use}"
+    bench.add("app", {"__init__.py": start, "maker.py": "import json, sys\nsys.modules['made_up'] = json"})
+    errors = seen(bench.locked(entry=("app",)).errors)
+    assert errors == ([] if imports_the_maker else [("missing-module", "made_up")])
+    assert bool(last_error(bench)) == bool(errors)

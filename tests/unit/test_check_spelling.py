@@ -54,6 +54,17 @@ NO_FAULT = {
         "    except TypeError:\n        return lib.old\nget()",
         "class Model: ...",
     ),
+    "a fallback for an argument that takes no such keyword in older releases": (
+        "def get(make):\n    try:\n        return make(new=len('a'))\n"
+        "    except TypeError:\n        return lib.old\nget(lib.make)",
+        "def make(new): ...",
+    ),
+    "a fallback around the package's own function with the name of a built-in one": (
+        "def len(value):\n    return value.size(new=1)\n"
+        "def get(value):\n    try:\n        return len(value)\n"
+        "    except TypeError:\n        return lib.old\nget(lib.Thing())",
+        "class Thing:\n    def size(self, new): ...",
+    ),
     "a protocol under an alias": (
         "def go(thing: lib.Sized):\n    thing.upper()\ngo('a')",
         "from typing import Protocol as Shape\nclass Sized(Shape):\n    def size(self): ...",

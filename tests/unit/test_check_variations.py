@@ -152,6 +152,17 @@ FAULTS = {
         *TAKES_B,
     ),
     **{
+        f"behind a helper that tries {attempt} on its argument": (
+            "signature",
+            "lib.f.b",
+            f"import lib\ndef fits(value):\n    try:\n        {attempt}\n"
+            "    except (TypeError, ValueError):\n        return False\n    return True\n"
+            "def go(value):\n    if fits(value):\n        lib.f(1, b=2)\ngo('1')",
+            *TAKES_B,
+        )
+        for attempt in ("float(value)", "iter(value)", "size = len(value) + int(value[0])")
+    },
+    **{
         f"a module with globals in {name}": (
             "missing-name",
             "lib.f",

@@ -165,9 +165,9 @@ def _why_harmless(survey: Survey, sighting: Sighting, guards: Guards, reach: Rea
     if sighting.provider not in stack.versions:
         if not (reach and always_runs and sighting.certain):
             return "the package is optional: starting the entry points does not always import it"
-        for module in survey.program.aliasing(sighting.symbol):
+        for module in survey.program.aliasing(sighting.symbol, sighting.consumer):
             if module.name in reach.modules:
-                return f"{module.name} is imported, and offers a copy under that name"
+                return f"{module.name} is imported, and offers a module under that name"
         bundlers = survey.program.bundlers(sighting.symbol)
         loaded = (other for other in bundlers if not reach.modules.keys().isdisjoint(other.top_levels))
         return next((f"{other.name} is imported, and brings a copy of its own" for other in loaded), "")

@@ -10,7 +10,7 @@ from rlbake.check.python.classes import Class
 from rlbake.check.python.frame import Frame
 from rlbake.check.python.outline import Definition, nodes_in
 from rlbake.check.python.signatures import Arguments
-from rlbake.check.python.values import UNKNOWN, Function, Instance, Lazy, Scope, Value, dotted
+from rlbake.check.python.values import UNKNOWN, Foreign, Function, Instance, Lazy, Scope, Value, dotted
 
 ANY_ARGUMENTS = Arguments(more_positional=True, more_keywords=True)
 _STYLES = {"staticmethod": "staticmethod", "classmethod": "classmethod"} | dict.fromkeys(
@@ -26,6 +26,10 @@ _KNOWN = {*_STYLES, *_TRANSPARENT, "overload"}
 _OFTEN_COPIED = {"cached_property", "contextmanager", "asynccontextmanager"}
 _ABSENCE = {"ImportError", "ModuleNotFoundError", "PackageNotFoundError"}
 _MISFIT = {"TypeError", "AttributeError", "ValueError", "Exception", "BaseException"}
+_TESTS_OF_DATA = {
+    f"builtins.{name}"
+    for name in ("issubclass", "isinstance", "int", "float", "len", "hash", "iter", "list", "tuple")
+}
 _LONGEST_FOLLOWED = 40_000
 
 
@@ -179,15 +183,19 @@ def only_imports(body: Sequence[ast.stmt]) -> bool:
     )
 
 
-def only_compares_classes(body: Sequence[ast.stmt], scope: Scope) -> bool:
-    """What `issubclass` raises for a function's argument tells of the data, and not of a release."""
+def only_tries_data(body: Sequence[ast.stmt], scope: Scope) -> bool:
+    """What `int` or `issubclass` raises for a function's argument tells of the data, and not of a release."""
     nodes = nodes_in(*body)
     asked = [node for node in nodes if type(node) is ast.Call]
-    if {dotted(node.func) for node in asked} - {"isinstance"} != {"issubclass"} or scope.function is None:
+    looks_further = not {ast.Attribute, ast.Import, ast.ImportFrom}.isdisjoint(map(type, nodes))
+    if looks_further or not (asked and scope.function):
         return False
     given = {parameter.arg for parameter in scope.function.node.args.args}
-    looks_further = not {ast.Attribute, ast.Import, ast.ImportFrom}.isdisjoint(map(type, nodes))
-    return not looks_further and all(node.args and dotted(node.args[0]) in given for node in asked)
+    subjects = (node.args[0] if node.args else node for node in asked)
+    if not all(dotted(each.value if isinstance(each, ast.Subscript) else each) in given for each in subjects):
+        return False
+    callees = (expressions.evaluate(Frame(scope), node.func) for node in asked)
+    return all(isinstance(callee, Foreign) and callee.name in _TESTS_OF_DATA for callee in callees)
 
 
 def catches_absence(caught: Iterable[str]) -> bool:

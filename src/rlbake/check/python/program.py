@@ -226,10 +226,10 @@ class Program:
         top = name.partition(".")[0]
         return [other for other in self._stack.distributions.values() if top in other.bundled]
 
-    def aliasing(self, name: str) -> list[Module]:
-        """The modules that put their package's own copy of this module into `sys.modules`."""
+    def aliasing(self, name: str, user: str) -> list[Module]:
+        """The modules that put this one into `sys.modules`, in the package `user` or one that has a copy."""
         top = name.partition(".")[0]
-        holders = (package for package in self.everyone() if package.holders(top))
+        holders = (package for package in self.everyone() if package.name == user or package.holders(top))
         return [module for package in holders for module in self.search(package, "writing", top, ALIASES, "")]
 
 

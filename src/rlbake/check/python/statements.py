@@ -283,7 +283,7 @@ def _try(frame: Frame, node: ast.Try) -> bool:
         left = frame.left_at_gate
         is_for_others = fallback or (
             definitions.catches_misfit(attempt.handlers[handler])
-            and not definitions.only_compares_classes(node.body, frame.scope)
+            and not definitions.only_tries_data(node.body, frame.scope)
         )
         with frame.assuming(None, GATE if is_for_others else UNKNOWN):
             caught_as = {handler.name: UNKNOWN} if handler.name else {}
