@@ -26,7 +26,7 @@ from rlbake.doctor.edits import Edit
 from rlbake.doctor.evidence import Source
 from rlbake.model.trainer import modules_in
 from rlbake.model.variant import Variant
-from rlbake.packages.reader.source_tree import PACKAGE_ROOTS
+from rlbake.packages.reader.neighbours import PACKAGE_ROOTS
 from rlbake.resolve import conda, debian, repair, shipped_addons
 from rlbake.resolve.python import Choice, Resolver
 from rlbake.resolve.specifiers import exact

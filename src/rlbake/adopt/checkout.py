@@ -50,7 +50,7 @@ def _contents(directory: Path) -> tuple[str | None, list[str]]:
         code = source_tree.checkout(directory, {})
     except InputError:
         return None, []
-    return code.name, code.top_levels
+    return code.name, [name for name in code.top_levels if name not in code.neighbours]
 
 
 def project_name(directory: Path) -> str | None:

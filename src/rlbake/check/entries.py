@@ -61,7 +61,8 @@ def find(
     if checkout:
         own.append(checkout.name)
         if not (modules or script_modules or tops.intersection(checkout.top_levels)):
-            usual += [pattern for top in checkout.top_levels for pattern in (top, f"{top}.*")]
+            installed = (top for top in checkout.top_levels if top not in checkout.neighbours)
+            usual += [pattern for top in installed for pattern in (top, f"{top}.*")]
     if script_modules:
         own.append(scripts.NAME)
 

@@ -14,7 +14,7 @@ from rlbake.engine import Mount, RunRequest, container_spec, gpu_environment
 from rlbake.engine.command_lines import APPTAINER_PREFIX, CommandLine
 from rlbake.engine.request import GPU_LIMITS, NO_SELINUX_LABEL
 from rlbake.model.plan import HOME, WORKDIR
-from rlbake.packages.reader.source_tree import PACKAGE_ROOTS
+from rlbake.packages.reader.neighbours import PACKAGE_ROOTS
 from rlbake.publish.labels import Stack
 from rlbake.run.host import Host
 from rlbake.store import Store, prune_lock

@@ -83,7 +83,7 @@ class Facts:
             return wheel and (wheel.version, wheel.fingerprint)
         if kind == "layout":
             owners = tuple((owner.name, owner.wheel.fingerprint) for owner in program.suppliers(name))
-            return owners, name in program.scripts
+            return owners, self._scripts_under(name)
         if kind == "absent":
             fault = program.absent_package(name)
             return fault and fault.message
@@ -95,6 +95,9 @@ class Facts:
             return tuple(other.name for other in program.dependants(name))
         return key_of(program.owners_by_import_name())
 
+    def _scripts_under(self, top: str) -> tuple[str, ...]:
+        return tuple(name for name in self._program.scripts if name.partition(".")[0] == top)
+
     def _state(self, stamp: Hashable, kind: str, name: str = "", *detail: str) -> Hashable:
         program = self._program
         if kind == "cover" and (module := program.module(name)):
@@ -104,7 +107,7 @@ class Facts:
         if kind == "search":
             return key_of(program.packages[name].search(*detail))
         if kind == "layout" and (owners := program.suppliers(name)):
-            return key_of([owner.layout(name) for owner in owners], name in program.scripts)
+            return key_of([owner.layout(name) for owner in owners], self._scripts_under(name))
         return stamp
 
 

@@ -30,8 +30,11 @@ def sweep(survey: Survey, consumer: Distribution, on_path: Collection[str] | Non
     wanted: dict[Module, set[str]] = {}
     for name in program.names(program.packages[consumer.name]):
         reached = on_path is None or name in on_path
-        # The directory of a script holds many others, which are not started.
-        if not (reached or (own and consumer is not stack.script_directory)):
+        # A repository holds many scripts, which are not started.
+        is_installed = (
+            consumer is not stack.script_directory and name.partition(".")[0] not in consumer.neighbours
+        )
+        if not (reached or (own and is_installed)):
             continue
         module = program.module(name)
         if module is None or (stack.focus and not any(fnmatch.fnmatch(module.path, p) for p in stack.focus)):

@@ -189,7 +189,7 @@ class _Locator:
     source: Path | None
 
     def __call__(self, finding: "Finding") -> tuple[Path, int] | None:
-        from rlbake.packages.reader.source_tree import PACKAGE_ROOTS
+        from rlbake.packages.reader.neighbours import PACKAGE_ROOTS
 
         path, _, line = finding.where.partition(":")
         roots = [self.source / root for root in (*PACKAGE_ROOTS, "..")] if self.source and path else []

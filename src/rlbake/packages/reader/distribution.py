@@ -43,6 +43,8 @@ class Distribution:
     """False for source code, from which a build may generate further modules."""
     generated: frozenset[str] = frozenset()
     """For source code, what its build files say of such modules: top-level names, and '.name' for others."""
+    neighbours: frozenset[str] = frozenset()
+    """For a repository, those of `top_levels` that its package imports and that a build may not install."""
     damaged: dict[str, str] = field(default_factory=dict)
     unreadable: bool = False
     """Whether `source` has met a damaged file."""
@@ -102,7 +104,7 @@ class Distribution:
     @property
     def import_name(self) -> str:
         own = self.name.replace("-", "_")
-        public = [name for name in self.top_levels if not name.startswith("_")]
+        public = [name for name in self.top_levels if not (name.startswith("_") or name in self.neighbours)]
         return own if own in public or not public else public[0]
 
     @functools.cached_property

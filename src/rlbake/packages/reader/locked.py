@@ -30,7 +30,8 @@ def read(lock: Lock, package: Package, store: Store, workspace: Path) -> Distrib
         path = store.path(package.sha256)
         if package.build is None:
             return wheel.on_disk(name, version, path, package.sha256)
-        return source_tree.archived(name, version, path, package.sha256, package.subdirectory or "")
+        locked = lock.versions() if package.git or package.path else None
+        return source_tree.archived(name, version, path, package.sha256, package.subdirectory or "", locked)
 
     def address() -> str:
         for url in locate(package):

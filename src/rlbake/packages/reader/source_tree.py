@@ -9,13 +9,14 @@ import tarfile
 import tomllib
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from rlbake.base.errors import InputError
+from rlbake.packages.reader import neighbours
 from rlbake.packages.reader.distribution import Distribution, UnreadableError
 from rlbake.packages.reader.wheel import LARGEST_SOURCE
 
@@ -27,8 +28,6 @@ _VERSION_FILES = ("/version/version", "version.txt", "VERSION")
 _WANTED = (".py", *_PROJECT_FILES, *_BUILD_FILES, *_COMPILED_TO_MODULES, *_VERSION_FILES, _TOP_LEVEL)
 _EXTENSION = re.compile(r"""(?:Extension\(\s*["']|_module\(\s*["']?|\bname *= *["'])(\w+)""")
 _INNER_MODULE = re.compile(r"""(?:[/"'](?=\w+\.py["'])|\w\.(?=\w+["']))(\w+)""")
-PACKAGE_ROOTS = ("", "src/", "python/", "lib/")
-"""Where a checkout may keep its packages."""
 _NOT_SHIPPED = {"test", "tests", "testing", "docs", "doc", "examples", "benchmarks", "build", "dist", "setup"}
 _MOST_FILES = 50_000
 
@@ -45,12 +44,24 @@ def unpacked(path: Path) -> dict[str, bytes]:
     return files
 
 
-def archived(name: str, version: str, path: Path, sha256: str, subdirectory: str = "") -> Distribution:
+def archived(
+    name: str,
+    version: str,
+    path: Path,
+    sha256: str,
+    subdirectory: str = "",
+    locked: Collection[str] | None = None,
+) -> Distribution:
+    """For a repository, which is also started from its checkout, give the names of the `locked` packages."""
     files = under(unpacked(path), f"{subdirectory.strip('/')}/") if subdirectory else unpacked(path)
     installed, generated = _installed(files, name), _generated(files)
     if not installed and name.replace("-", "_") not in generated:
         raise UnreadableError("no Python package can be found in the source archive without building it")
-    package = of_files(name, version, installed, files.get("PKG-INFO", b""), generated)
+    readable = (
+        installed if locked is None else neighbours.added_to(installed, [neighbours.among(files)], locked)
+    )
+    package = of_files(name, version, readable, files.get("PKG-INFO", b""), generated)
+    package.neighbours = _top_levels(readable) - _top_levels(installed)
     package.sha256 = sha256
     return package
 
@@ -74,7 +85,14 @@ def checkout(folder: Path, versions: Mapping[str, str]) -> Distribution:
     name = canonicalize_name(name or next((top for top in tops if top in versions), "") or folder.name)
     version = _version(files, installed) or versions.get(name, "0")
     metadata = "".join(f"Requires-Dist: {line}\n" for line in _dependencies(files))
-    return of_files(name, version, installed, metadata.encode(), _generated(files))
+    readable = neighbours.added_to(installed, [neighbours.among(files)], versions)
+    package = of_files(name, version, readable, metadata.encode(), _generated(files))
+    package.neighbours = _top_levels(readable) - _top_levels(installed)
+    return package
+
+
+def _top_levels(files: dict[str, bytes]) -> frozenset[str]:
+    return frozenset(map(neighbours.top_level, files))
 
 
 def of_files(
@@ -151,7 +169,7 @@ def under(files: dict[str, bytes], prefix: str) -> dict[str, bytes]:
 def _installed(files: dict[str, bytes], name: str) -> dict[str, bytes]:
     """The files of the packages that the project lists or is named after, or else of every top-level one."""
     own = canonicalize_name(name).replace("-", "_")
-    trees = [under(files, root) for root in PACKAGE_ROOTS]
+    trees = [under(files, root) for root in neighbours.PACKAGE_ROOTS]
     for tree in trees:
         if f"{own}/__init__.py" in tree or f"{own}.py" in tree:
             listed = b" ".join(data for path, data in tree.items() if path.lower() == own + _TOP_LEVEL)

@@ -1,0 +1,153 @@
+"""Code that is started from its checkout imports the rest of its repository. Python confirms each layout."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from support.checking import Bench, seen
+from support.packages import write_tree
+
+from rlbake import check
+from rlbake.model.lock import Build, Package
+from rlbake.packages.sources import add_folder
+
+USES = "from lib import Thing\n"
+# The script, the other files, and how the repository's instructions start it.
+SCRIPTS = {
+    "a module of the package above it": (
+        "agent/trainer/main.py",
+        {"agent/trainer/main.py": "import agent.tools", "agent/tools.py": USES},
+        "python -m agent.trainer.main",
+    ),
+    "two directories on PYTHONPATH": (
+        "src/train/grpo.py",
+        {
+            "src/train/grpo.py": "from src.trainer import base\nfrom train import utils",
+            "src/trainer/base.py": "",
+            "src/train/utils.py": USES,
+        },
+        "PYTHONPATH=src:. python src/train/grpo.py",
+    ),
+    "a package under src": (
+        "scripts/run.py",
+        {"scripts/run.py": "import agent", "src/agent/__init__.py": "import rewards", "rewards.py": USES},
+        "PYTHONPATH=src:. python scripts/run.py",
+    ),
+    "a directory that it adds to sys.path": (
+        "run.py",
+        {
+            "run.py": "import os, sys\nhere = os.path.dirname(__file__)\n"
+            "sys.path.insert(0, os.path.join(here, 'third-party', \"tools\"))\nimport search",
+            "third-party/tools/search.py": USES,
+        },
+        "python run.py",
+    ),
+    "relative imports": (
+        "agent/trainer/main.py",
+        {
+            "agent/trainer/main.py": "from .. import tools\n"
+            "if __name__ == '__main__':\n    from . import loop",
+            "agent/trainer/loop.py": "from ..tools import search",
+            "agent/tools/search.py": USES,
+        },
+        "python -m agent.trainer.main",
+    ),
+    "a byte order mark": (
+        "scripts/run.py",
+        {"scripts/run.py": "\ufeffimport rewards\r\n", "rewards.py": USES},
+        "PYTHONPATH=. python scripts/run.py",
+    ),
+}
+PROJECT = {
+    "pyproject.toml": '[project]\nname = "app"\nversion = "1"',
+    "app/__init__.py": "from agent.generation import run",
+    "agent/generation.py": f"{USES}run = 1",
+    "agent/unused.py": "from lib import Other",
+    "lib/notes.py": "",
+}
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    return Bench(tmp_path, monkeypatch)
+
+
+def starts(bench, folder, command):
+    wheels = ":".join(str(path) for _, path in bench.wheels.values())
+    given, _, rest = command.partition("python ")
+    env = os.environ | {"PYTHONPATH": f"{given.strip().removeprefix('PYTHONPATH=') or wheels}:{wheels}"}
+    done = subprocess.run([sys.executable, "-SB", *rest.split()], cwd=folder, env=env, capture_output=True)
+    return done.returncode == 0
+
+
+@pytest.mark.parametrize("lib", ["Thing = 1", ""])
+@pytest.mark.parametrize("where", ["workspace", "beside it", "git"])
+@pytest.mark.parametrize("layout", SCRIPTS)
+def test_a_script_is_followed_through_its_repository(bench, tmp_path, layout, where, lib):
+    script, files, command = SCRIPTS[layout]
+    bench.add("lib", lib)
+    repository = write_tree(tmp_path / "a-paper", files | ({".git/HEAD": ""} if where == "git" else {}))
+    workspace = repository if where == "workspace" else write_tree(tmp_path / "workspace", {"empty": ""})
+    entry = {"workspace": script, "beside it": f"../a-paper/{script}", "git": f"{repository}/{script}"}[where]
+
+    report = check.check_lock(bench.lock(entry=(entry,)), bench.store, workspace=workspace)
+
+    assert seen(report.findings) == ([] if lib else [("missing-name", "lib.Thing")])
+    assert report.passed == starts(bench, repository, command) == bool(lib)
+
+
+@pytest.mark.parametrize("git", [True, False])
+def test_nothing_is_taken_from_outside_the_repository(bench, tmp_path, git):
+    write_tree(tmp_path, {"rewards.py": "", "paper/scripts/run.py": "import rewards"})
+    if git:
+        (tmp_path / "paper/.git").mkdir()
+    bench.add("lib", "")
+    report = check.check_lock(
+        bench.lock(entry=("scripts/run.py",)), bench.store, workspace=tmp_path / "paper"
+    )
+    assert seen(report.errors) == [("missing-module", "rewards")]
+
+
+def _locked_source(bench, folder, **fields):
+    lock = bench.lock(**fields)
+    sha256 = add_folder(bench.store, folder)
+    source = Package(
+        name="app", version="1", filename="app.zip", sha256=sha256, path=folder.name, build=Build()
+    )
+    return lock.model_copy(update={"packages": (*lock.packages, source)})
+
+
+@pytest.mark.parametrize("lib", ["Thing = 1", ""])
+@pytest.mark.parametrize("given_as", ["--source", "a locked source"])
+def test_a_project_is_followed_into_the_directories_beside_its_package(bench, tmp_path, given_as, lib):
+    bench.add("lib", lib)
+    folder = write_tree(tmp_path / "paper", PROJECT)
+    if given_as == "--source":
+        report = check.check_lock(bench.lock(), bench.store, source=folder)
+    else:
+        report = check.check_lock(
+            _locked_source(bench, folder, entry=("app",)), bench.store, workspace=tmp_path
+        )
+
+    assert seen(report.findings) == ([] if lib else [("missing-name", "lib.Thing")])
+    assert report.passed == starts(bench, folder, "python -c __import__('app')") == bool(lib)
+
+
+def test_a_script_with_relative_imports_in_a_locked_source(bench, tmp_path):
+    bench.add("lib", "")
+    files = {
+        "pyproject.toml": PROJECT["pyproject.toml"],
+        "src/app/__init__.py": "",
+        "src/app/tools.py": USES,
+        "src/app/train/main.py": "from . import settings\n"
+        "if __name__ == '__main__':\n    from .. import tools",
+        "src/app/train/settings.py": "",
+    }
+    folder = write_tree(tmp_path / "paper", files)
+    imported = _locked_source(bench, folder, entry=("app.train.main",))
+    started = _locked_source(bench, folder, entry=("src/app/train/main.py",))
+
+    assert check.check_lock(imported, bench.store, workspace=tmp_path).passed
+    errors = check.check_lock(started, bench.store, workspace=tmp_path).errors
+    assert [(error.consumer, error.symbol) for error in errors] == [("app", "lib.Thing")]
