@@ -510,3 +510,55 @@ def test_a_range_that_arrives_damaged_is_not_kept(tmp_path, monkeypatch):
             patched.setattr(wheel.RemoteFile, "_get", garbled)
             assert status() == "incomplete"
         assert status() == "failed"
+
+
+def test_the_newest_release_that_is_allowed_is_not_the_witness_if_it_is_far(bench):
+    for minor in range(1, 12):
+        bench.publish("lib", TAKES_TWO if minor <= 9 else TAKES_ONE, f"1.{minor}")
+    bench.add("lib", TAKES_ONE, "1.12")
+    bench.add("app", CALLS, requires=["lib<1.2"])
+    (error,) = [each for each in bench.locked(entry=("app",)).errors if each.kind == "signature"]
+    assert (error.tried[0], error.witness) == ("1.1", "lib==1.9")
+
+
+@pytest.mark.parametrize(("newer", "witness"), [("", ""), ("# _TABLE has SlowProcessor\n", "lib==2.0")])
+def test_a_release_that_answers_for_any_such_name_is_no_witness(bench, newer, witness):
+    lazy = (
+        "import sys, types\nclass Lazy(types.ModuleType):\n    def __getattr__(self, name):\n"
+        "        if name.endswith('Processor'):\n            return find(name)\n"
+        "        raise AttributeError(name)\n"
+        "sys.modules[__name__] = Lazy(__name__)"
+    )
+    bench.publish("lib", {"__init__.py": lazy, "table.py": newer}, "2.0")
+    bench.add("lib", "")
+    bench.add("app", "from lib import SlowProcessor")
+    (error,) = bench.locked(entry=("app",)).errors
+    assert error.witness == witness
+
+
+@pytest.mark.parametrize(
+    ("trainer", "library", "severity"),
+    [
+        ("peft.forward(1)", "    if prompts:\n        mask()", "warning"),
+        ("peft.forward(1)", "    mask()", "error"),
+        ("if wanted:\n        peft.mask()", "    if prompts:\n        mask()", "error"),
+    ],
+)
+def test_a_late_import_in_a_feature_of_a_library_is_a_warning(bench, trainer, library, severity):
+    bench.add("verl", {"trainer/main_ppo.py": f"import peft\ndef main(wanted):\n    {trainer}"})
+    bench.add("peft", f"def mask():\n    from lib import masks\ndef forward(prompts):\n{library}")
+    bench.add("lib", "")
+    assert [(f.severity, f.symbol) for f in bench.locked("verl").findings] == [(severity, "lib.masks")]
+
+
+@pytest.mark.parametrize(("use", "severity"), [("", "warning"), ("Trainer().train()", "error")])
+def test_to_import_a_class_from_a_lazy_module_is_not_to_use_it(bench, use, severity):
+    lazy = "from typing import TYPE_CHECKING\nif TYPE_CHECKING:\n    from .trainer import Trainer\n"
+    lazy += "def __getattr__(name):\n    return load(name)"
+    trainer = "import lib\nclass Trainer:\n    def __init__(self):\n        lib.launch(1, 2)\n"
+    trainer += "    def train(self): ..."
+    bench.add("verl", {"trainer/main_ppo.py": f"from peft import Trainer\n{use}"})
+    bench.add("peft", {"__init__.py": lazy, "trainer.py": trainer})
+    bench.publish("lib", TAKES_TWO, "0.9")
+    bench.add("lib", TAKES_ONE)
+    assert [(f.severity, f.symbol) for f in bench.locked("verl").findings] == [(severity, "lib.launch")]

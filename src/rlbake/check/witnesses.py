@@ -22,7 +22,7 @@ from rlbake.check.python.classes import Class
 from rlbake.check.python.frame import OTHER_VERSIONS
 from rlbake.check.python.modules import Module
 from rlbake.check.python.survey import Survey
-from rlbake.check.python.values import Foreign
+from rlbake.check.python.values import Foreign, Unknown
 from rlbake.check.python.walks import Sighting
 from rlbake.check.report import Report
 from rlbake.check.stack import Stack
@@ -33,6 +33,7 @@ from rlbake.store import Store
 
 FILENAME = "witnesses.json"
 _MOST_TRIED = 8
+_NEAR = 3
 
 
 class Search(BaseModel):
@@ -153,11 +154,17 @@ def _try_releases(provider: str, searches: dict[Suspect, Search], stack: Stack, 
         if waiting := [suspect for suspect, search in searches.items() if not search.witness]:
             compare(waiting, version)
     # A witness that a long step found is poor advice, so the releases in between are bisected.
+    series = _last_of_each_series(sorted(files), here)
+    good_advice = [
+        version
+        for version in likeliest
+        if sum(min(here, version) < other < max(here, version) for other in series) <= _NEAR
+    ]
     for _ in range(_MOST_TRIED):
         between = {
             suspect: _untried(here, search, sorted(files))
             for suspect, search in searches.items()
-            if search.witness and Version(search.witness) not in likeliest
+            if search.witness and Version(search.witness) not in good_advice
         }
         if versions := max(between.values(), key=len, default=[]):
             middle = versions[len(versions) // 2]
@@ -195,7 +202,7 @@ def _is_fine(fault: Sighting, old: set[tuple[str, str]], survey: Survey) -> bool
     # A release whose module or class the analysis cannot see through proves nothing.
     holder, _, name = fault.symbol.rpartition(".")
     module = survey.program.module(holder) if fault.kind == "missing-name" else None
-    if module and module.owner and module.is_source and isinstance(module.lookup(name), Foreign):
+    if module and module.owner and module.is_source and isinstance(module.lookup(name), Foreign | Unknown):
         return name in (module.stubbed or ()) or bool(module.owner.search("naming", name))
     is_lookup = (
         fault.kind == "attribute"

@@ -187,4 +187,9 @@ def _entry_of(survey: Survey, sighting: Sighting, reach: Reach) -> str:
     optional = sighting.unit and not sighting.certain and sighting.module not in reach.entries
     if optional and not survey.stack.is_small(owner):
         return ""
-    return reach.entry_of(Unit(sighting.module, sighting.unit))
+    unit = Unit(sighting.module, sighting.unit)
+    # A library imports inside a function so that those who do without that feature need not have the module.
+    is_late = sighting.on_import and unit.name and sighting.module not in reach.entries
+    if is_late and owner.name not in survey.stack.entries.own and reach.is_a_feature(unit, owner.name):
+        return ""
+    return reach.entry_of(unit)

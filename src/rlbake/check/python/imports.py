@@ -3,7 +3,7 @@
 import ast
 import dataclasses
 
-from rlbake.check.python import expressions, intrinsics, library_rules
+from rlbake.check.python import intrinsics, library_rules
 from rlbake.check.python.attributes import injector, missing_name, settled
 from rlbake.check.python.faults import Fault
 from rlbake.check.python.frame import Frame
@@ -11,7 +11,7 @@ from rlbake.check.python.modules import Module
 from rlbake.check.python.monkey_patches import assigns_over, is_read_first
 from rlbake.check.python.packages import ALIASES
 from rlbake.check.python.program import Program
-from rlbake.check.python.values import UNKNOWN, Const, Foreign, Lazy, Place, Unit, Value, dotted
+from rlbake.check.python.values import UNKNOWN, Const, Foreign, Lazy, Place, Unit, Value, dotted, force
 
 # How far into a package a guarded import is followed, to see if it needs something that is not there.
 _PROBE_DEPTH = 2
@@ -136,7 +136,7 @@ def _imported(frame: Frame, source: Value, alias: ast.alias) -> Value:
 
 def exported_lazily(frame: Frame, source: Module, name: str, value: Value) -> None:
     """Asking a lazy module for a name imports the module that defines it."""
-    value = expressions.noted(frame, value)
+    value = force(value)
     module = getattr(value, "module", None)
     # What `import *` has brought in was imported along with the module, under the same guards.
     is_loaded = source.stars and not (source.is_lazy or "__getattr__" in source.scope.names)

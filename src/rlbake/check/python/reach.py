@@ -205,10 +205,7 @@ class Reach:
             return [holder]
         if name and not self._is_held(holder):
             return []
-        owners = (survey.program.packages.get(package) for package in sorted(self.followed))
-        users = [
-            m for owner in owners if owner for m in survey.mentioning(owner, word) if m.name in self.modules
-        ]
+        users = self._mentioning(word)
         # An inference engine's branches are optional features, of which it has hundreds. A trainer's are not.
         module = survey.program.module(unit.module)
         branches_count = bool(module and module.owner and self._stack.is_small(module.owner.wheel))
@@ -223,6 +220,22 @@ class Reach:
                 not edge.conditional or (branches_count and edge.source and not self._picks(user, edge, unit))
             )
         ]
+
+    def _mentioning(self, word: str) -> list[Module]:
+        survey = self._survey
+        owners = filter(None, map(survey.program.packages.get, sorted(self.followed)))
+        return [m for owner in owners for m in survey.mentioning(owner, word) if m.name in self.modules]
+
+    def is_a_feature(self, unit: Unit, package: str) -> bool:
+        """Whether only its own package uses this function, and only under conditions."""
+        users = self._mentioning(unit.name.rpartition(".")[2])
+        uses = [
+            edge.conditional and user.package == package
+            for user in (users if len(users) <= MOST_REFERRERS else ())
+            for edge in self._survey.references(user, *unit)
+            if not edge.muted
+        ]
+        return bool(uses) and all(uses)
 
     def _picks(self, user: Module, use: Edge, unit: Unit) -> bool:
         """Whether the function that uses `unit` imports its module under a condition, as for a backend."""
