@@ -151,3 +151,11 @@ def test_a_script_with_relative_imports_in_a_locked_source(bench, tmp_path):
     assert check.check_lock(imported, bench.store, workspace=tmp_path).passed
     errors = check.check_lock(started, bench.store, workspace=tmp_path).errors
     assert [(error.consumer, error.symbol) for error in errors] == [("app", "lib.Thing")]
+
+
+def test_the_advice_for_your_own_code_names_no_other_release_of_it(bench, tmp_path):
+    bench.publish("lib", "Thing = 1", "0.9")
+    bench.add("lib", "")
+    workspace = write_tree(tmp_path / "paper", {"run.py": USES})
+    (error,) = check.check_lock(bench.lock(entry=("run.py",)), bench.store, workspace=workspace).errors
+    assert error.advice == "Move to lib==0.9, or change your code to fit lib 1.0."

@@ -4,6 +4,7 @@ from rlbake.check.python.analysis import Suspect
 from rlbake.check.report import Finding, Severity
 from rlbake.check.stack import Stack
 from rlbake.check.witnesses import Search
+from rlbake.packages.reader import scripts
 
 
 def is_unsettled(suspect: Suspect, search: Search | None, stack: Stack) -> bool:
@@ -37,6 +38,10 @@ def _advice(suspect: Suspect, search: Search | None, stack: Stack) -> str:
     consumer, provider = suspect.first.consumer, suspect.first.provider
     if not provider:
         return f"Add the package that has {suspect.first.symbol} to the variant's requirements."
+    if consumer in (stack.checkout, scripts.NAME):
+        release = f"Python {stack.python}" if provider == "python" else stack.label(provider)
+        start = f"Move to {provider}=={search.witness}, or change" if search and search.witness else "Change"
+        return f"{start} your code to fit {release}."
     if provider == "python":
         return f"Use a release of {consumer} that supports Python {stack.python}."
     if search and search.witness:
