@@ -562,3 +562,14 @@ def test_to_import_a_class_from_a_lazy_module_is_not_to_use_it(bench, use, sever
     bench.publish("lib", TAKES_TWO, "0.9")
     bench.add("lib", TAKES_ONE)
     assert [(f.severity, f.symbol) for f in bench.locked("verl").findings] == [(severity, "lib.launch")]
+
+
+def test_the_only_release_that_a_package_takes_is_found_among_many(bench):
+    for version in (f"1.{minor}.{patch}" for minor in range(1, 9) for patch in (0, 1, 2)):
+        bench.publish("lib", f"__version__ = '{version}'", version)
+    bench.add("lib", "__version__ = '1.0'")
+    bench.add(
+        "app", "import lib\nif lib.__version__ not in ('0.3', '1.6.1'):\n    raise ValueError('unsupported')"
+    )
+    (error,) = bench.locked(entry=("app",)).errors
+    assert (error.witness, error.explains(last_error(bench))) == ("lib==1.6.1", True)

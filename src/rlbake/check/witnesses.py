@@ -5,6 +5,7 @@ A fault that holds under every release is more likely a mistake of the analysis 
 
 import dataclasses
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
@@ -33,6 +34,7 @@ from rlbake.store import Store
 
 FILENAME = "witnesses.json"
 _MOST_TRIED = 8
+_MOST_WRITTEN = 3
 _NEAR = 3
 
 
@@ -125,6 +127,7 @@ def _try_releases(provider: str, searches: dict[Suspect, Search], stack: Stack, 
             suspect: {(other.kind, other.symbol) for other in _faults(survey, suspect.first)}
             for suspect in searches
         }
+        written = {version for suspect in searches for version in _written_versions(suspect.first, survey)}
 
     def compare(suspects: list[Suspect], version: Version) -> None:
         progress.say(f"Comparing with {provider} {version}")
@@ -150,6 +153,7 @@ def _try_releases(provider: str, searches: dict[Suspect, Search], stack: Stack, 
     files = _usable(provider, here, stack)
     consumers = sorted({suspect.first.consumer for suspect in searches})
     likeliest = [version for consumer in consumers for version in _made_for(consumer, provider, files, stack)]
+    likeliest = [*sorted(written & files.keys() - {here}, reverse=True)[:_MOST_WRITTEN], *likeliest]
     for version in _candidates(here, sorted(files), likeliest):
         if waiting := [suspect for suspect, search in searches.items() if not search.witness]:
             compare(waiting, version)
@@ -169,6 +173,13 @@ def _try_releases(provider: str, searches: dict[Suspect, Search], stack: Stack, 
         if versions := max(between.values(), key=len, default=[]):
             middle = versions[len(versions) // 2]
             compare([suspect for suspect in between if middle in between[suspect]], middle)
+
+
+def _written_versions(fault: Sighting, survey: Survey) -> Iterator[Version]:
+    """Code that refuses a version names those that it takes, which may be too few for a search to find."""
+    module = survey.program.module(fault.module)
+    if fault.kind == "behaviour" and fault.symbol.endswith(".__version__") and module:
+        yield from map(Version, re.findall(r"\d+(?:\.\d+)+(?:\.post\d+)?", f"{fault.raises} {module.text}"))
 
 
 def _untried(here: Version, search: Search, usable: list[Version]) -> list[Version]:
