@@ -88,3 +88,10 @@ def test_a_release_whose_ndarray_has_the_member_is_a_witness(bench):
     assert [error.witness for error in bench.locked("app").errors if error.kind == "attribute"] == [
         "numpy==2.3.5"
     ]
+
+
+@pytest.mark.parametrize(("version", "errors"), [("2.5.1", 1), ("2.6.0", 0)])
+def test_a_name_that_some_releases_have_and_never_spell(bench, version, errors):
+    bench.add("torch", TORCH | {"_tensor_str.py": ""}, version)
+    bench.add("app", "import torch\nX = torch.int1")
+    assert len(bench.pins(native=False, known_faults=False).findings) == errors

@@ -2,6 +2,8 @@
 
 import re
 
+from packaging.specifiers import SpecifierSet
+
 from rlbake.check import tables
 from rlbake.check.python.packages import Package
 
@@ -20,7 +22,10 @@ def declared(module: str, owner: Package) -> frozenset[str] | None:
 
 def may_have_been_left_out(module: str, owner: Package, name: str) -> bool:
     """Stubs are not complete. A name that the package's own text gives in full is taken to be there."""
-    unlisted = tables.table("modules")["stubbed"][module].get("unlisted", ())
-    if any(re.fullmatch(pattern, name) for pattern in unlisted):
+    known = tables.table("modules")["stubbed"][module]
+    if any(re.fullmatch(pattern, name) for pattern in known.get("unlisted", ())):
+        return True
+    releases = known.get("unlisted-in", {}).get(name)
+    if releases and SpecifierSet(releases).contains(owner.version, prereleases=True):
         return True
     return bool(owner.search("naming", f"{module}.{name}"))
