@@ -364,3 +364,41 @@ def test_a_stack_that_cannot_be_locked_is_written_and_reported_as_a_failure(rlba
     assert "late" in done.json["problem"]["message"]
     assert "cannot be locked" in done.stderr
     assert (bench.root / "variants/adopted.toml").is_file()
+
+
+def test_the_install_page_that_the_readme_links_to_is_followed(run):
+    files = {
+        "README.md": "See the [guide](./assets/docs/install.md#pip), and [verl's](verl/gone/install.md).",
+        "assets/docs/install.md": instructions("pip install -r needs.txt"),
+        "needs.txt": "six\n",
+        "requirements.txt": "tqdm\n",
+    }
+    assert run(files)["requirements"] == ["six"]
+
+
+def test_an_include_from_an_absent_submodule_loses_no_other_requirement(run):
+    done = run({"requirements.txt": "six\n-r external/shop/requirements.txt\ntqdm\n"})
+    assert done["requirements"] == ["six", "tqdm"]
+    assert "The file that line 2 includes is not here, so its packages are unknown." in done["notes"]
+
+
+@pytest.mark.parametrize(
+    ("listed", "expected"),
+    [
+        ("fsspec\ndatasets", ["datasets", "fsspec"]),
+        ("fsspec\nloader", ["datasets>=2.14.6", "fsspec", "loader"]),
+        ("fsspec\ndatasets==2.14.4", ["datasets==2.14.4", "fsspec"]),
+        ("fsspec>=2025.7\ndatasets", ["datasets", "fsspec>=2025.7"]),
+    ],
+)
+def test_a_release_with_a_known_fault_is_not_fallen_back_to_unless_it_must_be(run, bench, listed, expected):
+    bench.index.wheel("datasets", "2.14.4", requires=["fsspec"])
+    bench.index.wheel("datasets", "4.0.0", requires=["fsspec<=2025.3.0"])
+    bench.index.wheel("loader", requires=["datasets"])
+    for version in ("2025.3.0", "2025.7.0"):
+        bench.index.wheel("fsspec", version)
+    done = run({"in.txt": listed}, "in.txt")
+    assert sorted(done["requirements"]) == expected
+    assert ("fell back to 2.14.4" in reasons(done["changed"]).get("datasets", "")) == (
+        ">=2.14.6" in expected[0]
+    )

@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from rlbake.adopt import fitting, knowledge, patches, stack, survey
+from rlbake.adopt import fallbacks, fitting, knowledge, patches, stack, survey
 from rlbake.adopt.checkout import Checkout, project_name, read, top_modules
 from rlbake.adopt.draft import Draft
 from rlbake.adopt.recipe import Dropped, Place, Want
@@ -117,6 +117,7 @@ class Adoption:
             choice = self._choose()
         while self._apply_constraints(choice):
             choice = self._choose()
+        choice = self._undo_fallbacks(choice)
         self._keep_preferred(preferred, choice)
         stack.choose_cuda(draft, _versions(choice))
         choice = self._start_from_a_shipped_stack(choice)
@@ -341,6 +342,29 @@ class Adoption:
             self.wishes.direct[name] = Want(name, Place(""), self.wishes.constraints[name])
             self.draft.requirements[name] = line(self.wishes.direct[name])
         return bool(names)
+
+    def _undo_fallbacks(self, choice: Choice) -> Choice:
+        """Only a package that the instructions leave open is moved, and only if the main ones stay."""
+        draft = self.draft
+        for name, limit, fault in fallbacks.floors(_versions(choice), draft.python, self.workspace.root):
+            stated, before = Requirement(draft.requirements.get(name, name)), _versions(choice)
+            is_open = not (stated.specifier or name in draft.sources or name in self.resolver.prefer)
+            if not is_open or name not in choice.pins or SpecifierSet(limit).contains(before[name]):
+                continue
+            kept = dict(draft.requirements)
+            draft.requirements[name] = line(Want(name, Place(""), limit, tuple(stated.extras)))
+            try:
+                other = self.resolver.choose(self._variant())
+            except (repair.Stuck, VerdictError):
+                other = None
+            if other and all(before.get(each) == _versions(other).get(each) for each in knowledge.STACK):
+                draft.explain(
+                    name, f"the resolver fell back to {before[name]}, so it is now {limit}. {fault}"
+                )
+                choice = other
+            else:
+                draft.requirements = kept
+        return choice
 
     def _keep_preferred(self, preferred: Mapping[str, tuple[str, str]], choice: Choice) -> None:
         for name, (version, file) in preferred.items():

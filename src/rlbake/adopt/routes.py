@@ -1,5 +1,6 @@
 """A repository often has several ways to install it. This reads each, and chooses one."""
 
+import posixpath
 import re
 import tomllib
 from dataclasses import dataclass
@@ -30,6 +31,7 @@ _USUAL_FILES = (
     r"{at}(?:scripts?/)?(?:setup|install)[\w-]+\.sh",
     r"{at}requirements?[-_/.][\w-]+\.txt",
 )
+_LINK_TO_INSTALL_PAGE = re.compile(r"(?i)\]\(((?:[\w.-]+/)*(?:install|installation|setup)\.mdx?)[#)]")
 
 
 @dataclass(frozen=True)
@@ -149,6 +151,12 @@ def _for_training(recipes: list[Recipe], about_training: dict[int, bool]) -> Rec
     return best
 
 
+def _linked_pages(checkout: Checkout, name: str) -> list[str]:
+    targets = _LINK_TO_INSTALL_PAGE.findall(read(checkout.root / name))
+    paths = (posixpath.normpath(posixpath.join(posixpath.dirname(name), target)) for target in targets)
+    return [path for path in paths if path in checkout.files]
+
+
 def choose(checkout: Checkout, start: Path | None, code_directories: list[Path]) -> Routes:
     """`code_directories` are searched if the top of the repository has no install file."""
     recipes: list[Recipe] = []
@@ -156,6 +164,8 @@ def choose(checkout: Checkout, start: Path | None, code_directories: list[Path])
     for directory in dict.fromkeys([checkout.root, *code_directories]):
         at = "" if directory == checkout.root else re.escape(checkout.relative(directory)) + "/"
         names = [name for pattern in _USUAL_FILES for name in checkout.matching(pattern.replace("{at}", at))]
+        if readmes := checkout.matching(_USUAL_FILES[0].replace("{at}", at)):
+            names[len(readmes) : len(readmes)] = _linked_pages(checkout, readmes[0])
         for name in dict.fromkeys(names):
             is_same_project = name.endswith(PROJECT_FILES) and any(
                 r.start.endswith(PROJECT_FILES) for r in recipes

@@ -147,7 +147,8 @@ class Installer:
     def requirements_file(self, path: Path, place: Place, **manner: Any) -> None:
         self._reading(path)
         try:
-            evidence = paste.read(path, as_requirements=True)
+            # What it includes may lie in a submodule that is not checked out.
+            evidence = paste.read_file(path, as_requirements=True, in_part=self.checkout.whole)
         except InputError as error:
             self.recipe.drop(place, error.message)
             return

@@ -41,13 +41,13 @@ def read(path: Path, *, as_requirements: bool = False) -> Evidence:
     return read_file(path, as_requirements=as_requirements)
 
 
-def read_file(path: Path, *, as_requirements: bool = False) -> Evidence:
+def read_file(path: Path, *, as_requirements: bool = False, in_part: bool = False) -> Evidence:
     """Read a file, and the files that its `-r` and `-c` lines name.
 
     `as_requirements` says that it describes what to install: a bare name counts, a missing include is an
-    error, and each line that means nothing is listed among the leftovers.
+    error unless it may be read `in_part`, and each line that means nothing is listed among the leftovers.
     """
-    reader = _Reader(as_requirements)
+    reader = _Reader(as_requirements, in_part)
     reader.file(path)
     return reader.finish()
 
@@ -63,8 +63,8 @@ def read_text(paste: str, *, as_requirements: bool = False) -> Evidence:
 
 
 class _Reader:
-    def __init__(self, as_requirements: bool) -> None:
-        self._as_requirements = as_requirements
+    def __init__(self, as_requirements: bool, in_part: bool = False) -> None:
+        self._as_requirements, self._in_part = as_requirements, in_part
         self._evidence = evidence = Evidence()
         self._tracebacks = Tracebacks(evidence)
         self._requirements = Requirements(evidence, bare_names=as_requirements)
@@ -166,7 +166,7 @@ class _Reader:
         where = f"line {self._evidence.line}"
         path = self._open_files[-1].parent / name.replace("\\", "/") if self._open_files else None
         if path is None or not _is_file(path) or len(self._open_files) >= MAX_INCLUDE_DEPTH:
-            if self._as_requirements:
+            if self._as_requirements and not self._in_part:
                 raise InputError(
                     f"The file that {where} includes cannot be read: {name}",
                     "Put it beside the file that includes it, and give that file by name.",
