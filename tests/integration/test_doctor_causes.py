@@ -2125,6 +2125,8 @@ def test_an_unseen_python_is_blamed_only_if_a_common_one_does_not_fit(index, doc
         ("Detected peft version lower than 3.0, please upgrade", None),
         ("peft version below 3.0 is no longer supported. Please upgrade peft.", None),
         ("You are using peft version above 2.0. Please downgrade.", None),
+        ("Please upgrade peft to >= 2.0 to use this", "2.0"),
+        ("Please do not upgrade peft to >= 2.0", None),
         ("Please do not use peft 2.0 or later", None),
         ("As of peft 2.0+, you must pass task_type", None),
         ("peft needs CUDA version at least 2.0", None),
@@ -2277,3 +2279,115 @@ def test_a_fix_stays_near_when_the_first_release_of_the_range_cannot_be_installe
 
 def test_a_line_of_condas_export_is_known_without_pips_hint(doctor):
     assert "conda" in doctor("Invalid requirement: 'python=3.8.18=h1_0'.").cause.finding.message
+
+
+@pytest.fixture
+def strict(index):
+    """A package that declares numpy<2, and whose file api.py imports it."""
+    files = {"strict/__init__.py": "", "strict/api.py": "import numpy\n", "strict/other.py": "import os\n"}
+    index.wheel("strict", files=files, requires=["numpy<2"])
+    releases(index, "numpy", "numpy/api.py", {"1.26.4": "", "2.1.0": ""})
+
+
+@pytest.mark.parametrize(
+    ("code", "found", "commands"),
+    [
+        ("raise NotImplementedError(text)", "2.1.0", ("pip install numpy==1.26.4",)),
+        ("raise NotImplementedError(text)", "7.7.7", None),
+        ("load(path)", "2.1.0", None),
+    ],
+)
+def test_a_package_that_prints_the_version_it_refuses_gets_its_declared_range(
+    strict, doctor, code, found, commands
+):
+    trace = pastes.traceback(f"NotImplementedError: We cannot use {found}", ("strict/other.py", 1, code))
+    cause = doctor(f"strict==1.0\nnumpy==2.1.0\n{trace}").cause
+    assert (cause and cause.commands) == commands
+
+
+@pytest.mark.parametrize(
+    ("importer", "file", "error", "commands"),
+    [
+        ("import strict.api", "api", "KeyError", ("pip install numpy==1.26.4",)),
+        ("import strict.other", "other", "KeyError", None),
+        ("import strict.api", "api", "OSError", None),
+        ("exec(code, run_globals)", "api", "KeyError", None),
+    ],
+)
+def test_a_bug_at_import_is_put_down_to_an_unmet_range_that_the_file_imports(
+    strict, doctor, importer, file, error, commands
+):
+    trace = pastes.traceback(f"{error}: 'float'", (f"strict/{file}.py", 1, ""))
+    trace = trace.replace("main()", importer).replace("in run\n", "in <module>\n")
+    cause = doctor(f"strict==1.0\nnumpy==2.1.0\n{trace}").cause
+    assert (cause and cause.commands) == commands
+
+
+def test_a_refusal_between_any_two_packages_gets_the_declared_range(index, doctor, monkeypatch):
+    monkeypatch.setattr("rlbake.check.suggest.suggest", lambda *_, **__: [])
+    check = "import numpy\nif numpy.__version__ >= '2':\n    raise ImportError('This numpy is far too new for us')\n"
+    index.wheel("strict", files={"strict/__init__.py": check}, requires=["numpy<2"])
+    for version in ("1.0", "2.0"):
+        index.wheel("numpy", version, files={"numpy/__init__.py": f"__version__ = '{version}'"})
+    trace = pastes.traceback("ImportError: This numpy is far too new for us", ("strict/__init__.py", 3, ""))
+    cause = doctor(f"strict==1.0\nnumpy==2.0\n{trace}").cause
+    assert (cause.basis, cause.commands) == ("traceback", ("pip install numpy==1.0",))
+
+
+def test_a_name_that_is_missing_from_a_module_is_found_without_reading_whole_wheels(index, doctor):
+    files = {f"transformers/m{number}.py": "# compiler" for number in range(20)}
+    files["transformers/__init__.py"] = "import torch\ntorch.compiler.disable()\n"
+    index.wheel("transformers", "3.0", files=files)
+    releases(index, "torch", "torch/__init__.py", {"3.0": "", "3.1": "compiler = 1"})
+    listing = "transformers==3.0\ntorch==3.0\nAttributeError: module 'torch' has no attribute "
+    found = doctor(f"{listing}'compiler'")
+    assert (found.cause.basis, found.cause.commands) == ("traceback", ("pip install torch==3.1",))
+    for checked in (found.checked, doctor(f"{listing}'unheard_of'").checked):
+        assert "transformers 3.0 with torch 3.0" not in checked
+
+
+@pytest.mark.parametrize(
+    ("more", "command"),
+    [
+        ("", "uv venv --seed --python 3.11"),
+        ("ModuleNotFoundError: No module named 'distutils'", "uv venv --seed --python 3.11"),
+        ("creating build/lib.linux-x86_64-cpython-312/av", "pip install --only-binary av av==4.0"),
+        ("creating build/lib.linux-x86_64-cpython-311/av", None),
+        ("I used --no-binary av", None),
+        ("This is on macOS", None),
+    ],
+)
+def test_a_source_that_pip_took_in_place_of_old_wheels_shows_a_newer_python(index, doctor, more, command):
+    index.sdist("av", "3.0")
+    index.wheel("av", "3.0", tag="cp311-cp311-manylinux2014_x86_64")
+    index.wheel("av", "3.0", tag="cp311-cp311-macosx_11_0_arm64")
+    index.wheel("av", "4.0", tag="cp312-cp312-manylinux2014_x86_64")
+    cause = doctor(f"{BUILD}\n{more}").cause
+    assert (cause and cause.commands[0]) == command
+
+
+@pytest.mark.parametrize(
+    ("fetched", "command"),
+    [
+        ("Downloading murmur-3.0.tar.gz (3 MB)", "pip install 'setuptools<82' packaging psutil wheel && pip install --no-build-isolation murmur==3.0"),
+        ("Processing ./murmur", "pip install 'setuptools<82' wheel"),
+    ],
+)  # fmt: skip
+def test_a_build_that_lacks_pkg_resources_must_leave_its_isolation(index, doctor, fetched, command):
+    index.sdist("murmur", "3.0")
+    log = "ModuleNotFoundError: No module named 'pkg_resources'\n\n"
+    log += "ERROR: Failed to build 'murmur' when getting requirements to build wheel"
+    assert doctor(f"{fetched}\n{log}").cause.commands == (command,)
+
+
+@pytest.mark.parametrize("operator", ["cpu_adam", "async_io"])
+def test_an_operator_that_is_built_without_torch_is_blamed_on_the_isolation(index, doctor, operator):
+    index.sdist("deepspeed", "3.0")
+    error = f"AssertionError: Unable to pre-compile {operator}, please first install torch"
+    cause = doctor(f"{BUILD.replace('av-', 'deepspeed-')}\n{error}").cause
+    assert cause.commands == ("pip install --no-build-isolation deepspeed==3.0",)
+
+
+def test_a_projects_name_leads_to_its_package(index, doctor):
+    index.sdist("pytorch", "1.0")
+    assert doctor("ERROR: Failed building wheel for pytorch").cause.commands == ("pip install torch",)

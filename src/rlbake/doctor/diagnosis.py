@@ -156,7 +156,7 @@ def _steps(case: Case, analysis: wheels.Analysis) -> Iterator[tuple[_Step, bool]
             and found.fault.consumer in ENGINES
             and not found.fault.when
         ):
-            yield partial(pair.beside_another_torch, case, found.failure, found.fault.consumer), True
+            yield partial(pair.not_as_declared, case, found.failure, found.fault.consumer, "torch"), True
         if found:
             yield partial(table.explained, case, found), False
 

@@ -30,7 +30,8 @@ OF_A_BUG = ("AttributeError", "TypeError", "KeyError", "IndexError", "NameError"
 NO_MODULE = re.compile(r"no module named [`'\"]?([a-z_](?:[\w.]|-(?=\w)){0,200})", re.I)
 # Quotes get lost in titles and retyped messages, and Markdown eats a symbol's first underscore.
 NO_NAME = re.compile(
-    r"can ?not import (?:name )?[`'\"]?(\w{1,100})[`'\"]? from [`'\"]?(?!partially)([a-z_][\w.]{0,200}\b)",
+    r"can(?: ?not|n?'t) import (?:name )?[`'\"]?(\w{1,100})[`'\"]?"
+    r" from [`'\"]?(?!partially)([a-z_][\w.]{0,200}\b)",
     re.I,
 )
 NO_ATTRIBUTE = re.compile(r"module '?([a-z_][\w.]{0,200})'? has no attribute '?(\w{1,100})", re.I)
@@ -68,6 +69,14 @@ def is_a_wrapper(failure: Failure) -> bool:
 def is_a_crash(failure: Failure) -> bool:
     """Whether it only says that the process died. The reason, if any, is in the lines before it."""
     return bool(re.search(rf"{CRASH}|abort signal|^aborted$", failure.message, re.I))
+
+
+def is_raised_by_an_import(failure: Failure) -> bool:
+    """Whether a module's own statement failed while another module was importing it."""
+    if len(failure.frames) < 2:
+        return False
+    importer, module = failure.frames[-2:]
+    return module.function == "<module>" and importer.text.startswith(("from ", "import "))
 
 
 def in_order(failures: Sequence[Failure]) -> list[Failure]:

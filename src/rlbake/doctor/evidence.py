@@ -81,6 +81,10 @@ class Frame:
         return "transformers_modules" in self.directories
 
     @property
+    def is_pythons_own(self) -> bool:
+        return not self.path and bool(re.search(r"(?:^|/)lib(?:64)?/python3\.\d+/", "/".join(self.place)))
+
+    @property
     def top_level(self) -> str:
         return self.path.partition("/")[0].removesuffix(".py")
 

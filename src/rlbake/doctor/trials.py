@@ -72,6 +72,8 @@ class Examiner:
         host = self.inventory.host
         gpus = [*self.evidence.host.get("capability", ())] or list(self._named_gpus())
         self._words = [word for failure in self.evidence.failures[:8] for word in errors.symbols_in(failure)]
+        # A word such as "compiler" is in too many files, until it comes with its module.
+        self._words += [".".join(found) for found in errors.NO_ATTRIBUTE.findall(said)[:8]]
         self._host_assumptions = {}
         if not gpus and "no kernel image" in said.lower():
             gpus = [_NEWEST_GPU]

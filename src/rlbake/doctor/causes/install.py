@@ -54,15 +54,19 @@ _BUILD_OF_THE_LAST = re.compile(
 )
 _SDIST = re.compile(r"(?:downloading|using cached) (?:\S*/)?([\w.-]+?)-(\d[\w.]*)\.(?:tar\.gz|zip)", re.I)
 _BUILT_IN = re.compile(r"pip-install-\w{1,20}[/\\]([a-z](?:[a-z0-9-]{0,60}[a-z0-9])?)_[0-9a-f]{32}\b")
-_NO_TORCH = re.compile(r"no module named '?torch\b|error: .{0,80}without torch installed", re.I)
+_NO_TORCH = re.compile(
+    r"no module named '?torch\b|error: .{0,80}(?:without torch installed|please first install torch)", re.I
+)
 _NO_TOOL = re.compile(
-    r"error: no module named '(cython|numpy|packaging|psutil|pybind11|setuptools|wheel)'", re.I
+    r"error: no module named '(cython|numpy|packaging|pkg_resources|psutil|pybind11|setuptools|wheel)'", re.I
 )
 _OLD_METADATA = re.compile(r"please use (pip<\d[\d.]*\d) if you need to use this version", re.I)
 _ONE_EQUALS_SIGN = re.compile(r"= is not a valid operator|invalid requirement: '[\w.-]{1,80}=\d", re.I)
 _WRONG_WHEEL = re.compile(r"([\w.+-]{5,200}\.whl) is not a supported wheel on this platform", re.I)
 _PYTHON = re.compile(
-    r"different python: (3\.\d+)|current python version \((3\.\d+)|\(`cp(3\d+)`\)|-cp(3\d+)-cp\4-", re.I
+    r"different python: (3\.\d+)|current python version \((3\.\d+)|\(`cp(3\d+)`\)|-cp(3\d+)-cp\4-"
+    r"|build/lib\.[\w.-]{1,40}-cpython-(3\d+)",
+    re.I,
 )
 _NEEDED_PYTHON = re.compile(r"different python: \S+ not in '((?:,? ?[<>=!~]=? ?\d[\d.*]*)+)'", re.I)
 _GLIBC = re.compile(r"(?:current platform|you're on|matching platform tag).{0,30}manylinux_2_(\d+)_", re.I)
@@ -77,6 +81,8 @@ _OFFERED = re.compile(r"\(from versions: (?:[^)]*, )?(\d[\w.+]*)\)")
 # That of CentOS 7, which many clusters still run.
 _OLDEST_GLIBC = 17
 _MISSPELT = 0.9
+# A release that has a wheel for this Python is not too old for most users.
+_NEWER_PYTHON = "3.13"
 
 
 def _host(case: Case) -> Host:
@@ -281,10 +287,11 @@ def _not_found(case: Case, wanted: Requirement, failure: Failure) -> Cause | Non
 
 
 def _named_for_its_module(name: str, failure: Failure) -> Cause | None:
-    meant = names.requirement_for(name.replace("-", "_"))
-    if meant is None or Requirement(meant).name == name or name in names.known_packages():
+    of_the_module = names.requirement_for(name.replace("-", "_"))
+    meant = of_the_module or names.spoken(name)
+    if Requirement(meant).name == name or name in names.known_packages():
         return None
-    message = f"{name} is the name of a module. Its package is {meant}"
+    message = f"{name} is the name of a {'module' if of_the_module else 'project'}. Its package is {meant}"
     return _cause(failure, name, message, f"Install {meant}.", fixes.command([meant]))
 
 
@@ -371,16 +378,50 @@ def _wrong_wheel(case: Case, filename: str, failure: Failure) -> Cause | None:
 
 
 def _failed_build(case: Case, wanted: Requirement, failure: Failure) -> Cause | None:
-    return _why_it_was_built(case, wanted, failure) or _build_lacks_a_tool(case, wanted, failure)
+    reasons = (_why_it_was_built, _build_lacks_a_tool, _older_than_the_python)
+    return next(filter(None, (reason(case, wanted, failure) for reason in reasons)), None)
+
+
+def _older_than_the_python(case: Case, wanted: Requirement, failure: Failure) -> Cause | None:
+    """The log does not show the Python, but pip takes the source only if it can use none of the wheels."""
+    name, host = names.canonical(wanted.name), _host(case)
+    if (
+        host.python
+        or _system(case, host) != LINUX
+        or "no-binary" in case.text
+        or not _was_fetched(case, name)
+    ):
+        return None
+    releases = files_by_release(name)
+    version = max(wanted.specifier.filter(releases), default=None)
+    pythons = releases[version].pythons(wheels_only=True) if version else []
+    if not pythons or _NEWER_PYTHON in pythons:
+        return None
+    message = (
+        f"{name} {version} has wheels only up to Python {pythons[-1]}. pip built it from source, "
+        "so this Python is probably newer"
+    )
+    advice = f"Make the environment with Python {pythons[-1]}, or take a later {name} that has a wheel."
+    later = fixes.pip_install(["--only-binary", name, f"{name}>{version}"])
+    return _cause(failure, name, message, advice, f"uv venv --seed --python {pythons[-1]}", later)
+
+
+def _was_fetched(case: Case, name: str) -> bool:
+    """Whether pip took the index's source of this package, and not a checkout of the same name."""
+    fetched = (names.canonical(package) for package, _ in _SDIST.findall(case.text))
+    return name in fetched and bool(files_by_release(name))
 
 
 def _build_lacks_a_tool(case: Case, wanted: Requirement, failure: Failure) -> Cause | None:
     found, name = _NO_TOOL.search(case.text), names.canonical(wanted.name)
-    if found is None or name not in names.known_packages():
+    if found is None or not (name in names.known_packages() or _was_fetched(case, name)):
         return None
-    tool = found[1].lower()
-    message = f"{name} comes as source, and its build imports {tool} without declaring it"
-    tools = fixes.pip_install(list(dict.fromkeys([tool, *names.BUILD_TOOLS])))
+    module = found[1].lower()
+    tool = names.requirement_for(module) or module
+    message = f"{name} comes as source, and its build imports {module} without declaring it"
+    tools = fixes.pip_install(
+        [tool, *(other for other in names.BUILD_TOOLS if other != names.imported(module))]
+    )
     build = fixes.pip_install(["--no-build-isolation", f"{name}{wanted.specifier}"])
     return _cause(
         failure, name, message, f"Install {tool}, and build without isolation.", f"{tools} && {build}"

@@ -1,6 +1,7 @@
 """An error between two packages that were not made for each other, by their metadata or by their dates."""
 
 import contextlib
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -15,12 +16,13 @@ from rlbake.doctor.causes import requirement
 from rlbake.doctor.evidence import Failure
 from rlbake.doctor.releases import Release
 
+_FULL_VERSION = re.compile(r"(?<![\w.])\d{1,4}\.\d{1,4}\.\d{1,4}")
+_IMPORT = re.compile(r"^(?:from|import) (\w+)", re.M)
+
 
 def explain(case: Case, failure: Failure) -> Cause | None:
-    if not errors.is_about_an_interface(failure):
-        return None
-    pairs = _stated(case, _pairs(case, failure))
-    imported = _stated(case, _home_of_what_failed(case, failure))
+    pairs = _stated(case, _pairs(case, failure)) if errors.is_about_an_interface(failure) else []
+    imported = _stated(case, [*_quoted_by_version(case, failure), *_home_of_what_failed(case, failure)])
     causes = (
         judge(case, failure, *pair)
         for judge, judged in ((_outside_its_range, [*pairs, *imported]), (_after_its_time, pairs))
@@ -29,9 +31,9 @@ def explain(case: Case, failure: Failure) -> Cause | None:
     return next(filter(None, causes), None)
 
 
-def beside_another_torch(case: Case, failure: Failure, package: str) -> Cause | None:
-    """For a failure of this package's compiled code: the input's torch is not the one that it declares."""
-    pairs = _stated(case, [(package, "torch")])
+def not_as_declared(case: Case, failure: Failure, consumer: str, provider: str) -> Cause | None:
+    """For a failure that is known to lie between two packages: one is outside the other's range."""
+    pairs = _stated(case, [(consumer, provider)])
     return _outside_its_range(case, failure, *pairs[0]) if pairs else None
 
 
@@ -88,19 +90,41 @@ def _stated(case: Case, pairs: Iterable[tuple[str, str]]) -> list[tuple[str, Ver
     ]
 
 
-def _home_of_what_failed(case: Case, failure: Failure) -> Iterator[tuple[str, str]]:
-    """The failing package, with the requirement from which it imports the function or class in the error."""
-    name, frame = _what_failed(failure), case.failing_frame(failure)
-    consumer = case.package_of(frame.module) if frame and name else ""
+def _unmet(case: Case, consumer: str) -> Iterator[tuple[str, Version]]:
+    """The input's releases that are outside the ranges which this package declares."""
     version = case.release_of(consumer)
     release = case.history(consumer).open(version) if version else None
-    module = symbols.origin(release.text(frame.path), name) if frame and release else None
-    if release is None or module is None:
+    for provider, allowed in release.ranges(case.python).items() if release else ():
+        if (have := case.release_of(provider)) and have not in allowed:
+            yield provider, have
+
+
+def _quoted_by_version(case: Case, failure: Failure) -> Iterator[tuple[str, str]]:
+    """A package that refuses another may use any words, but it prints the version that it found."""
+    quoted = _FULL_VERSION.findall(" ".join([failure.message, *failure.detail[:1]]))
+    if not (quoted and failure.code.startswith(("raise ", "assert "))):
         return
-    for provider, allowed in release.ranges(case.python).items():
-        have = case.release_of(provider)
-        other = case.history(provider).open(have) if have and have not in allowed else None
-        if other and module.partition(".")[0] in other.files.top_levels:
+    running = (case.package_of(frame.module) for frame in reversed(failure.frames) if frame.path)
+    consumer = next(filter(case.release_of, running), "")
+    yield from ((consumer, provider) for provider, have in _unmet(case, consumer) if str(have) in quoted)
+
+
+def _home_of_what_failed(case: Case, failure: Failure) -> Iterator[tuple[str, str]]:
+    """The failing package, with each requirement from which the failing code may come."""
+    name, frame = _what_failed(failure), case.failing_frame(failure)
+    # The statements of a module get no data from the user, so only the packages that it imports can differ.
+    at_import = failure.type in errors.OF_A_BUG and errors.is_raised_by_an_import(failure)
+    consumer = case.package_of(frame.module) if frame and (name or at_import) else ""
+    version = case.release_of(consumer)
+    release = case.history(consumer).open(version) if version else None
+    if frame is None or release is None:
+        return
+    text = release.text(frame.path)
+    modules = [symbols.origin(text, name) or ""] if name else _IMPORT.findall(text)
+    tops = {module.partition(".")[0] for module in modules if module}
+    for provider, have in _unmet(case, consumer) if tops else ():
+        other = case.history(provider).open(have)
+        if other and not tops.isdisjoint(other.files.top_levels):
             yield consumer, provider
 
 

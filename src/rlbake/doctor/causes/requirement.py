@@ -46,6 +46,7 @@ _IN_WORDS = _wordings(
     r"\bonly supports? NAME(?: versions?)?RANGE",
     r"\bversion of NAME is (?:below|lower than|older than) FLOOR",
     r"\b(?:upgrade|update) NAME to at least(?: version)? FLOOR",
+    r"(?<!not )(?<!n't )\bup(?:grade|date) NAME to(?: version)?RANGE",
     r"\b(?:requires?|needs?) at least NAME(?: version)? FLOOR",
     r"\bneeds? NAME(?: package)? version to be greater (?:than )?or equal (?:than|to) FLOOR",
     r"\bneeds NAME CEILING or less",

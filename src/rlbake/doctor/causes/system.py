@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.version import Version
@@ -187,7 +188,8 @@ def _older_python(case: Case, failure: Failure) -> Cause | None:
     last = next((last for last, uses in gone.items() if re.search(uses, failure.headline)), None)
     if last is None or (case.stated_python and Version(case.stated_python) <= Version(last)):
         return None
-    package = case.raised_in(failure)
+    frames = tuple(frame for frame in failure.frames if not frame.is_pythons_own)
+    package = case.raised_in(replace(failure, frames=frames))
     message = f"{case.named(package) or 'The code'} relies on something that changed after Python {last}"
     advice = f"Upgrade the package that does, or make the environment with Python {last}."
     upgrade = [fixes.pip_install(["--upgrade", package])] if case.is_on_the_index(package) else []

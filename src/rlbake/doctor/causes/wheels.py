@@ -8,6 +8,7 @@ from rlbake.check import Finding
 from rlbake.doctor import errors, fixes, match, suspects, trials
 from rlbake.doctor.case import Cause
 from rlbake.doctor.causes import conflict, missing_name, other_torch, table
+from rlbake.doctor.causes.pair import not_as_declared
 from rlbake.doctor.edits import Edit
 from rlbake.doctor.evidence import Failure, Frame
 from rlbake.doctor.names import CORE, ENGINES
@@ -96,7 +97,7 @@ class Analysis:
         work: list[tuple[Sequence[str], Scope]] = [(single, "failure") for single in singles if blamed]
         work += [(pair, "failure") for pair in pairs]
         # Frames and names say which files to read. Without either, only the whole of a pair can tell.
-        blind = [f for f in mismatches if not any(frame.path for frame in f.frames)]
+        blind = [f for f in mismatches if not (any(frame.path for frame in f.frames) or _names_a_member(f))]
         if blind and not self._examiner.options.native:
             stated = [pair for pair in pairs if set(pair) <= self._case.inventory.known.keys()]
             work += [(pair, "all") for pair in stated[:_MOST_IN_FULL]]
@@ -132,6 +133,8 @@ class Analysis:
         if not found and (clash := conflict.between(case, None, pair)) and clash.commands:
             finding = replace(finding, advice=f"{clash.finding.message}. Move one of them.")
             return replace(clash, basis=cause.basis, finding=finding, failure=cause.failure)
+        if not any(move.resolves for move in found) and (declared := self._as_declared(cause)):
+            return declared
         if not found:
             command = f"rlbake check {' '.join(f'--pin {pin}' for pin in pins)} --suggest"
             advice = f"Move {finding.consumer} or {finding.provider} to a release that fits. This finds one."
@@ -146,6 +149,14 @@ class Analysis:
         moves = [[f"{move.package}=={move.version}"] for move in clean or found[:1]]
         cause = replace(cause, finding=replace(finding, advice=advice))
         return fixes.offered(case, cause, moves, resolve=True, read=True)
+
+    def _as_declared(self, cause: Cause) -> Cause | None:
+        finding, failure = cause.finding, cause.failure
+        unmet = failure and not_as_declared(self._case, failure, finding.consumer, finding.provider)
+        if not (unmet and unmet.commands):
+            return None
+        finding = replace(finding, advice=f"{unmet.finding.message}. {unmet.finding.advice}")
+        return replace(unmet, basis=cause.basis, finding=finding)
 
     def _general_commands(self, cause: Cause) -> tuple[str, ...]:
         """The binaries show what is wrong and no way out. The answer to the error alone may have one."""
@@ -194,6 +205,11 @@ class Analysis:
                     )
                 found[identity(finding)] = finding
         return sorted(found.values(), key=_gravity)
+
+
+def _names_a_member(failure: Failure) -> bool:
+    """Code that takes a name from a module spells it out, so no other file can hold the use."""
+    return any(pattern.search(failure.headline) for pattern in (errors.NO_NAME, errors.NO_ATTRIBUTE))
 
 
 def _will_be_met(finding: Finding) -> bool:

@@ -55,7 +55,7 @@ _NOTICE = re.compile(r"\W{0,3}info\b", re.I)
 _LOG_LEVELS = frozenset({"error", "exception", "dlerror"})
 # Messages that people quote with no type in front.
 _BARE = re.compile(
-    r"no module named|can ?not import (?:name|\S+ from)|undefined symbol"
+    r"no module named|can ?not import (?:name|\S+ from)|cann?'t import name|undefined symbol"
     r"|(?:too many|not enough) values to unpack"
     r"|has no attribute|unexpected keyword argument|positional arguments? but|required positional argument"
     r"|cannot open shared object|version `?glibc|no kernel image|driver on your system is too old"
