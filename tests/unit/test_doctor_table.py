@@ -1113,3 +1113,59 @@ def test_each_spelling_of_an_error_gets_the_same_cause(answer, text, said):
 
 def test_a_version_may_come_before_its_package(answer):
     assert answer("The latest 0.8.2 vllm version fails").inventory.known == {"vllm": "0.8.2"}
+
+
+def test_what_a_later_python_refuses_is_blamed_on_the_package_above_its_own_frames(answer):
+    own = '  File "/usr/lib/python3.11/dataclasses.py", line 8, in _get_field\n    raise ValueError(text)\n'
+    error = "ValueError: mutable default <class 'a.B'> for field b is not allowed: use default_factory"
+    trace = pastes.traceback(own + error, ("hydra/conf/__init__.py", 1, "@dataclass"))
+    assert answer(trace).cause.commands[0] == "pip install --upgrade hydra-core"
+
+
+NO_RESULT = "AttributeError: module 'wandb.proto.wandb_internal_pb2' has no attribute 'Result'"
+NO_CONTEXT = "TypeError: Parameter.make_metavar() missing 1 required positional argument: 'ctx'"
+NO_BOOL8 = "AttributeError: module 'numpy' has no attribute 'bool8'"
+
+
+@pytest.mark.parametrize(
+    ("text", "command"),
+    [
+        (NO_RESULT, "pip install wandb"),
+        (f"wandb==0.16.3\nprotobuf==6.31.1\n{NO_RESULT}", "pip install wandb"),
+        (f"wandb==0.23.0\nprotobuf==7.34.0\n{NO_RESULT}", "pip install wandb==0.26.0"),
+        (f"wandb==0.26.0\n{NO_RESULT}", None),
+        (raised(NO_CONTEXT, "typer/rich_utils.py"), "pip install typer==0.16.0"),
+        (raised(NO_CONTEXT, "rich_click/rich_command.py"), None),
+        (NO_BOOL8, "pip install numpy==1.26.4"),
+        (f"numpy==1.26.4\n{NO_BOOL8}", None),
+        ("pyarrow==26.0.0\nnumpy==1.26.4", "pip install pyarrow==25.0.1"),
+        ("pyarrow==26.0.0\nnumpy==2.0.0", None),
+        ("ImportError: pyarrow requires NumPy 2.0 or newer, found 1.26.4", "pip install pyarrow==25.0.1"),
+        (
+            "NotImplementedError: Loading a dataset cached in a LocalFileSystem is not supported.",
+            "pip install datasets==2.19.2",
+        ),
+        ("Successfully built UNKNOWN", "python -m pip install --upgrade pip 'setuptools<82'"),
+    ],
+)
+def test_a_failure_of_a_real_environment_gets_the_fix_that_removed_it(answer, text, command):
+    cause = answer(text).cause
+    assert (cause and cause.commands[0]) == command
+
+
+@pytest.mark.parametrize(
+    ("text", "entry"),
+    [
+        (
+            "`cann't import name 'PoolingParams' from 'vllm'`\n"
+            "ModuleNotFoundError: No module named 'vllm.benchmarks.serve'",
+            "vllm-is-an-empty-directory",
+        ),
+        ("ImportError: cannot import name 'LLM' from 'vllm' (/env/site-packages/vllm/__init__.py)", None),
+        ("ImportError: cannot import name 'SamplingParams' from 'vllm.engine'", None),
+        ("ImportError: cannot import name 'activation_ops' from 'vllm'", "vllm-extension-missing"),
+    ],
+)
+def test_a_vllm_that_lacks_its_own_basic_names_is_not_the_installed_one(answer, text, entry):
+    cause = answer(text).cause
+    assert ((cause and cause.finding.known) or None) == entry
