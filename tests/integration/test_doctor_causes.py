@@ -2391,3 +2391,45 @@ def test_an_operator_that_is_built_without_torch_is_blamed_on_the_isolation(inde
 def test_a_projects_name_leads_to_its_package(index, doctor):
     index.sdist("pytorch", "1.0")
     assert doctor("ERROR: Failed building wheel for pytorch").cause.commands == ("pip install torch",)
+
+
+@pytest.mark.parametrize(
+    ("datasets", "command"),
+    [("2.0", "pip install transformers==3.0 datasets==1.0"), ("1.0", "pip install transformers==3.0")],
+)
+def test_a_fix_takes_along_a_package_that_its_dependencies_would_break(index, doctor, datasets, command):
+    for version in ("1.0", "2.0"):
+        index.wheel("huggingface-hub", version)
+        index.wheel("datasets", version, requires=[f"huggingface-hub>={version}"])
+    for version, code, hub in (("3.0", "Old = 1", "<2"), ("3.1", "", ">=2")):
+        files = {"transformers/__init__.py": code}
+        index.wheel("transformers", version, files=files, requires=[f"huggingface-hub{hub}"])
+    listing = f"transformers==3.1\nhuggingface-hub==2.0\ndatasets=={datasets}\n"
+    cause = doctor(f"{listing}ImportError: cannot import name 'Old' from 'transformers'").cause
+    assert cause.commands == (command,)
+
+
+@pytest.mark.parametrize(("bound", "command"), [("<2", "datasets==1.0"), ("<3", "modelscope==1.1")])
+def test_a_caller_that_drops_the_use_but_rules_the_release_out_is_not_the_fix(index, doctor, bound, command):
+    releases(index, "datasets", "datasets/api.py", {"1.0": "old = 1", "2.0": ""})
+    code, needs = "from datasets.api import old", [f"datasets{bound}; extra == 'data'"]
+    releases(index, "modelscope", "modelscope/data.py", {"1.0": code, "1.1": ""}, requires=needs)
+    error = "ImportError: cannot import name 'old' from 'datasets.api'"
+    trace = pastes.traceback(error, ("modelscope/data.py", 1, code))
+    assert doctor(f"modelscope==1.0\ndatasets==2.0\n{trace}").cause.commands[0] == f"pip install {command}"
+
+
+@pytest.mark.parametrize(("other", "is_named"), [("lr", True), ("kl_warmup_steps", False)])
+def test_a_config_key_that_lacks_its_first_word(index, doctor, other, is_named):
+    releases(index, "verl", CONFIG, {"3.0": f"optim:\n  lr_warmup_steps: 0\n  {other}: 0\n"})
+    cause = doctor("verl==3.0\nCould not override 'optim.warmup_steps'.").cause
+    assert ("Write optim.lr_warmup_steps in its place" in cause.finding.advice) == is_named
+
+
+def test_a_helper_that_a_fix_adds_does_not_make_it_the_larger_change(index, doctor):
+    for name, version in (("trl", "0.19.1"), ("trl", "0.29.1"), ("requests", "2.0"), ("torch", "2.8.0")):
+        index.wheel(name, version)
+    releases(index, "transformers", "transformers/api.py", {"5.2.0": "", "5.3.0": ""})
+    listing = "trl==0.19.1\ntransformers==5.3.0\ntorch==2.8.0\n"
+    cause = doctor(f"{listing}ModuleNotFoundError: No module named 'mergekit'").cause
+    assert cause.commands[0] == "pip install trl==0.29.1 requests==2.0"

@@ -1124,6 +1124,7 @@ def test_what_a_later_python_refuses_is_blamed_on_the_package_above_its_own_fram
 
 NO_RESULT = "AttributeError: module 'wandb.proto.wandb_internal_pb2' has no attribute 'Result'"
 NO_CONTEXT = "TypeError: Parameter.make_metavar() missing 1 required positional argument: 'ctx'"
+NO_REQUESTS = "ModuleNotFoundError: No module named 'requests'"
 NO_BOOL8 = "AttributeError: module 'numpy' has no attribute 'bool8'"
 
 
@@ -1136,6 +1137,8 @@ NO_BOOL8 = "AttributeError: module 'numpy' has no attribute 'bool8'"
         (f"wandb==0.26.0\n{NO_RESULT}", None),
         (raised(NO_CONTEXT, "typer/rich_utils.py"), "pip install typer==0.16.0"),
         (raised(NO_CONTEXT, "rich_click/rich_command.py"), None),
+        (raised(NO_REQUESTS, "trl/extras/vllm_client.py"), "pip install trl==0.29.1 requests"),
+        (raised(NO_REQUESTS, "trl/generation/vllm_client.py"), "pip install requests"),
         (NO_BOOL8, "pip install numpy==1.26.4"),
         (f"numpy==1.26.4\n{NO_BOOL8}", None),
         ("pyarrow==26.0.0\nnumpy==1.26.4", "pip install pyarrow==25.0.1"),

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from rlbake.check import Finding, known_faults
@@ -196,6 +197,11 @@ class Case:
         if stated is None or Version(stated).is_devrelease:
             return None
         return Version(Version(stated).public)
+
+    def ranges(self, package: str, version: Version | None) -> dict[str, SpecifierSet]:
+        """What this release requires. Nothing if it is not known, or the index lacks it."""
+        release = self.history(package).open(version) if version else None
+        return release.ranges(self.python) if release else {}
 
     def named(self, package: str) -> str:
         return f"{package} {self.inventory.known.get(package, '')}".strip()

@@ -20,7 +20,15 @@ from rlbake.check.known_faults import KnownFault
 from rlbake.doctor import symbols
 from rlbake.doctor.case import Case, Cause
 from rlbake.doctor.evidence import Frame
-from rlbake.doctor.names import BUILT_WITHOUT_ISOLATION, CORE, ENGINES, SOURCE_ONLY, canonical, clean_version
+from rlbake.doctor.names import (
+    BUILT_WITHOUT_ISOLATION,
+    CORE,
+    ENGINES,
+    FAMILIAR,
+    SOURCE_ONLY,
+    canonical,
+    clean_version,
+)
 from rlbake.doctor.releases import Release, Span
 
 _MOST_MOVES = 3
@@ -157,9 +165,7 @@ def _accepted(case: Case, package: str) -> SpecifierSet:
     allowed = SpecifierSet()
     for name in dict.fromkeys([*main_packages(case), *case.running]):
         version = None if name == package or case.is_fork(name) else case.release_of(name)
-        release = case.history(name).open(version) if version else None
-        if release:
-            allowed &= release.ranges(case.python).get(package, "")
+        allowed &= case.ranges(name, version).get(package, "")
     return allowed
 
 
@@ -297,11 +303,32 @@ def _resolved(case: Case, move: Move) -> _Tried | None:
         pins = (
             f"{n}[{','.join(extras[n])}]=={v}" if extras.get(n) else f"{n}=={v}" for n, v in versions.items()
         )
-        return _Tried(tuple(pins), versions, ("resolver",))
+        tried = _Tried(tuple(pins), versions, ("resolver",))
+        broken = _broken_by(case, versions)
+        return (_resolved(case, [*tried.requirements, *broken]) if broken else None) or tried
     # With the Python only assumed, a failure proves nothing unless the parts resolve by themselves.
     parts = [[text] for text in move]
     parts += [exact] if kept else []
     return None if case.stated_python or all(_resolves(case, part) for part in parts) else _as_given(move)
+
+
+def _broken_by(case: Case, versions: Mapping[str, str]) -> list[str]:
+    """The input's packages that refuse a dependency as these releases need it. pip would only warn."""
+    displaced = {
+        name: list(allowed.filter(case.history(name).versions))
+        for package, version in versions.items()
+        for name, allowed in case.ranges(package, Version(version)).items()
+        if name not in versions and (have := case.release_of(name)) and have not in allowed
+    }
+    others = sorted(FAMILIAR.difference(versions, displaced, SOURCE_ONLY, CORE)) if displaced else []
+    return [
+        package
+        for package in others
+        if any(
+            name in displaced and str(case.release_of(name)) in own and not any(own.filter(displaced[name]))
+            for name, own in case.ranges(package, case.release_of(package)).items()
+        )
+    ]
 
 
 def _resolves(case: Case, requirements: Move) -> bool:
@@ -351,7 +378,9 @@ def _size(case: Case, move: _Tried) -> int:
     def size(name: str) -> int:
         old, new = case.release_of(name), move.versions.get(name)
         another_major = bool(old and new and old.major != Version(new).major)
-        return _WEIGHTS.get(name, 1) + (2 if another_major else 0)
+        # To add a small helper, such as requests, changes nothing that works today.
+        is_a_change = name in FAMILIAR or case.inventory.has(name)
+        return _WEIGHTS.get(name, 1 if is_a_change else 0) + (2 if another_major else 0)
 
     return sum(map(size, names_in(move.requirements)))
 

@@ -59,6 +59,14 @@ class Release:
                 found[name] = found.get(name, SpecifierSet()) & required.specifier
         return found
 
+    def declared(self, package: str) -> list[SpecifierSet]:
+        """Its ranges for this package. Extras may give different ones, and to meet any of them is enough."""
+        return [r.specifier for r in self.files.requirements if canonical(r.name) == package]
+
+    def refuses(self, package: str, version: Version) -> bool:
+        ranges = self.declared(package)
+        return bool(ranges) and not any(version in allowed for allowed in ranges)
+
 
 Question = Callable[[Release], bool]
 

@@ -194,7 +194,8 @@ def _misspelt(history: History, stated: Version | None, key: str, failure: Failu
         path for path in _keys(history.nearest(stated)) if not parent or path.rpartition(".")[0] == parent
     ]
     paths = {path.rpartition(".")[2]: path for path in reversed(siblings)}
-    meant = difflib.get_close_matches(leaf, paths, 1, _MISSPELT)
+    longer = [name for name in paths if "_" in leaf and name.endswith(f"_{leaf}")]
+    meant = longer if len(longer) == 1 else difflib.get_close_matches(leaf, paths, 1, _MISSPELT)
     if not meant or meant[0] == leaf:
         return None
     path = paths[meant[0]]

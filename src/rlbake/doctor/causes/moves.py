@@ -182,6 +182,9 @@ def _without_the_use(case: Case, caller: Frame, use: Use, *, back: bool = False)
     free = fixes.past_the_line(case, caller, start, word, back=back)
     history = case.history(case.package_of(caller.module))
     release = history.open(free.versions[-1 if back else 0]) if free else None
+    # To drop one use does not make it fit a release that it still rules out.
+    if release and (stated := case.release_of(use.provider)) and release.refuses(use.provider, stated):
+        return None
     # The release may drop the use in this file and keep it in another, which would fail next.
     if release and use.name and start:
         texts = map(release.text, release.whole.mentioning(word))

@@ -62,9 +62,7 @@ def _torch_in_use(case: Case) -> Version | None:
     if stated := case.release_of("torch"):
         return stated
     for engine in names.ENGINES:
-        version = case.release_of(engine)
-        release = case.history(engine).open(version) if version else None
-        allowed = release.ranges(case.python).get("torch", ()) if release else ()
+        allowed = case.ranges(engine, case.release_of(engine)).get("torch", ())
         pins = (names.clean_version(clause.version) for clause in allowed if clause.operator == "==")
         if pin := next(filter(None, pins), None):
             return Version(pin)

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from rlbake.base.errors import MachineError
@@ -14,7 +13,6 @@ from rlbake.doctor import calls, errors, fixes, names, suspects, symbols
 from rlbake.doctor.case import Case, Cause, error
 from rlbake.doctor.causes import requirement
 from rlbake.doctor.evidence import Failure
-from rlbake.doctor.releases import Release
 
 _FULL_VERSION = re.compile(r"(?<![\w.])\d{1,4}\.\d{1,4}\.\d{1,4}")
 _IMPORT = re.compile(r"^(?:from|import) (\w+)", re.M)
@@ -68,9 +66,7 @@ def _brings(case: Case, program: str, provider: str) -> bool:
     with contextlib.suppress(MachineError):
         if (stated := case.release_of(wanted.name)) and (release := case.history(wanted.name).open(stated)):
             return (
-                bool(_declared(release, provider))
-                if wanted.extras
-                else provider in release.ranges(case.python)
+                bool(release.declared(provider)) if wanted.extras else provider in release.ranges(case.python)
             )
     return True
 
@@ -92,9 +88,7 @@ def _stated(case: Case, pairs: Iterable[tuple[str, str]]) -> list[tuple[str, Ver
 
 def _unmet(case: Case, consumer: str) -> Iterator[tuple[str, Version]]:
     """The input's releases that are outside the ranges which this package declares."""
-    version = case.release_of(consumer)
-    release = case.history(consumer).open(version) if version else None
-    for provider, allowed in release.ranges(case.python).items() if release else ():
+    for provider, allowed in case.ranges(consumer, case.release_of(consumer)).items():
         if (have := case.release_of(provider)) and have not in allowed:
             yield provider, have
 
@@ -128,12 +122,6 @@ def _home_of_what_failed(case: Case, failure: Failure) -> Iterator[tuple[str, st
             yield consumer, provider
 
 
-def _declared(release: Release | None, provider: str) -> list[SpecifierSet]:
-    """Extras may give one package different ranges. To meet any of them is enough."""
-    declared = release.files.requirements if release else []
-    return [r.specifier for r in declared if names.canonical(r.name) == provider]
-
-
 def _pairs(case: Case, failure: Failure) -> Iterator[tuple[str, str]]:
     """Each package that may be at odds with one that it uses, the likeliest first."""
     callers = [*dict.fromkeys(case.package_of(f.module) for f in reversed(failure.frames) if f.path)]
@@ -149,10 +137,10 @@ def _pairs(case: Case, failure: Failure) -> Iterator[tuple[str, str]]:
 def _outside_its_range(
     case: Case, failure: Failure, consumer: str, own: Version, provider: str, have: Version
 ) -> Cause | None:
-    ranges = _declared(case.history(consumer).open(own), provider)
-    if not ranges or any(allowed.contains(have) for allowed in ranges):
+    release = case.history(consumer).open(own)
+    if release is None or not release.refuses(provider, have):
         return None
-    wanted = Requirement(f"{provider}{ranges[0]}")
+    wanted = Requirement(f"{provider}{release.declared(provider)[0]}")
     message = f"{case.named(consumer)} is made for {wanted}, and is used with {case.named(provider)}"
     return requirement.into_range(case, failure, wanted, message)
 
