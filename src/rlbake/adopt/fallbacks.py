@@ -15,13 +15,14 @@ from rlbake.check import known_faults
 def floors(versions: Mapping[str, str], python: str, workspace: Path) -> Iterator[tuple[str, str, str]]:
     """A package, the range that would leave its fault behind, and that fault."""
     for fault in known_faults.faults(workspace):
-        if (
-            fault.install
-            and not (fault.unmet or fault.advice_only)
-            and fault.applies(versions, python=python)
-        ):
-            wanted, *others = map(Requirement, fault.install[0].split())
-            is_a_floor = not others and [clause.operator for clause in wanted.specifier] == [">="]
-            for clause in fault.when.get(wanted.name, ()) if is_a_floor else ():
-                if clause.operator == "<":
-                    yield wanted.name, f">={clause.version}", fault.message
+        if fault.unmet or fault.advice_only or not fault.applies(versions, python=python):
+            continue
+        for name in filter(None, map(_raised_by, fault.install)):
+            ends = (clause.version for clause in fault.when.get(name, ()) if clause.operator == "<")
+            yield from ((name, f">={end}", fault.message) for end in ends)
+
+
+def _raised_by(fix: str) -> str | None:
+    """The package, if the fix is nothing but a lower bound on it."""
+    wanted, *others = map(Requirement, fix.split())
+    return None if others or [clause.operator for clause in wanted.specifier] != [">="] else wanted.name
