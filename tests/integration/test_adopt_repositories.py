@@ -402,3 +402,13 @@ def test_a_release_with_a_known_fault_is_not_fallen_back_to_unless_it_must_be(ru
     assert ("fell back to 2.14.4" in reasons(done["changed"]).get("datasets", "")) == (
         ">=2.14.6" in expected[0]
     )
+
+
+@pytest.mark.parametrize(("version", "added"), [("3.2.0", ["setuptools"]), ("3.5.0", [])])
+def test_an_old_triton_gets_the_setuptools_that_a_freeze_does_not_list(run, bench, version, added):
+    bench.index.wheel("triton", version)
+    bench.index.wheel("setuptools")
+    assert sorted(run({"in.txt": f"triton=={version}"}, "in.txt")["requirements"]) == [
+        *added,
+        f"triton=={version}",
+    ]

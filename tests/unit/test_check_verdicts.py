@@ -573,3 +573,10 @@ def test_the_only_release_that_a_package_takes_is_found_among_many(bench):
     )
     (error,) = bench.locked(entry=("app",)).errors
     assert (error.witness, error.explains(last_error(bench))) == ("lib==1.6.1", True)
+
+
+@pytest.mark.parametrize(("app", "errors"), [("import triton", [("missing-module", "setuptools")]), ("", [])])
+def test_the_driver_that_triton_loads_by_its_path_is_followed(bench, app, errors):
+    bench.add("triton", {"backends/nvidia/driver.py": "import triton.build", "build.py": "import setuptools"})
+    bench.add("app", app)
+    assert seen(bench.locked(entry=("app",)).errors) == errors

@@ -273,9 +273,17 @@ class Adoption:
 
     def _add_what_is_imported(self, choice: Choice) -> bool:
         """Authors forget what their environment already had. Only well-known packages are added."""
-        if not self.checkout.whole:
-            return False
         has, before = {*choice.pins, *choice.addons}, len(self.draft.requirements)
+        # conda installs setuptools unasked, and `pip freeze` does not list it.
+        if (
+            "triton" in choice.pins
+            and Version(choice.pins["triton"].version) < Version("3.3")
+            and "setuptools" not in has
+        ):
+            self._add("setuptools", "triton imports it without declaring it")
+            has.add("setuptools")
+        if not self.checkout.whole:
+            return len(self.draft.requirements) > before
         roots = self._import_roots()
         trainer = self.workspace.trainers().of_checkout(roots)
         if (trainer or self.workspace.trainers().recognise(has)) and not has & set(knowledge.ENGINES):
