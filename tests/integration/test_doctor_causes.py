@@ -2433,3 +2433,14 @@ def test_a_helper_that_a_fix_adds_does_not_make_it_the_larger_change(index, doct
     listing = "trl==0.19.1\ntransformers==5.3.0\ntorch==2.8.0\n"
     cause = doctor(f"{listing}ModuleNotFoundError: No module named 'mergekit'").cause
     assert cause.commands[0] == "pip install trl==0.29.1 requests==2.0"
+
+
+@pytest.mark.parametrize(
+    ("other", "is_absent"),
+    [("", True), ("The user requested torch\n", False), ("peft 1.0 depends on torch\n", False)],
+)
+def test_a_conflict_with_one_side_means_that_pip_finds_no_release(index, doctor, other, is_absent):
+    index.wheel("torch", "2.0")
+    lines = "".join(f"trl {version} depends on torch>=1.4.0\n" for version in ("0.2.1", "0.2.0"))
+    cause = doctor(f"The conflict is caused by:\n{lines}{other}To fix this you could try to:").cause
+    assert bool(cause and "Every trl needs torch, and pip finds none" in cause.finding.message) == is_absent

@@ -1172,3 +1172,9 @@ def test_a_failure_of_a_real_environment_gets_the_fix_that_removed_it(answer, te
 def test_a_vllm_that_lacks_its_own_basic_names_is_not_the_installed_one(answer, text, entry):
     cause = answer(text).cause
     assert ((cause and cause.finding.known) or None) == entry
+
+
+def test_a_flash_attention_installation_that_is_stuck(answer):
+    assert (
+        answer("Stuck at flash attention installation").cause.finding.known == "flash-attn-compiles-for-hours"
+    )

@@ -102,7 +102,26 @@ def refused(case: Case, failure: Failure) -> Cause | None:
         _first_clash(case, failure, demands)
         or _from_a_repository(case, failure, demands, text)
         or _first_clash(case, failure, _with_their_own(case, demands))
+        or _not_offered(case, failure, demands, text)
     )
+
+
+def _not_offered(case: Case, failure: Failure, demands: Sequence[_Demand], text: str) -> Cause | None:
+    """pip speaks of a conflict also when every release of one package needs another that it cannot find."""
+    declared = [demand for demand in demands if demand.by]
+    is_whole = len(declared) == text.count(" depends on ") > 1 and "to fix this" in text.lower()
+    if not is_whole or len({(demand.by, demand.name) for demand in declared}) > 1:
+        return None
+    by, name = declared[0].by, declared[0].name
+    if "user requested" in text.lower() or not case.is_on_the_index(name):
+        return None
+    message = f"Every {by} needs {name}, and pip finds none for this Python, platform and index"
+    advice = (
+        f"A Python that is too new for {name} is the usual reason, so make the environment with 3.12. "
+        f"`pip index versions {name}` shows what pip can see."
+    )
+    commands = ("uv venv --seed --python 3.12", "conda create -n rl python=3.12")
+    return Cause("message", error("install", message, advice, name, name, name), failure, commands=commands)
 
 
 def reported_by_pip(case: Case) -> Cause | None:
