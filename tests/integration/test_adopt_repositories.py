@@ -368,7 +368,10 @@ def test_a_stack_that_cannot_be_locked_is_written_and_reported_as_a_failure(rlba
 
 def test_the_install_page_that_the_readme_links_to_is_followed(run):
     files = {
-        "README.md": "See the [guide](./assets/docs/install.md#pip), and [verl's](verl/gone/install.md).",
+        "README.md": "See [verl's](verl/install.md), [this](gone/install.md) "
+        "and [ours](./assets/docs/install.md#pip).",
+        "verl/setup.py": "",
+        "verl/install.md": instructions("pip install einops"),
         "assets/docs/install.md": instructions("pip install -r needs.txt"),
         "needs.txt": "six\n",
         "requirements.txt": "tqdm\n",

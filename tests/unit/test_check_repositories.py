@@ -53,6 +53,50 @@ SCRIPTS = {
         },
         "python -m agent.trainer.main",
     ),
+    "a list of imports": (
+        "scripts/run.py",
+        {"scripts/run.py": "import os.path as p, rewards", "rewards.py": USES},
+        "PYTHONPATH=. python scripts/run.py",
+    ),
+    "a directory that another module adds to sys.path": (
+        "scripts/run.py",
+        {
+            "scripts/run.py": "import paths\nimport search",
+            "paths.py": "import sys\nsys.path.append('vendor')",
+            "vendor/search.py": USES,
+        },
+        "PYTHONPATH=. python scripts/run.py",
+    ),
+    "a package with the name of a plain directory beside the script": (
+        "scripts/run.py",
+        {
+            "scripts/run.py": "import data.load",
+            "scripts/data/notes.py": "",
+            "data/__init__.py": "",
+            "data/load.py": USES,
+        },
+        "PYTHONPATH=. python scripts/run.py",
+    ),
+    "relative imports beside a script with the package's name": (
+        "train/main.py",
+        {
+            "train/main.py": "from . import loop",
+            "train/__init__.py": "",
+            "train/loop.py": USES,
+            "train.py": "",
+        },
+        "python -m train.main",
+    ),
+    "a package inside a directory of its name": (
+        "agent/agent/main.py",
+        {
+            "agent/agent/main.py": "from . import loop\nimport agent.tools",
+            "agent/agent/__init__.py": "",
+            "agent/agent/loop.py": "",
+            "agent/agent/tools.py": USES,
+        },
+        "PYTHONPATH=agent python -m agent.main",
+    ),
     "a byte order mark": (
         "scripts/run.py",
         {"scripts/run.py": "\ufeffimport rewards\r\n", "rewards.py": USES},
@@ -97,14 +141,61 @@ def test_a_script_is_followed_through_its_repository(bench, tmp_path, layout, wh
     assert report.passed == starts(bench, repository, command) == bool(lib)
 
 
+FAILING = {
+    "a file with the import name of a locked package": (
+        {"agent/trainer/main.py": "from hydra import Thing", "hydra.py": "Thing = 1"},
+        ["agent/trainer/main.py"],
+        ("missing-name", "hydra.Thing"),
+    ),
+    "a package's wrapper of one that is not locked": (
+        {
+            "agent/trainer/main.py": "from wandb import init",
+            "agent/__init__.py": "",
+            "agent/wandb.py": "init = 1",
+        },
+        ["agent/trainer/main.py"],
+        ("missing-module", "wandb"),
+    ),
+    "one script's neighbour with the name of another's sibling": (
+        {"a/x.py": "import utils", "b/y.py": "import utils", "utils.py": "", "b/utils.py": USES},
+        ["a/x.py", "b/y.py"],
+        ("missing-name", "lib.Thing"),
+    ),
+    "a script with the name of another's package": (
+        {
+            "scripts/agent.py": USES,
+            "agent/main.py": "from . import loop",
+            "agent/__init__.py": "",
+            "agent/loop.py": "",
+        },
+        ["scripts/agent.py", "agent/main.py"],
+        ("missing-name", "lib.Thing"),
+    ),
+}
+
+
+@pytest.mark.parametrize("layout", FAILING)
+def test_a_file_that_python_would_not_take_hides_no_fault(bench, tmp_path, layout):
+    files, entries, error = FAILING[layout]
+    bench.add("lib", "")
+    bench.add("hydra-core", {"/hydra/__init__.py": ""})
+    repository = write_tree(tmp_path / "paper", files)
+    report = check.check_lock(bench.lock(entry=tuple(entries)), bench.store, workspace=repository)
+    assert seen(report.errors) == [error]
+    assert not all(starts(bench, repository, f"python {entry}") for entry in entries)
+
+
+@pytest.mark.parametrize("absolute", [True, False])
 @pytest.mark.parametrize("git", [True, False])
-def test_nothing_is_taken_from_outside_the_repository(bench, tmp_path, git):
+def test_nothing_is_taken_from_outside_the_repository(bench, tmp_path, git, absolute):
     write_tree(tmp_path, {"rewards.py": "", "paper/scripts/run.py": "import rewards"})
     if git:
         (tmp_path / "paper/.git").mkdir()
     bench.add("lib", "")
     report = check.check_lock(
-        bench.lock(entry=("scripts/run.py",)), bench.store, workspace=tmp_path / "paper"
+        bench.lock(entry=(f"{tmp_path}/paper/scripts/run.py" if absolute else "scripts/run.py",)),
+        bench.store,
+        workspace=tmp_path / "paper",
     )
     assert seen(report.errors) == [("missing-module", "rewards")]
 

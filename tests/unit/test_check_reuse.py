@@ -6,6 +6,8 @@ import multiprocessing
 import os
 import random
 import shutil
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -316,3 +318,12 @@ def test_two_processes_share_what_a_new_release_has_put_out_of_date(
     monkeypatch.setattr(background, "can_fork", lambda: False)
     shutil.rmtree(bench.store.root / "records")
     assert bench.locked("verl") == shared
+
+
+def test_a_helper_does_not_outlive_a_parent_that_is_killed():
+    code = (
+        "import os, time\nfrom rlbake.check import background\n"
+        "with background.forked(lambda: (os.kill(os.getppid(), 9), time.sleep(600))):\n    time.sleep(600)"
+    )
+    # The pipe ends only when both processes have.
+    assert subprocess.run([sys.executable, "-c", code], stdout=subprocess.PIPE, timeout=60).returncode == -9

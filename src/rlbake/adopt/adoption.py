@@ -115,9 +115,9 @@ class Adoption:
         choice = self._choose()
         if self._add_what_is_imported(choice):
             choice = self._choose()
+        choice = self._undo_fallbacks(choice)
         while self._apply_constraints(choice):
             choice = self._choose()
-        choice = self._undo_fallbacks(choice)
         self._keep_preferred(preferred, choice)
         stack.choose_cuda(draft, _versions(choice))
         choice = self._start_from_a_shipped_stack(choice)
@@ -356,7 +356,11 @@ class Adoption:
         draft = self.draft
         for name, limit, fault in fallbacks.floors(_versions(choice), draft.python, self.workspace.root):
             stated, before = Requirement(draft.requirements.get(name, name)), _versions(choice)
-            is_open = not (stated.specifier or name in draft.sources or name in self.resolver.prefer)
+            is_open = not stated.specifier and name not in (
+                *draft.sources,
+                *self.resolver.prefer,
+                *self.wishes.constraints,
+            )
             if not is_open or name not in choice.pins or SpecifierSet(limit).contains(before[name]):
                 continue
             kept = dict(draft.requirements)

@@ -154,7 +154,12 @@ def _for_training(recipes: list[Recipe], about_training: dict[int, bool]) -> Rec
 def _linked_pages(checkout: Checkout, name: str) -> list[str]:
     targets = _LINK_TO_INSTALL_PAGE.findall(read(checkout.root / name))
     paths = (posixpath.normpath(posixpath.join(posixpath.dirname(name), target)) for target in targets)
-    return [path for path in paths if path in checkout.files]
+    # A project that is vendored has a page of its own.
+    here = (checkout.root / name).parent
+    inner = tuple(
+        f"{checkout.relative(each)}/" for each in checkout.projects if not here.is_relative_to(each)
+    )
+    return [path for path in paths if path in checkout.files and not path.startswith(inner)]
 
 
 def choose(checkout: Checkout, start: Path | None, code_directories: list[Path]) -> Routes:

@@ -1,6 +1,7 @@
 """Does work on another core: a build's check while its layers are written, or a part of a check."""
 
 import contextlib
+import ctypes
 import functools
 import importlib
 import io
@@ -14,6 +15,7 @@ from multiprocessing.process import BaseProcess
 from rlbake.base.machine import cores
 
 _BESIDE_A_BUILD, _BESIDE_A_REBUILD = "check beside a build", "check beside a rebuild"
+_PR_SET_PDEATHSIG = 1
 
 
 def _quietly(work: Callable[[], object]) -> None:
@@ -47,9 +49,16 @@ def can_fork() -> bool:
     return cores() > 1 and threading.active_count() == 1 and in_charge
 
 
+def _while_the_parent_lives(work: Callable[[], object]) -> None:
+    """The parent may itself be a helper, which is killed without a chance to end its own."""
+    if prctl := getattr(ctypes.CDLL(None), "prctl", None):
+        prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    _quietly(work)
+
+
 def forked(work: Callable[[], object]) -> contextlib.AbstractContextManager[None]:
     """A copy of this process does `work`, which must leave its result in the cache, during the block."""
-    return _during(multiprocessing.get_context("fork").Process(target=_quietly, args=(work,)))
+    return _during(multiprocessing.get_context("fork").Process(target=_while_the_parent_lives, args=(work,)))
 
 
 def _when_told(order: Connection, enforce: Callable[[], object]) -> None:

@@ -34,7 +34,7 @@ from rlbake.model.family import Families
 from rlbake.model.lock import Lock
 from rlbake.model.trainer import Trainers
 from rlbake.packages.interpreter import interpreter
-from rlbake.packages.reader import locked, pins
+from rlbake.packages.reader import locked, neighbours, pins
 from rlbake.packages.reader.distribution import Distribution, UnreadableError
 from rlbake.store import Store
 from rlbake.workspace import SHIPPED, Workspace
@@ -94,6 +94,7 @@ def on_pins(
     if checkout:
         openers[checkout.name] = lambda: checkout
     distributions, gaps = _open(openers, _PARALLEL)
+    distributions = neighbours.behind_installed(distributions)
     trainers, described = _descriptions(options)
     declared = [described.get(model) for model in options.models]
     stack = Stack(
@@ -129,6 +130,8 @@ def on_lock(
         versions[checkout.name] = checkout.version
     if local.script_directory:
         distributions[local.script_directory.name] = local.script_directory
+    distributions = neighbours.behind_installed(distributions)
+    checkout = checkout and distributions[checkout.name]
     trainers, described = _descriptions(options)
     named, models = (*lock.entry, *options.entry), (*lock.models, *options.models)
     for script in (name for name in named if name.endswith(".py") and name not in local.scripts):

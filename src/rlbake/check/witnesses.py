@@ -179,7 +179,9 @@ def _written_versions(fault: Sighting, survey: Survey) -> Iterator[Version]:
     """Code that refuses a version names those that it takes, which may be too few for a search to find."""
     module = survey.program.module(fault.module)
     if fault.kind == "behaviour" and fault.symbol.endswith(".__version__") and module:
-        yield from map(Version, re.findall(r"\d+(?:\.\d+)+(?:\.post\d+)?", f"{fault.raises} {module.text}"))
+        yield from map(
+            Version, re.findall(r"(?a)\d+(?:\.\d+)+(?:\.post\d+)?", f"{fault.raises} {module.text}")
+        )
 
 
 def _untried(here: Version, search: Search, usable: list[Version]) -> list[Version]:

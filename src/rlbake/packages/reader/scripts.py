@@ -1,6 +1,7 @@
 """Opens the scripts that a variant starts, with the modules that they can import from their repository."""
 
 import functools
+import itertools
 import os
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -16,7 +17,7 @@ from rlbake.store import Store
 NAME = "entry"
 """What findings call the package that these files make up."""
 _HIGHEST = 5
-_RELATIVE_IMPORT = re.compile(rb"(?m)^from \.")
+_RELATIVE_IMPORT = re.compile(rb"(?m)^from (\.+)")
 
 
 class _Place(NamedTuple):
@@ -35,18 +36,28 @@ def read(
     A script is looked for under each of `roots`, and then in the lock's sources. `installed` names the
     packages that are built from the user's own code, which must not be read a second time.
     """
-    files: Files = {}
-    modules: dict[str, str] = {}
-    for script in scripts:
-        place = next(_places(script, roots, lock, store), None)
-        if place is None:
-            continue
-        module, found = _in_its_package(place, installed) or _alone(place, [*installed, *modules.values()])
-        modules[script] = module
-        kept = {path: data for path, data in found.items() if path.partition("/")[0] not in installed}
-        kept = neighbours.added_to(kept, place.upwards, [*installed, *(lock.versions() if lock else ())])
-        files = kept | files | {path: kept[path] for path in kept.keys() & {f"{module}.py"}}
-    return source_tree.of_files(NAME, "", files), modules
+    found = ((script, next(_places(script, roots, lock, store), None)) for script in scripts)
+    places = {script: place for script, place in found if place}
+    started = {
+        script: each for script, place in places.items() if (each := _in_its_package(place, installed))
+    }
+    every = (*(files for _, files in started.values()), *(place.beside for place in places.values()))
+    taken = {*installed, *(neighbours.top_level(path) for files in every for path in files if "/" in path)}
+    own: Files = {}
+    for script, place in places.items():
+        if script not in started:
+            started[script] = module, files = _alone(place, taken)
+            own[f"{module}.py"] = files[f"{module}.py"]
+            taken.add(module)
+        own = {
+            path: data for path, data in started[script][1].items() if path.partition("/")[0] not in installed
+        } | own
+    everything, locked = own, [*installed, *(lock.versions() if lock else ())]
+    for place in places.values():
+        everything = neighbours.added_to(everything, place.upwards, locked)
+    package = source_tree.of_files(NAME, "", everything)
+    package.neighbours = neighbours.top_levels(everything) - neighbours.top_levels(own)
+    return package, {script: started[script][0] for script in places}
 
 
 def _alone(place: _Place, taken: Collection[str]) -> tuple[str, Files]:
@@ -61,16 +72,25 @@ def _in_its_package(place: _Place, installed: Collection[str]) -> tuple[str, Fil
     *folders, name = place.parts[-len(place.upwards) :]
     while not all(map(str.isidentifier, folders)) or any(each in installed for each in folders[1:]):
         del folders[0]
-    if not (folders and _RELATIVE_IMPORT.search(place.beside[name])):
+    depth = max(map(len, _RELATIVE_IMPORT.findall(place.beside[name])), default=0)
+    if not (folders and depth):
         return None
-    return ".".join([*folders, name.removesuffix(".py")]), place.upwards[len(folders)]("", folders[0])
+    packages = [
+        height + 1 for height in range(len(folders)) if neighbours.is_a_package(place.upwards[height])
+    ]
+    if packages and folders[0] not in installed:
+        folders = folders[-max(depth, *packages) :]
+    files = place.upwards[len(folders)]("", folders[0])
+    return ".".join([*folders, name.removesuffix(".py")]), {
+        path: files[path] for path in files if "/" in path
+    }
 
 
 def _places(script: str, roots: Sequence[Path], lock: Lock | None, store: Store) -> Iterator[_Place]:
     for root in roots:
         if (root / script).is_file():
             path = Path(os.path.abspath(root / script))
-            folders = path.parents[: _height(path, script) + 1]
+            folders = path.parents[: _height(path, script, roots) + 1]
             upwards: list[Directory] = [functools.partial(_package_in, folder) for folder in folders]
             yield _Place(path.parts, dict(source_tree.walk((root / script).parent)), upwards)
     wanted = PurePosixPath(script)
@@ -87,17 +107,23 @@ def _places(script: str, roots: Sequence[Path], lock: Lock | None, store: Store)
                     yield _Place(inside.parts, source_tree.under(files, prefixes[0]), upwards)
 
 
-def _height(path: Path, script: str) -> int:
+def _height(path: Path, script: str, roots: Sequence[Path]) -> int:
     """How deep the script lies in its git repository. Outside one, in the directories that `script` names."""
     height = next((number for number, above in enumerate(path.parents) if (above / ".git").exists()), None)
-    if height is None:
+    if height is None and os.path.isabs(script):
+        tops = {Path(os.path.abspath(root)) for root in roots}
+        inside = (number for number, above in enumerate(path.parents) if above in tops)
+        outside = (
+            number for number, above in enumerate(path.parents) if not (above / "__init__.py").exists()
+        )
+        height = next(itertools.chain(inside, outside), 0)
+    elif height is None:
         written = PurePosixPath(script).parent.parts
-        named = [part for part in written if part not in ("..", "/")]
-        height = len(named) if len(named) == len(written) else len(named) - 1
+        height = len(written) - (written.count("..") + 1 if ".." in written else 0)
     return max(0, min(height, _HIGHEST))
 
 
 def _package_in(folder: Path, subdirectory: str, name: str) -> Files:
-    if (module := folder / subdirectory / f"{name}.py").is_file():
-        return {module.name: module.read_bytes()}
-    return {f"{name}/{path}": data for path, data in source_tree.walk(folder / subdirectory / name)}
+    files = {f"{name}/{path}": data for path, data in source_tree.walk(folder / subdirectory / name)}
+    module = folder / subdirectory / f"{name}.py"
+    return files | {module.name: module.read_bytes()} if module.is_file() else files

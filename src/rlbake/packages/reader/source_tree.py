@@ -61,7 +61,7 @@ def archived(
         installed if locked is None else neighbours.added_to(installed, [neighbours.among(files)], locked)
     )
     package = of_files(name, version, readable, files.get("PKG-INFO", b""), generated)
-    package.neighbours = _top_levels(readable) - _top_levels(installed)
+    package.neighbours = neighbours.top_levels(readable) - neighbours.top_levels(installed)
     package.sha256 = sha256
     return package
 
@@ -87,12 +87,8 @@ def checkout(folder: Path, versions: Mapping[str, str]) -> Distribution:
     metadata = "".join(f"Requires-Dist: {line}\n" for line in _dependencies(files))
     readable = neighbours.added_to(installed, [neighbours.among(files)], versions)
     package = of_files(name, version, readable, metadata.encode(), _generated(files))
-    package.neighbours = _top_levels(readable) - _top_levels(installed)
+    package.neighbours = neighbours.top_levels(readable) - neighbours.top_levels(installed)
     return package
-
-
-def _top_levels(files: dict[str, bytes]) -> frozenset[str]:
-    return frozenset(map(neighbours.top_level, files))
 
 
 def of_files(
