@@ -250,3 +250,14 @@ def test_the_advice_for_your_own_code_names_no_other_release_of_it(bench, tmp_pa
     workspace = write_tree(tmp_path / "paper", {"run.py": USES})
     (error,) = check.check_lock(bench.lock(entry=("run.py",)), bench.store, workspace=workspace).errors
     assert error.advice == "Move to lib==0.9, or change your code to fit lib 1.0."
+
+
+def test_a_locked_source_whose_package_has_no_init_file(bench, tmp_path):
+    bench.add("lib", "")
+    folder = write_tree(
+        tmp_path / "paper", {"setup.py": "", "app/rewards.py": USES, "run.py": "import app.rewards"}
+    )
+    report = check.check_lock(
+        _locked_source(bench, folder, entry=("run.py",)), bench.store, workspace=tmp_path
+    )
+    assert (seen(report.errors), report.unread) == ([("missing-name", "lib.Thing")], [])

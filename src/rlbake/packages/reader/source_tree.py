@@ -55,6 +55,8 @@ def archived(
     """For a repository, which is also started from its checkout, give the names of the `locked` packages."""
     files = under(unpacked(path), f"{subdirectory.strip('/')}/") if subdirectory else unpacked(path)
     installed, generated = _installed(files, name), _generated(files)
+    if not installed and locked is not None:  # Its package may have no `__init__.py`.
+        installed = neighbours.among(files)("", name.replace("-", "_"))
     if not installed and name.replace("-", "_") not in generated:
         raise UnreadableError("no Python package can be found in the source archive without building it")
     readable = (
