@@ -327,3 +327,19 @@ def test_a_helper_does_not_outlive_a_parent_that_is_killed():
     )
     # The pipe ends only when both processes have.
     assert subprocess.run([sys.executable, "-c", code], stdout=subprocess.PIPE, timeout=60).returncode == -9
+
+
+def test_beside_a_build_every_module_is_walked_in_a_process_that_ends(bench, monkeypatch, walked):
+    bench.add("verl", {"trainer/main_ppo.py": f"import middle\n{CALLS}"})
+    bench.add("middle", {"__init__.py": "from . import inner", "inner.py": "from lib import gone"})
+    bench.add("lib", TAKES_ONE)
+    monkeypatch.setattr(witnesses, "_try_releases", lambda *arguments: None)
+    alone = bench.locked("verl")
+    assert seen(alone.findings) == [("missing-name", "lib.gone"), ("signature", "lib.launch")]
+    shutil.rmtree(bench.store.root / "records")
+    monkeypatch.setattr(head_start, "_WORTH_A_PROCESS", 0)
+    monkeypatch.setattr(background, "is_beside_a_build", lambda: True)
+    monkeypatch.setattr(background, "can_fork", lambda: False)
+    walked.clear()
+    assert bench.locked("verl") == alone
+    assert not walked

@@ -36,9 +36,14 @@ def _during(process: BaseProcess) -> Iterator[None]:
         process.join()
 
 
+def is_beside_a_build() -> bool:
+    """The other cores are then busy and memory is short, but there is time: the build takes longer."""
+    return multiprocessing.current_process().name == _BESIDE_A_BUILD
+
+
 def spare_cores() -> int:
-    """For threads. Beside a build, the other cores are busy and memory is short."""
-    return 1 if multiprocessing.current_process().name == _BESIDE_A_BUILD else min(3, cores())
+    """For threads."""
+    return 1 if is_beside_a_build() else min(3, cores())
 
 
 def can_fork() -> bool:

@@ -1,9 +1,10 @@
-"""Fills the index on two cores. The analysis then runs as it always does, and finds its answers there.
+"""Fills the index in other processes. The analysis then runs as always, and finds its answers there.
 
 Nothing here decides anything: if a second process dies, the first works out what is missing.
 """
 
 import contextlib
+import functools
 import multiprocessing
 import os
 from collections.abc import Callable, Collection, Iterator
@@ -35,13 +36,41 @@ def _read_new_packages(survey: Survey) -> None:
     # Most packages are only imported. While those are followed, the trainer and its partners are read here.
     main = {*stack.entries.own, *stack.entries.partners, *stack.entries.once_imported} - tables.foundations()
     imported_only = [each for each in packages if each.name not in main and not survey.index.has(each)]
-    if _size(imported_only) < _WORTH_A_PROCESS or not background.can_fork():
+    if _size(imported_only) < _WORTH_A_PROCESS:
+        return
+    if background.is_beside_a_build():
+        _in_stages(survey, set(imported_only))
+    if not background.can_fork():
         return
     with _following_elsewhere(survey, imported_only) as hand_over:
         reach = Reach(survey, hand_over)
         for package in packages:
             if package.name in reach.followed & main:
                 sweep(survey, package.wheel, reach.modules)
+
+
+def _in_stages(survey: Survey, imported_only: set[Package]) -> None:
+    """One process after another, since only a process that ends gives back the memory of its syntax trees."""
+
+    def own_imports() -> None:
+        Reach(survey, lambda module: module.owner in imported_only)
+
+    def all_imports() -> None:
+        Reach(survey)
+
+    def functions() -> None:
+        reach = Reach(survey)
+        for package in survey.program.packages.values():
+            if package.name in reach.followed:
+                sweep(survey, package.wheel, reach.modules)
+
+    def run(stage: Callable[[], None]) -> None:
+        stage()
+        survey.save()
+
+    for stage in (own_imports, all_imports, functions):
+        with background.forked(functools.partial(run, stage)):
+            pass
 
 
 def _share_sweeps(survey: Survey, reach: Reach) -> None:
