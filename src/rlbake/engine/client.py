@@ -8,6 +8,7 @@ import resource
 import shutil
 import socket
 import tarfile
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -27,6 +28,9 @@ from rlbake.oci.image import Image, Layer
 from rlbake.store import Store
 
 _SECONDS_TO_ANSWER = 20
+# Podman refuses to list any image in the moment in which one is stored but for its manifest.
+_HALF_STORED = "locating item named"
+_PAUSES = (0.1, 0.5, 2.0)
 
 
 def _most_processes() -> int:
@@ -136,9 +140,19 @@ class Engine:
             self._api.remove_image(reference)
 
     def image_ids(self, label: str | None = None) -> list[str]:
-        with trying_to("list its images"):
+        def listed() -> list[str]:
             found = self._api.images(all=True, filters={"label": label}) if label else self._api.images()
-        return [str(image["Id"]) for image in found]
+            return [str(image["Id"]) for image in found]
+
+        with trying_to("list its images"):
+            for pause in _PAUSES:
+                try:
+                    return listed()
+                except APIError as error:
+                    if _HALF_STORED not in str(error.explanation):
+                        raise
+                time.sleep(pause)
+            return listed()
 
     def receive(self, archive: Iterator[bytes]) -> None:
         """`docker load`. Safe in threads."""
