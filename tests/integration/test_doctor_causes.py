@@ -1219,15 +1219,18 @@ def test_an_unmet_range_is_blamed_if_what_failed_comes_from_that_package(index, 
     assert (cause and cause.commands) == commands
 
 
-def test_a_version_check_that_no_near_release_passes_gets_the_declared_range(index, doctor, monkeypatch):
+@pytest.mark.parametrize(("name", "kept"), [("numba", "numba==1.0 "), ("strict", "")])
+def test_a_version_check_that_no_near_release_passes_gets_the_declared_range(
+    index, doctor, monkeypatch, name, kept
+):
     monkeypatch.setattr("rlbake.check.suggest.suggest", lambda *_, **__: [])
     check = "import numpy\nif numpy.__version__ >= '2':\n    raise ImportError('This numpy is far too new for us')\n"
-    index.wheel("numba", files={"numba/__init__.py": check}, requires=["numpy<2"])
+    index.wheel(name, files={f"{name}/__init__.py": check}, requires=["numpy<2"])
     for version in ("1.0", "2.0"):
         index.wheel("numpy", version, files={"numpy/__init__.py": f"__version__ = '{version}'"})
-    trace = pastes.traceback("ImportError: This numpy is far too new for us", ("numba/__init__.py", 3, ""))
-    cause = doctor(f"numba==1.0\nnumpy==2.0\n{trace}").cause
-    assert (cause.basis, cause.commands) == ("traceback", ("pip install numba==1.0 numpy==1.0",))
+    trace = pastes.traceback("ImportError: This numpy is far too new for us", (f"{name}/__init__.py", 3, ""))
+    cause = doctor(f"{name}==1.0\nnumpy==2.0\n{trace}").cause
+    assert (cause.basis, cause.commands) == ("traceback", (f"pip install {kept}numpy==1.0",))
 
 
 def test_a_copy_that_a_package_carries_is_not_taken_for_its_own_function(index, doctor):
@@ -2321,17 +2324,6 @@ def test_a_bug_at_import_is_put_down_to_an_unmet_range_that_the_file_imports(
     trace = trace.replace("main()", importer).replace("in run\n", "in <module>\n")
     cause = doctor(f"strict==1.0\nnumpy==2.1.0\n{trace}").cause
     assert (cause and cause.commands) == commands
-
-
-def test_a_refusal_between_any_two_packages_gets_the_declared_range(index, doctor, monkeypatch):
-    monkeypatch.setattr("rlbake.check.suggest.suggest", lambda *_, **__: [])
-    check = "import numpy\nif numpy.__version__ >= '2':\n    raise ImportError('This numpy is far too new for us')\n"
-    index.wheel("strict", files={"strict/__init__.py": check}, requires=["numpy<2"])
-    for version in ("1.0", "2.0"):
-        index.wheel("numpy", version, files={"numpy/__init__.py": f"__version__ = '{version}'"})
-    trace = pastes.traceback("ImportError: This numpy is far too new for us", ("strict/__init__.py", 3, ""))
-    cause = doctor(f"strict==1.0\nnumpy==2.0\n{trace}").cause
-    assert (cause.basis, cause.commands) == ("traceback", ("pip install numpy==1.0",))
 
 
 def test_a_name_that_is_missing_from_a_module_is_found_without_reading_whole_wheels(index, doctor):
