@@ -43,6 +43,25 @@ SCRIPTS = {
         },
         "python run.py",
     ),
+    "a directory for sys.path that a variable holds": (
+        "scripts/run.py",
+        {
+            "scripts/run.py": "import sys\nfrom pathlib import Path\n"
+            "root = Path(__file__).parent / '..' / 'ext'\n"
+            "tools = root / 'tools-1.0'\nsys.path.insert(\n    0,\n    str(tools),\n)\nimport search",
+            "ext/tools-1.0/search.py": USES,
+        },
+        "python scripts/run.py",
+    ),
+    "a loop over directories for sys.path": (
+        "run.py",
+        {
+            "run.py": "import sys\nfor name in ('one', 'two'):\n    sys.path += [f'ext/{name}']\nimport a, b",
+            "ext/one/a.py": "",
+            "ext/two/b.py": USES,
+        },
+        "python run.py",
+    ),
     "relative imports": (
         "agent/trainer/main.py",
         {
@@ -198,6 +217,31 @@ def test_nothing_is_taken_from_outside_the_repository(bench, tmp_path, git, abso
         workspace=tmp_path / "paper",
     )
     assert seen(report.errors) == [("missing-module", "rewards")]
+
+
+@pytest.mark.parametrize("lib", ["Thing = 1", ""])
+def test_a_linked_script_imports_what_lies_beside_its_target(bench, tmp_path, lib):
+    bench.add("lib", lib)
+    repository = write_tree(tmp_path / "paper", {"code/v2/main.py": "import loop", "code/v2/loop.py": USES})
+    (repository / "run.py").symlink_to("code/v2/main.py")
+    report = check.check_lock(bench.lock(entry=("run.py",)), bench.store, workspace=repository)
+    assert seen(report.findings) == ([] if lib else [("missing-name", "lib.Thing")])
+    assert report.passed == starts(bench, repository, "python run.py") == bool(lib)
+
+
+@pytest.mark.parametrize(
+    ("pointer", "error"),
+    [
+        ("../.git/modules/trainer", ("missing-name", "lib.Thing")),
+        ("/elsewhere/.git/worktrees/trainer", ("missing-module", "rewards")),
+    ],
+)
+def test_a_submodule_is_part_of_its_outer_repository_and_a_worktree_is_not(bench, tmp_path, pointer, error):
+    bench.add("lib", "")
+    files = {".git/HEAD": "", "rewards.py": USES, "trainer/run.py": "import rewards"}
+    repository = write_tree(tmp_path / "paper", files | {"trainer/.git": f"gitdir: {pointer}"})
+    report = check.check_lock(bench.lock(entry=("trainer/run.py",)), bench.store, workspace=repository)
+    assert seen(report.errors) == [error]
 
 
 def _locked_source(bench, folder, **fields):

@@ -11,6 +11,7 @@ import re
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
+from rlbake.packages.reader import search_path
 from rlbake.packages.reader.distribution import Distribution
 from rlbake.store import key_of
 
@@ -21,8 +22,6 @@ Directory = Callable[[str, str], Files]
 PACKAGE_ROOTS = ("", "src/", "python/", "lib/")
 """Where a checkout may keep its packages."""
 _IMPORTED = re.compile(rb"\n[ \t]*(?:from (\w+)|import ([\w., ]+))")
-_ADDED_TO_PATH = re.compile(rb"sys\.path\.(?:append|insert)\(.*")
-_DIRECTORY_NAME = re.compile(rb"""["'/](\w[\w-]*)(?=["'/])""")
 
 
 def top_level(path: str) -> str:
@@ -79,8 +78,7 @@ def added_to(files: Files, directories: Sequence[Directory], locked: Collection[
     found, folders, waiting = dict(files), dict.fromkeys(PACKAGE_ROOTS), _code(files)
     names: set[str] = set()
     while waiting:
-        for line in _ADDED_TO_PATH.findall(b"\n".join(waiting)):
-            folders["".join(f"{part.decode()}/" for part in _DIRECTORY_NAME.findall(line))] = None
+        folders |= dict.fromkeys(folder for text in waiting for folder in search_path.added_by(text))
         names.update(*map(_imported, waiting))
         more: Files = {}
         for name in sorted(name for name in names - taken if not _is_regular(found, name)):

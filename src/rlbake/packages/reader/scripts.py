@@ -90,9 +90,11 @@ def _places(script: str, roots: Sequence[Path], lock: Lock | None, store: Store)
     for root in roots:
         if (root / script).is_file():
             path = Path(os.path.abspath(root / script))
+            if path.is_symlink():  # Python looks for modules beside the file that a link leads to.
+                path = path.resolve()
             folders = path.parents[: _height(path, script, roots) + 1]
             upwards: list[Directory] = [functools.partial(_package_in, folder) for folder in folders]
-            yield _Place(path.parts, dict(source_tree.walk((root / script).parent)), upwards)
+            yield _Place(path.parts, dict(source_tree.walk(path.parent)), upwards)
     wanted = PurePosixPath(script)
     for package in lock.packages if lock else ():
         if package.build and (package.git or package.path or package.url) and store.has(package.sha256):
@@ -109,10 +111,13 @@ def _places(script: str, roots: Sequence[Path], lock: Lock | None, store: Store)
 
 def _height(path: Path, script: str, roots: Sequence[Path]) -> int:
     """How deep the script lies in its git repository. Outside one, in the directories that `script` names."""
-    height = next((number for number, above in enumerate(path.parents) if (above / ".git").exists()), None)
+    tops = [number for number, above in enumerate(path.parents) if (above / ".git").exists()]
+    while tops[1:] and _is_a_submodule(path.parents[tops[0]]):
+        del tops[0]
+    height = next(iter(tops), None)
     if height is None and os.path.isabs(script):
-        tops = {Path(os.path.abspath(root)) for root in roots}
-        inside = (number for number, above in enumerate(path.parents) if above in tops)
+        given = {Path(os.path.abspath(root)) for root in roots}
+        inside = (number for number, above in enumerate(path.parents) if above in given)
         outside = (
             number for number, above in enumerate(path.parents) if not (above / "__init__.py").exists()
         )
@@ -121,6 +126,11 @@ def _height(path: Path, script: str, roots: Sequence[Path]) -> int:
         written = PurePosixPath(script).parent.parts
         height = len(written) - (written.count("..") + 1 if ".." in written else 0)
     return max(0, min(height, _HIGHEST))
+
+
+def _is_a_submodule(folder: Path) -> bool:
+    """Its `.git` is a file that points into the outer repository. A worktree's points elsewhere."""
+    return (folder / ".git").is_file() and b"/modules/" in (folder / ".git").read_bytes()
 
 
 def _package_in(folder: Path, subdirectory: str, name: str) -> Files:
