@@ -415,3 +415,96 @@ def test_an_old_triton_gets_the_setuptools_that_a_freeze_does_not_list(run, benc
         *added,
         f"triton=={version}",
     ]
+
+
+@pytest.mark.parametrize(("language", "is_read"), [("diff", True), ("powershell", True), ("yaml", False)])
+def test_install_commands_are_read_in_a_block_of_any_colour(run, language, is_read):
+    page = instructions("pip install six").replace("```bash", f"```{language}")
+    assert run({"README.md": page, "requirements.txt": "tqdm"})["requirements"] == [
+        "six" if is_read else "tqdm"
+    ]
+
+
+def test_the_instructions_that_install_the_stack_are_preferred_to_those_for_an_image(run, bench):
+    bench.index.wheel("transformers")
+    second = (
+        "\n```bash\nconda create -n rl python=3.10\nconda activate rl\npip install transformers six\n```\n"
+    )
+    done = run({"README.md": instructions("docker run -it theirs", "pip install six") + second})
+    assert (done["python"], done["requirements"]) == ("3.10", ["six", "transformers"])
+
+
+def test_a_package_that_builds_only_on_an_older_python_chooses_that(run, bench):
+    bench.index.wheel("pyext")
+    assert run({"requirements.txt": "pyext"})["python"] == "3.10"
+
+
+@pytest.mark.parametrize(
+    ("later", "expected"), [("models", "3.0"), ("--no-deps models", "1.0"), ("six", "1.0")]
+)
+def test_an_override_does_not_hide_the_range_of_a_package_that_is_installed_later(
+    run, bench, later, expected
+):
+    for version in ("1.0", "2.0", "3.0"):
+        bench.index.wheel("hub", version)
+    bench.index.wheel("models", requires=["hub>=3"])
+    bench.index.wheel("engine", requires=["hub==2.0"])
+    done = run({"setup.sh": f"pip install engine\npip install hub==1.0\npip install {later}\n"})
+    assert f"hub=={expected}" in done["requirements"]
+    assert [each.requirement for each in bench.workspace.latest("paper").overrides] == [f"hub=={expected}"]
+
+
+def test_a_part_of_torch_that_needs_another_package_brings_it(run, bench):
+    bench.index.wheel("torch", "2.8.0")
+    bench.index.wheel("tensorboard")
+    files = {"requirements.txt": "torch", "train.sh": "python train.py"}
+    assert run(files | {"train.py": "import torch.utils.data"})["requirements"] == ["torch"]
+    done = run(files | {"train.py": "from torch.utils.tensorboard import SummaryWriter"})
+    assert done["requirements"] == ["tensorboard", "torch"]
+
+
+@pytest.mark.parametrize(
+    ("about", "models"),
+    [
+        ("Mathematics", ["qwen2"]),
+        ("Visual puzzles, with our own model", []),
+        ("Qwen2.5-VL-3B", ["qwen2_5_vl"]),
+    ],
+)
+def test_a_text_model_is_declared_only_if_nothing_speaks_of_images(run, bench, about, models):
+    bench.index.wheel("transformers")
+    files = {"train.sh": "python train.py model=Qwen/Qwen2.5-7B", "train.py": ""}
+    assert run(files | {"README.md": instructions("pip install transformers") + about})["models"] == models
+
+
+def test_a_vendored_library_that_does_not_build_is_left_out_with_the_reason(run):
+    files = {
+        "README.md": instructions("pip install six", "pip install -e vendor/detector"),
+        "train.sh": "python train.py",
+        "train.py": "",
+    }
+    library = dict(project_files("detector", run="raise SystemExit('no compiler')"))
+    library["pyproject.toml"] = library["pyproject.toml"].replace(
+        "[project]", '[project]\ndynamic = ["dependencies"]'
+    )
+    done = run(files | {f"vendor/detector/{path}": text for path, text in library.items()})
+    assert done["requirements"] == ["six"]
+    assert "no compiler" in reasons(done["not_carried"])["the project in 'vendor/detector'"]
+
+
+def test_the_fault_that_no_repair_gets_past_is_shown_beside_the_first(run, bench):
+    bench.index.wheel("transformers", day="2024-01-01")
+    bench.index.sdist("broken", "1.0", static=False, files={"mini.py": "raise SystemExit('no getargspec')"})
+    bench.index.wheel("trainer", requires=["young"], day="2024-01-01")
+    bench.index.wheel("young", requires=["broken"], day="2025-05-01")
+    problem = str(run({"in.txt": "transformers==1.0\ntrainer"}, "in.txt")["problem"])
+    assert "young" in problem and "no getargspec" in problem
+
+
+def test_a_package_that_is_younger_than_the_pins_dates_the_stack(run, bench, tmp_path):
+    bench.index.wheel("transformers", day="2024-01-01")
+    bench.index.wheel("agents", "0.1", day="2025-01-01")
+    bench.index.wheel("agents", "1.0", day="2025-03-01")
+    commit(write_tree(tmp_path / "paper", {"requirements.txt": "transformers==1.0\nagents"}), "2025-12-01")
+    run({})
+    assert bench.workspace.latest("paper").as_of == datetime.date(2025, 4, 1)

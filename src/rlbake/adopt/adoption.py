@@ -107,12 +107,13 @@ class Adoption:
         if self.request.as_of:
             draft.as_of = self.request.as_of
         else:
-            fitting.date(draft, pins, self.checkout.last_change(), len(pins) >= _PINS_OF_A_FREEZE)
+            is_a_freeze = len(pins) >= _PINS_OF_A_FREEZE
+            fitting.date(draft, pins, wishes.everything, self.checkout.last_change(), is_a_freeze)
         self.resolver = replace(
             self.resolver, prefer={name: version for name, (version, _) in preferred.items()}
         )
         progress.say(f"Resolving for Python {draft.python} as of {draft.as_of}")
-        choice = self._choose()
+        choice = self._let_later_installs_win(self._choose())
         if self._add_what_is_imported(choice):
             choice = self._choose()
         choice = self._undo_fallbacks(choice)
@@ -126,7 +127,9 @@ class Adoption:
         choice = self._choose()
         if self.request.lock:
             self._add_system_packages()
-            choice = self._try_the_builds(choice)
+            self._use_the_images_python()
+            self._repaired(Resolver.lock)  # Whether each sdist builds. `lock` reuses the answers.
+            choice = self._choose()
         self._describe(_versions(choice))
 
     # ---- What is wanted
@@ -136,7 +139,7 @@ class Adoption:
         wishes = self.wishes = Wishes(
             self.checkout, self.resolver, self.draft, python, projects=self.wishes.projects
         )
-        wants = [*self._uninstalled_projects(), *self.recipe.wants]
+        wants = [*self._uninstalled_projects(), *filter(self._can_be_played, self.recipe.wants)]
         last = max((want.step for want in wants), default=0) + 1
         wishes.play(wants, self.request.extras, self._engines())
         for name, version in self.request.pins.items():
@@ -160,28 +163,49 @@ class Adoption:
         usual = [name for part in (trainer.lineage if trainer else ()) for name in part.partners]
         return self.subject.survey.engines or [name for name in usual if name in knowledge.ENGINES][:1]
 
+    def _builds(self, directory: Path) -> bool:
+        try:
+            self.wishes.project(directory)
+        except VerdictError as error:
+            why = f"its build code fails: {error.message.splitlines()[-1].strip()}"
+            self.draft.not_carried.append(
+                Dropped(f"the project in '{self.checkout.relative(directory)}'", why)
+            )
+            return False
+        return True
+
+    def _holds_an_entry(self, directory: Path) -> bool:
+        modules = [entry for entry in self.subject.survey.entries if isinstance(entry, str)]
+        return directory == self.checkout.root or any(map(modules_in(self._roots([directory])), modules))
+
+    def _holds_training_code(self, directory: Path) -> bool:
+        scripts = [entry for entry in self.subject.survey.entries if isinstance(entry, Path)]
+        trainer = self.workspace.trainers().of_checkout(self._roots([directory]))
+        return trainer is not None or any(script.is_relative_to(directory) for script in scripts)
+
+    def _can_be_played(self, want: Want) -> bool:
+        """A vendored library that does not build is left out. `check` then says if training imports it."""
+        directory = Path(want.source.location) if want.source and want.source.kind == "path" else None
+        if directory is None or directory not in self.checkout.projects or not self.subject.survey.entries:
+            return True
+        return (
+            self._holds_an_entry(directory) or self._holds_training_code(directory) or self._builds(directory)
+        )
+
     def _uninstalled_projects(self) -> list[Want]:
         """Instructions often leave out `pip install -e .`, and count on the current directory."""
         installed = {Path(want.source.location) for want in self.recipe.wants if want.source}
         names = {project_name(directory) for directory in installed if directory in self.checkout.projects}
         found = []
         for directory in self.checkout.projects:
-            roots = self._roots([directory])
-            modules = [entry for entry in self.subject.survey.entries if isinstance(entry, str)]
-            is_needed = directory == self.checkout.root or any(map(modules_in(roots), modules))
+            is_needed = self._holds_an_entry(directory)
             if not installed & set(self.checkout.projects):
-                scripts = [entry for entry in self.subject.survey.entries if isinstance(entry, Path)]
-                is_needed |= any(script.is_relative_to(directory) for script in scripts)
-                is_needed |= self.workspace.trainers().of_checkout(roots) is not None
+                is_needed |= self._holds_training_code(directory)
             name = project_name(directory)
             if is_needed and name and name not in names:
                 names.add(name)
                 where = self.checkout.relative(directory)
-                try:
-                    self.wishes.project(directory)
-                except VerdictError as error:
-                    why = f"its build code fails: {error.message.splitlines()[-1].strip()}"
-                    self.draft.not_carried.append(Dropped(f"the project in '{where}'", why))
+                if not self._builds(directory):
                     continue
                 self.draft.notes.append(
                     f"The project in '{where}' is installed too, because training uses it."
@@ -198,6 +222,7 @@ class Adoption:
             stated = ".".join(version_file.read_text(errors="replace").strip().split(".")[:2])
         stated = stated if stated in (*fitting.PYTHONS, "3.14") else ""
         limits = [project.metadata.python for project in wishes.projects.values()]
+        limits += [limit for name, limit in knowledge.REQUIRES_PYTHON.items() if name in wishes.everything]
         python = fitting.best_python(fitting.pins_of(wishes.everything), limits, stated)
         if python != self.draft.python:
             self._play(python)
@@ -237,26 +262,39 @@ class Adoption:
 
     def _repaired(self, attempt: Callable[[Resolver, Variant], T]) -> T:
         guessed = [name for name, want in self.wishes.direct.items() if want.guessed]
-        resolver = replace(self.resolver, guessed=set(guessed) - set(shipped_addons.names()))
-        variant = self._variant()
+        unasked = set(guessed) - set(shipped_addons.names())
+        variant, unbuildable = self._variant(), []
+
+        def tried(trial: Variant) -> T:
+            try:
+                return attempt(replace(self.resolver, guessed=unasked), trial)
+            except repair.Stuck as stuck:
+                if stuck.unbuildable and self.request.lock and self._use_the_images_python():
+                    return tried(trial)
+                unbuildable.extend([stuck] if stuck.unbuildable else [])
+                raise
+
         try:
-            return attempt(resolver, variant)
+            return tried(variant)
         except repair.Stuck as stuck:
             progress.say("That does not resolve as it is written. Trying repairs")
             order = {name: want.step for name, want in (self.wishes.declared | self.wishes.direct).items()}
             order |= {name: 0 for name, want in self.wishes.direct.items() if want.no_deps and want.source}
             policy = repair.Policy(order, may_move_date=self.request.as_of is None)
-            changes = repair.search(variant, stuck, lambda trial: attempt(resolver, trial), policy)
+            changes = repair.search(variant, stuck, tried, policy)
             if changes is None:
                 hint = (
                     "No small repair helps. Choose a version with --pin, or another install file with --from."
                 )
-                raise VerdictError(stuck.error.message, hint) from None
+                message = stuck.error.message
+                if unbuildable and unbuildable[-1].unbuildable != stuck.unbuildable:
+                    message += f"\nA repair of that ends at another fault. {unbuildable[-1].error.message}"
+                raise VerdictError(message, hint) from None
         for change in changes:
             if change.kind == "remove" and change.name not in self.draft.requirements:
                 self.draft.drop.append(change.name)
             self.draft.make(change)
-        return attempt(resolver, self._variant())
+        return tried(self._variant())
 
     def _choose(self) -> Choice:
         return self._repaired(Resolver.choose)
@@ -350,6 +388,25 @@ class Adoption:
             self.wishes.direct[name] = Want(name, Place(""), self.wishes.constraints[name])
             self.draft.requirements[name] = line(self.wishes.direct[name])
         return bool(names)
+
+    def _let_later_installs_win(self, choice: Choice) -> Choice:
+        """An override silences every range, but pip moves a pin that a later command's packages rule out."""
+        draft, direct, versions = self.draft, self.wishes.direct, _versions(choice)
+        indexed = {name: direct[name] for name in direct if name in versions and name not in draft.sources}
+        for name in sorted(draft.overrides.keys() & indexed.keys() - self.wishes.overrides.keys()):
+            later = [
+                line(replace(want, specifier=f"=={versions[want.name]}"))
+                for want in indexed.values()
+                if want.step > indexed[name].step and not want.no_deps and want.place.file != "--pin"
+            ]
+            version = fitting.moved_by(later, name, versions, draft.python, draft.as_of)
+            if version:
+                pin = line(replace(indexed[name], specifier=f"=={version}"))
+                reason = f"What is installed after {line(indexed[name])} ({indexed[name].place}) moves it."
+                draft.changed.pop(name, None)
+                draft.requirements[name] = pin
+                draft.make(repair.Change("override", name, pin, reason))
+        return self._choose()
 
     def _undo_fallbacks(self, choice: Choice) -> Choice:
         """Only a package that the instructions leave open is moved, and only if the main ones stay."""
@@ -454,13 +511,14 @@ class Adoption:
         why = "the image's Debian has no such package" if debian.can_resolve() else "locking it needs apt"
         self.draft.not_carried += [Dropped.at(self.recipe.system[name], why) for name in unknown]
 
-    def _try_the_builds(self, choice: Choice) -> Choice:
-        """With the image's own Python, find out whether each sdist builds. `lock` reuses the answers."""
+    def _use_the_images_python(self) -> bool:
+        """An sdist's build code may run on one Python and not on another. Says whether this is a change."""
         variant = self._variant().model_copy(update={"toolchain": ()})
         toolchain = conda.resolve(variant, self.store, knowledge.shipped_locks())
-        self.resolver = replace(self.resolver, python=conda.interpreter(toolchain, self.store), described={})
-        self._repaired(Resolver.lock)
-        return self._choose()
+        if (python := conda.interpreter(toolchain, self.store)) == self.resolver.python:
+            return False
+        self.resolver = replace(self.resolver, python=python, described={})
+        return True
 
     # ---- What the variant is for
 

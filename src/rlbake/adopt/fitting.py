@@ -3,7 +3,7 @@
 import datetime
 import functools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -17,7 +17,7 @@ from rlbake.adopt.wishes import Wishes, line
 from rlbake.base.errors import VerdictError
 from rlbake.model.variant import Override
 from rlbake.net.index import Index, IndexFile
-from rlbake.resolve import releases, shipped_addons
+from rlbake.resolve import releases, shipped_addons, uv
 from rlbake.resolve.specifiers import exact
 from rlbake.store import Store
 
@@ -64,6 +64,18 @@ def best_python(pins: Mapping[str, Version], requires_python: Sequence[str], pre
         return refusals, found.count(None), python != preferred, sum(not each.wheel for each in found if each)
 
     return min(dict.fromkeys(filter(None, (preferred, *PYTHONS))), key=trouble)
+
+
+def moved_by(
+    requirements: Sequence[str], name: str, versions: Mapping[str, str], python: str, day: datetime.date
+) -> str | None:
+    """The release of `name` that installing these puts in place of the one in `versions`, if it must go."""
+    question = uv.Question(requirements, python, day, prefer=versions, wheels_only=[":all:"])
+    try:
+        pin = uv.ask(question).pins.get(name) if requirements else None
+    except (uv.Unsatisfiable, uv.UnknownPackage):
+        return None
+    return pin.version if pin and pin.version != versions[name] else None
 
 
 def carry(wishes: Wishes, draft: Draft, store: Store) -> None:
@@ -173,8 +185,20 @@ def _carry_source(wishes: Wishes, want: Want, draft: Draft, store: Store) -> Non
             draft.explain(name, "it names no commit, so it gets the one that its branch or tag has now")
 
 
+def _first_days(names: Iterable[str], python: str) -> dict[str, datetime.date]:
+    days = {
+        name: [release.day for release in releases.installable(own, python).values()]
+        for name, own in files(names).items()
+    }
+    return {name: min(filter(None, own)) for name, own in days.items() if own and all(own)}
+
+
 def date(
-    draft: Draft, pins: Mapping[str, Version], last_change: datetime.date | None, is_a_freeze: bool
+    draft: Draft,
+    pins: Mapping[str, Version],
+    wanted: Collection[str],
+    last_change: datetime.date | None,
+    is_a_freeze: bool,
 ) -> None:
     days = {}
     for name, own in _pinned_files(pins).items():
@@ -193,6 +217,13 @@ def date(
     pin = f"the newest pin, {newest} {pins[newest]}"
     # A pin of some small tool says little about when the rest was installed.
     is_dated_by_pins = is_a_freeze or any(name in days for name in knowledge.STACK)
+    if last_change and not is_a_freeze:
+        # Old pins are often inherited with a fork, and what its authors added may be much younger.
+        first = _first_days((name for name in wanted if name not in (*pins, *draft.sources)), draft.python)
+        young = {name: day for name, day in first.items() if days[newest] < day <= last_change}
+        if young:
+            newest, days = max(young, key=lambda name: (young[name], name)), young
+            pin = f"the first release of {newest}"
     if last_change is None or is_a_freeze or last_change <= days[newest]:
         draft.as_of, draft.because["as-of"] = days[newest], f"A guess: the upload day of {pin}."
     elif is_dated_by_pins and last_change > days[newest] + _WORK_AFTER_THE_PINS:

@@ -17,6 +17,9 @@ NEEDLESS_VARIABLES: str = _DATA["needless-variables"]
 SECRET_VARIABLES: str = _DATA["secret-variables"]
 MAKERS_WHEELS: dict[str, dict[str, str]] = _DATA["makers-wheels"]
 MISFITS: dict[str, list[dict[str, str]]] = _DATA["misfits"]
+NOT_ONLY_TEXT: str = _DATA["not-only-text"]
+TEXT_MODELS: dict[str, str] = _DATA["text-models"]
+REQUIRES_PYTHON: dict[str, str] = _DATA["requires-python"]
 _IMPORTS: dict[str, list[str]] = _DATA["imports"]
 
 
@@ -39,8 +42,13 @@ def is_upstream(git_url: str) -> bool:
     return any(part in _DATA["upstream-owners"] for part in git_url.lower().split("/")[-2:-1])
 
 
+def supplied(module: str) -> list[str]:
+    """Its top-level module, and any inner one that needs a package of its own."""
+    return [module.partition(".")[0], *(name for name in _IMPORTS if f"{module}.".startswith(f"{name}."))]
+
+
 def suppliers(module: str) -> list[str]:
-    """The packages that are known to supply a top-level module."""
+    """The packages that are known to supply it."""
     name = module.lower().replace("_", "-")
     return _IMPORTS.get(module) or ([name] if name in well_known() else [])
 

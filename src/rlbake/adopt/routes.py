@@ -140,6 +140,8 @@ def _for_training(recipes: list[Recipe], about_training: dict[int, bool]) -> Rec
             bool(re.search(r"(?i)(?<![a-z])(rl|grpo|ppo)(?![a-z])", named)),
             any(want.name in telling for want in recipe.wants),
             about_training.get(id(recipe), False),
+            # The instructions for the authors' Docker image leave out what that image has.
+            any(want.name in knowledge.STACK for want in recipe.wants),
         )
 
     best = max(recipes, key=merit)

@@ -94,6 +94,9 @@ def survey(checkout: Checkout, families: Families) -> Survey:
         # The scripts say /path/to/model. A README also names its baselines, so take only its favourite.
         named = Counter(model for line in front.lower().splitlines() for model in families.named_in(line))
         models = [model for model, _ in named.most_common(1)]
+    said = " ".join([front, *(launch.words for launch in chosen)]).lower()
+    if not (models or re.search(knowledge.NOT_ONLY_TEXT, said)):
+        models = [model for model, pattern in knowledge.TEXT_MODELS.items() if re.search(pattern, said)]
     return Survey(tuple(chosen), tuple(sorted(set(models))))
 
 
@@ -160,7 +163,7 @@ def module_file(module: str, roots: Sequence[Path]) -> Path | None:
 class Imports:
     own: set[Path]
     outside: dict[str, Path]
-    """Top-level modules, each with a file that imports it."""
+    """Modules that other packages must supply, each with a file that imports it."""
 
 
 def imported(entries: Sequence[str | Path], roots: Sequence[Path]) -> Imports:
@@ -189,7 +192,7 @@ def imported(entries: Sequence[str | Path], roots: Sequence[Path]) -> Imports:
             elif any((root / top).is_dir() or (root / f"{top}.py").is_file() for root in roots):
                 visit(module, roots)
             else:
-                outside.setdefault(top, file)
+                outside = dict.fromkeys(knowledge.supplied(module), file) | outside
     return Imports(seen - {entry for entry in entries if isinstance(entry, Path)}, outside)
 
 

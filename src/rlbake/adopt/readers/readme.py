@@ -5,19 +5,9 @@ from dataclasses import dataclass
 
 from markdown_it import MarkdownIt
 
-_SHELLS = (
-    "",
-    "bash",
-    "sh",
-    "shell",
-    "console",
-    "zsh",
-    "cmd",
-    "text",
-    "python",
-    "shell-session",
-    "shellscript",
-)
+_SHELLS = ("", "bash", "sh", "shell", "console", "zsh", "cmd", "text", "shell-session", "shellscript")
+# Authors choose any other language for its colours. These hold install commands that are not for the reader.
+_OTHER_FILES = ("dockerfile", "docker", "yaml", "yml", "json", "toml")
 _INSTALLING = re.compile(
     r"install|set[ -]?up|environment|requirement|dependenc|prerequisite|get(ting)? started|quick ?start"
     r"|prepar|安装|环境",
@@ -70,7 +60,9 @@ def blocks(text: str) -> list[Block]:
             above[level] = tokens[number + 1].content
         elif token.type in ("fence", "code_block") and token.map:
             language = next(iter(token.info.lower().split()), "")
-            if language in _SHELLS and (language != "python" or INSTALL_COMMAND.search(token.content)):
+            if language in _SHELLS or (
+                language not in _OTHER_FILES and INSTALL_COMMAND.search(token.content)
+            ):
                 line = token.map[0] + (2 if token.type == "fence" else 1)
                 found.append(Block(tuple(above.values()), line, _as_script(token.content)))
     return found
