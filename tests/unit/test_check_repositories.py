@@ -305,3 +305,18 @@ def test_a_locked_source_whose_package_has_no_init_file(bench, tmp_path):
         _locked_source(bench, folder, entry=("run.py",)), bench.store, workspace=tmp_path
     )
     assert (seen(report.errors), report.unread) == ([("missing-name", "lib.Thing")], [])
+
+
+@pytest.mark.parametrize("lib", ["Thing = 1", ""])
+def test_a_script_in_a_fork_of_a_locked_package_gets_the_forks_modules(bench, tmp_path, lib):
+    bench.add("lib", lib)
+    bench.add("trainer", {"loop.py": ""})
+    files = {
+        "trainer/__init__.py": "",
+        "trainer/loop.py": f"{USES}Loop = 1",
+        "trainer/cli/main.py": "from trainer.loop import Loop",
+    }
+    repository = write_tree(tmp_path / "paper", files)
+    report = check.check_lock(bench.lock(entry=("trainer/cli/main.py",)), bench.store, workspace=repository)
+    assert seen(report.findings) == ([] if lib else [("missing-name", "lib.Thing")])
+    assert report.passed == starts(bench, repository, "python -m trainer.cli.main") == bool(lib)

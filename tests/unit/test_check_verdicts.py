@@ -580,3 +580,49 @@ def test_the_driver_that_triton_loads_by_its_path_is_followed(bench, app, errors
     bench.add("triton", {"backends/nvidia/driver.py": "import triton.build", "build.py": "import setuptools"})
     bench.add("app", app)
     assert seen(bench.locked(entry=("app",)).errors) == errors
+
+
+@pytest.mark.parametrize(
+    ("test", "models", "status"),
+    [
+        ('config.model_type == "qwen3_vl"', (), "failed"),
+        ('config.model_type == "qwen3_vl"', ("qwen3-vl",), "failed"),
+        ('config.model_type == "qwen3_vl"', ("qwen2_5_vl",), "passed"),
+        ('config.model_type != "qwen3_vl"', ("qwen2_5_vl",), "failed"),
+        ('config.model_type in ("qwen2_vl", "qwen2_5_vl")', ("qwen3_vl",), "passed"),
+        ('config.model_type in ("qwen2_vl", "qwen3_vl")', ("qwen3_vl",), "failed"),
+        ('config.model_type in ("qwen2_vl", config.other)', ("qwen3_vl",), "failed"),
+        ('config.packed and config.model_type == "qwen2_vl"', ("qwen3_vl",), "passed"),
+        ('config.packed or config.model_type == "qwen2_vl"', ("qwen3_vl",), "failed"),
+        ('config.model_type == "value_model"', ("qwen3_vl",), "failed"),
+        ('config.model_type == "qwen2_vl":\n        pass\n    elif config.packed', ("qwen3_vl",), "failed"),
+    ],
+)
+def test_a_branch_for_an_undeclared_model_family_gives_a_warning(bench, test, models, status):
+    bench.publish("lib", "Attention = 1", "0.9")
+    bench.add("lib", "")
+    bench.add("app", f"def patch(config):\n    if {test}:\n        from lib import Attention\n")
+    report = bench.locked(entry=("app",), models=models)
+    assert (report.status, seen(report.findings)) == (status, [("missing-name", "lib.Attention")])
+
+
+@pytest.mark.parametrize(
+    ("others", "status"), [((), "failed"), (("vllm",), "passed"), (("vllm", "sgl-kernel"), "failed")]
+)
+def test_sglang_without_its_kernels_is_not_the_trainers_engine_beside_vllm(bench, others, status):
+    rollout = "workers/rollout/sglang_rollout/sglang_rollout.py"
+    bench.add("verl", {"trainer/main_ppo.py": "", rollout: "import sglang.srt"})
+    bench.add("sglang", {"srt.py": "import deep_gemm"})
+    for name in others:
+        bench.add(name, "")
+    assert bench.locked(trainer="verl").status == status
+
+
+@pytest.mark.parametrize(("later", "witnesses"), [("a = b = 1", ["1.2", "1.2"]), ("b = 1", ["1.1", "1.2"])])
+def test_faults_of_one_package_are_given_one_release_if_one_mends_them_all(bench, later, witnesses):
+    bench.publish("lib", "a = 1", "1.1")
+    bench.publish("lib", later, "1.2")
+    bench.add("lib", "")
+    bench.add("app", {"one.py": "from lib import a", "two.py": "from lib import b"})
+    errors = bench.locked(entry=("app.one", "app.two")).errors
+    assert [error.witness for error in errors] == [f"lib=={version}" for version in witnesses]

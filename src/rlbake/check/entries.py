@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from rlbake.check import tables
 from rlbake.check.stack import Entries
-from rlbake.model.family import Family
+from rlbake.model.family import Families
 from rlbake.model.lock import Lock
 from rlbake.model.trainer import Trainer, Trainers
 from rlbake.packages.reader import pins, scripts
@@ -37,9 +37,17 @@ def _is_a_freeze(listed: Collection[str], packages: Collection[str]) -> bool:
     return len(listed) >= max(_SHORTEST_FREEZE, 0.8 * len(packages))
 
 
+def _is_only_a_client(name: str, lock: Lock | None) -> bool:
+    """An inference engine without its kernels serves nothing, so the trainer uses the one beside it."""
+    row = tables.table("entry-points")["packages"].get(name, {})
+    locked = lock.versions().keys() if lock and "client-beside" in row else set()
+    return not locked.isdisjoint(row.get("client-beside", ())) and locked.isdisjoint(row["unless"])
+
+
 def find(
     known: Trainers,
-    families: Sequence[Family],
+    described: Families,
+    models: Sequence[str],
     packages: Mapping[str, Distribution],
     modules: Collection[str],
     script_modules: Collection[str] = (),
@@ -48,10 +56,12 @@ def find(
 ) -> Entries:
     """`modules` and `script_modules` are the entry points that the user names. Pins have no `lock`."""
     trainers = _trainers(known, lock, packages, checkout)
+    families = [described.get(model) for model in models]
     model_types = [family.model_type for family in families]
     # A checkout's version says little of its files, so none of them is passed over.
     versions = {name: package.version for name, package in packages.items() if package is not checkout}
-    usual = [name for trainer in trainers for name in trainer.entry_modules(packages, model_types, versions)]
+    usable = [name for name in packages if not _is_only_a_client(name, lock)]
+    usual = [name for trainer in trainers for name in trainer.entry_modules(usable, model_types, versions)]
     named = [*modules, *script_modules]
     if lock and lock.trainer:
         named += [trainer.marker for trainer in trainers[:1] if trainer.marker and "*" not in trainer.marker]
@@ -96,4 +106,8 @@ def find(
             for name in (*part.partners, *part.rare_partners)
         ),
         own=tuple(dict.fromkeys(own)),
+        model_types=frozenset(model_types),
+        other_model_types=frozenset(
+            each.model_type for each in described.all if families and each not in families
+        ),
     )

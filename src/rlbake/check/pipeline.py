@@ -96,14 +96,13 @@ def on_pins(
     distributions, gaps = _open(openers, _PARALLEL)
     distributions = neighbours.behind_installed(distributions)
     trainers, described = _descriptions(options)
-    declared = [described.get(model) for model in options.models]
     stack = Stack(
         distributions,
         {pin.name: str(pin.version) for pin in wanted},
         version,
         closed=False,
         env=options.env,
-        entries=entries.find(trainers, declared, distributions, options.entry),
+        entries=entries.find(trainers, described, options.models, distributions, options.entry),
         models=options.models,
         focus=options.focus,
         interpreter=functools.cache(partial(_python_of_shipped_lock, version, store)),
@@ -147,7 +146,8 @@ def on_lock(
         | dict(options.env),
         entries=entries.find(
             trainers,
-            [described.get(model) for model in models],
+            described,
+            models,
             distributions,
             [name for name in named if not name.endswith(".py")],
             list(local.scripts.values()),

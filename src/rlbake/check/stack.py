@@ -28,6 +28,10 @@ class Entries:
     """The packages that hold the training code: the trainer's, a checkout and the scripts."""
     partners: tuple[str, ...] = ()
     """The libraries that the trainer is known to lean on. If none are, all that it imports count as such."""
+    model_types: frozenset[str] = frozenset()
+    """Those that are declared."""
+    other_model_types: frozenset[str] = frozenset()
+    """The other families that rlbake knows. If none is declared, a run may use any, so this is empty."""
 
 
 @dataclass(frozen=True)

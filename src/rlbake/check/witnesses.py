@@ -146,7 +146,7 @@ def _try_releases(provider: str, searches: dict[Suspect, Search], stack: Stack, 
                 fine = _is_fine(suspect.first, old[suspect], survey) and not other.damaged
                 witness = str(version) if fine else search.witness
                 searches[suspect] = search.model_copy(
-                    update={"tried": (*search.tried, str(version)), "witness": witness}
+                    update={"tried": tuple(dict.fromkeys((*search.tried, str(version)))), "witness": witness}
                 )
 
     here = Version(Version(stack.versions[provider]).public)
@@ -173,6 +173,12 @@ def _try_releases(provider: str, searches: dict[Suspect, Search], stack: Stack, 
         if versions := max(between.values(), key=len, default=[]):
             middle = versions[len(versions) // 2]
             compare([suspect for suspect in between if middle in between[suspect]], middle)
+    # Only one release can be installed, so the faults that nearer ones mend are tried with the farthest.
+    found = {suspect: Version(search.witness) for suspect, search in searches.items() if search.witness}
+    for farthest in {min(found.values(), default=here), max(found.values(), default=here)}:
+        low, high = sorted((here, farthest))
+        if nearer := [suspect for suspect, witness in found.items() if low < witness < high]:
+            compare(nearer, farthest)
 
 
 def _written_versions(fault: Sighting, survey: Survey) -> Iterator[Version]:

@@ -12,6 +12,7 @@ from rlbake.base.memory import with_room_to_recurse
 from rlbake.check.python import reads
 from rlbake.check.python.guards import Guards
 from rlbake.check.python.head_start import fill_index
+from rlbake.check.python.model_branches import is_for_other_models
 from rlbake.check.python.reach import Reach, matching
 from rlbake.check.python.survey import Survey
 from rlbake.check.python.sweep import sweep
@@ -186,6 +187,13 @@ def _entry_of(survey: Survey, sighting: Sighting, reach: Reach) -> str:
     # In an inference engine, a branch of a function is one of its many optional features.
     optional = sighting.unit and not sighting.certain and sighting.module not in reach.entries
     if optional and not survey.stack.is_small(owner):
+        return ""
+    module = survey.program.module(sighting.module)
+    if (
+        module
+        and module.path == sighting.path
+        and is_for_other_models(module.text, sighting.line, survey.stack.entries)
+    ):
         return ""
     unit = Unit(sighting.module, sighting.unit)
     # A library imports inside a function so that those who do without that feature need not have the module.

@@ -38,8 +38,11 @@ def read(
     """
     found = ((script, next(_places(script, roots, lock, store), None)) for script in scripts)
     places = {script: place for script, place in found if place}
+    indexed = {name.replace("-", "_") for name in (lock.versions() if lock else ())} - set(installed)
     started = {
-        script: each for script, place in places.items() if (each := _in_its_package(place, installed))
+        script: each
+        for script, place in places.items()
+        if (each := _in_its_package(place, installed, indexed))
     }
     every = (*(files for _, files in started.values()), *(place.beside for place in places.values()))
     taken = {*installed, *(neighbours.top_level(path) for files in every for path in files if "/" in path)}
@@ -67,17 +70,19 @@ def _alone(place: _Place, taken: Collection[str]) -> tuple[str, Files]:
     return module, place.beside | {f"{module}.py": place.beside[place.parts[-1]]}
 
 
-def _in_its_package(place: _Place, installed: Collection[str]) -> tuple[str, Files] | None:
-    """A script with relative imports can only be started with `python -m`."""
+def _in_its_package(
+    place: _Place, installed: Collection[str], locked: Collection[str]
+) -> tuple[str, Files] | None:
+    """One that has relative imports, or lies in a fork of a locked package, is started with `python -m`."""
     *folders, name = place.parts[-len(place.upwards) :]
     while not all(map(str.isidentifier, folders)) or any(each in installed for each in folders[1:]):
         del folders[0]
     depth = max(map(len, _RELATIVE_IMPORT.findall(place.beside[name])), default=0)
-    if not (folders and depth):
-        return None
     packages = [
         height + 1 for height in range(len(folders)) if neighbours.is_a_package(place.upwards[height])
     ]
+    if not (folders and (depth or (packages and folders[-max(packages)] in locked))):
+        return None
     if packages and folders[0] not in installed:
         folders = folders[-max(depth, *packages) :]
     files = place.upwards[len(folders)]("", folders[0])
