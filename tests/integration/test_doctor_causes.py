@@ -2436,3 +2436,18 @@ def test_a_conflict_with_one_side_means_that_pip_finds_no_release(index, doctor,
     lines = "".join(f"trl {version} depends on torch>=1.4.0\n" for version in ("0.2.1", "0.2.0"))
     cause = doctor(f"The conflict is caused by:\n{lines}{other}To fix this you could try to:").cause
     assert bool(cause and "Every trl needs torch, and pip finds none" in cause.finding.message) == is_absent
+
+
+@pytest.mark.parametrize(("guard", "command"), [("if ready():", "pip install einops"), ("", None)])
+def test_a_name_that_a_package_takes_from_an_optional_one_leads_to_that(index, doctor, guard, command):
+    taken = f"{guard}\n    from einops import rearrange\n" if guard else "def rearrange(): pass\n"
+    files = {
+        "peft/__init__.py": "",
+        "peft/kernels.py": taken,
+        "peft/models/vision.py": "if ready():\n    from ..kernels import rearrange\n",
+    }
+    index.wheel("peft", "1.0", files=files)
+    index.wheel("einops")
+    error = "ImportError: cannot import name 'rearrange' from 'peft.models.vision' (/site-packages/peft/x.py)"
+    cause = doctor(f"{error}\npeft==1.0\n").cause
+    assert (cause and cause.commands[0]) == command

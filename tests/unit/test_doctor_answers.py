@@ -133,3 +133,19 @@ def test_the_nearest_variant_keeps_the_engine_the_trainer_the_model_and_the_driv
 def test_a_finding_in_code_that_this_run_does_not_use_is_optional(symbol, where, optional):
     finding = Finding("error", "missing-name", "verl", "b", symbol, "", "", where)
     assert suspects.is_optional(finding, ["qwen3_vl"], Workspace(SHIPPED).families()) is optional
+
+
+@pytest.mark.parametrize(
+    ("place", "vllm", "is_named"),
+    [
+        ("/home/a/paper", "0.6.3", False),
+        ("/home/a/paper", "0.10.0", True),
+        ("/lib/site-packages", "0.6.3", True),
+    ],
+)
+def test_no_variant_is_named_for_a_checkout_that_runs_a_much_older_engine(place, vllm, is_named, tmp_path):
+    text = (
+        f'Traceback (most recent call last):\n  File "{place}/verl/trainer/main_ppo.py", line 1, in <module>\n'
+        f"    import x\nImportError: no\nvllm=={vllm}\n"
+    )
+    assert bool(nearest.choose(Case(read_text(text), Store(tmp_path), Workspace(SHIPPED)), None)) == is_named

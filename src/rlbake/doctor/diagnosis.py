@@ -175,6 +175,7 @@ def _steps(case: Case, analysis: wheels.Analysis) -> Iterator[tuple[_Step, bool]
             yield analysis.explain, True
         yield partial(other_torch.explain, case, failure, needs_a_command=False), True
         yield partial(imports.missing_package, case, failure), True
+        yield partial(imports.passed_on, case, failure), True
         yield partial(imports.broken_package, case, failure), True
         yield partial(regression.passed_to_a_copied_layer, case, failure), True
         yield partial(missing_name.explain, case, failure), True

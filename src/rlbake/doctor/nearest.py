@@ -18,6 +18,7 @@ from rlbake.workspace import SHIPPED, Workspace
 
 # Another stack does not mend a machine or a setting. It does bring its own packages.
 _NOT_MENDED = NOT_OF_VERSIONS - {"install", "missing-package"}
+_FARTHEST_ENGINE = 3  # minor releases
 # Models that have no family file. No shipped variant is known to serve them.
 _OTHER_MODEL = re.compile(
     r"llama|gemma|internvl|\bglm|deepseek|mi[sx]tral|\bphi-?\d|llava|kimi|minicpm|gpt-oss|omni\b"
@@ -51,11 +52,21 @@ def choose(case: Case, cause: Cause | None) -> Nearest | None:
     used = used or [engine for engine in ENGINES if inventory.has(engine)]
     driver = int(inventory.host.get("driver", "0").partition(".")[0])
 
+    is_a_checkout = any(
+        f.checkout and case.package_of(f.module) in case.trainers.packages() for f in case.frames
+    )
+
     def would_work(lock: Lock) -> bool:
         versions, trainer = lock.versions(), _trainer_of(case, lock)
         if case.trainer and (trainer is None or trainer.name != case.trainer.name):
             return False
         if (used and not versions.keys() & used) or not set(evidence.models) <= set(lock.models):
+            return False
+        # The variant would not replace a checkout, which is written for the engine of its day.
+        ours = (
+            _apart(inventory.known[e], versions[e]) for e in used if e in inventory.known and e in versions
+        )
+        if is_a_checkout and max(ours, default=0) > _FARTHEST_ENGINE:
             return False
         return cause is None or _is_free_of(case, cause, lock)
 

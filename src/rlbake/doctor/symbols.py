@@ -151,9 +151,9 @@ def qualifier(text: str, name: str) -> str | None:
     return next((m[1] for m in imports if re.search(rf"(?<![\w.]){m[2] or m[1]}\.{name}\(", text)), None)
 
 
-def guarded_import(text: str, name: str) -> str | None:
-    """The module from which a file takes this name, if it does so only under a `try` or an `if`."""
-    blocks = (node for node in _parsed(text) if isinstance(node, ast.Try | ast.If))
+def guarded_import(release: Release, path: str, name: str, depth: int = 0) -> str | None:
+    """The other package's module from which a file takes this name, only under a `try` or an `if`."""
+    blocks = (node for node in _parsed(release.text(path)) if isinstance(node, ast.Try | ast.If))
     for node in (inner for block in blocks for inner in ast.walk(block)):
         if isinstance(node, ast.Import | ast.ImportFrom):
             for alias in node.names:
@@ -161,8 +161,18 @@ def guarded_import(text: str, name: str) -> str | None:
                     continue
                 if isinstance(node, ast.Import):
                     return alias.name
-                return None if node.level else node.module
+                if not node.level:
+                    return node.module
+                own = ".".join([*path.split("/")[: -node.level], node.module or ""]).strip(".")
+                files = _files_of(release, own) if depth < _MOST_DEPTH else []
+                return guarded_import(release, files[0], alias.name, depth + 1) if files else None
     return None
+
+
+def optional_source(release: Release, module: str, name: str) -> str | None:
+    """The other package's module without which `module` lacks this name."""
+    paths = _files_of(release, module) if is_optional(release, module, name) else []
+    return guarded_import(release, paths[0], name) if paths else None
 
 
 def bindings(text: str, name: str) -> list[str]:

@@ -190,17 +190,34 @@ def swallowed(case: Case, failure: Failure) -> Cause | None:
     history, stated, frame = case.history(consumer), case.release_of(consumer), failure.frames[-1]
 
     def source(release: Release | None) -> str:
-        return (release and symbols.guarded_import(release.text(frame.path), found[1])) or ""
+        return (release and symbols.guarded_import(release, frame.path, found[1])) or ""
 
     span = None if stated else history.span(["guards", frame.path, found[1]], lambda r: bool(source(r)))
     version = stated or (span.versions[-1] if span else None)
     module = source(history.open(version)) if version else ""
+    return _passed_over(case, failure, consumer, module)
+
+
+def passed_on(case: Case, failure: Failure) -> Cause | None:
+    """A name is imported from a package that has it only if it could import it from an optional one."""
+    found = errors.NO_NAME.search(failure.headline)
+    holder = case.package_of(found[2]) if found else ""
+    stated = case.release_of(holder) if found and case.is_on_the_index(holder) else None
+    release = case.history(holder).open(stated) if stated else None
+    module = symbols.optional_source(release, found[2], found[1]) if found and release else None
+    return _passed_over(case, failure, holder, module) if module else None
+
+
+def _passed_over(case: Case, failure: Failure, consumer: str, module: str) -> Cause | None:
     requirement, provider = names.requirement_for(module), case.package_of(module)
     if requirement is None or provider == consumer:
         return None
     message = f"{case.named(consumer)} needs {module} here, and passed over its failed import without a word"
     advice = f"Install {requirement}."
-    cause = Cause("message", error("missing-module", message, advice, consumer, provider, module), failure)
+    needs_a_gpu = provider in names.BUILT_WITHOUT_ISOLATION
+    remarks = (f"{consumer} may also pass over it where the process sees no GPU.",) if needs_a_gpu else ()
+    finding = error("missing-module", message, advice, consumer, provider, module)
+    cause = Cause("message", finding, failure, remarks)
     if provider in case.inventory.known:
         advice = f"{case.named(provider)} is installed, so it is broken or too old. This shows the error."
         command = f"python -c 'import {module}'"
