@@ -508,3 +508,13 @@ def test_a_package_that_is_younger_than_the_pins_dates_the_stack(run, bench, tmp
     commit(write_tree(tmp_path / "paper", {"requirements.txt": "transformers==1.0\nagents"}), "2025-12-01")
     run({})
     assert bench.workspace.latest("paper").as_of == datetime.date(2025, 4, 1)
+
+
+@pytest.mark.parametrize("listed", ["", "pyairports==2.1.1"])
+@pytest.mark.parametrize("placeholder", ["2023-01-01", "2025-09-25"])
+def test_a_deleted_package_is_left_out_and_does_not_move_the_date(run, bench, listed, placeholder):
+    bench.index.wheel("pyairports", "0.0.1", day=placeholder)
+    bench.index.wheel("outlines", requires=["pyairports"], day="2024-06-01")
+    done = run({"in.txt": f"outlines==1.0\n{listed}"}, "in.txt")
+    assert (done["requirements"], done["overrides"]) == (["outlines==1.0"], ["pyairports"])
+    assert bench.workspace.latest("paper").as_of == datetime.date(2024, 6, 1)

@@ -280,7 +280,9 @@ class Adoption:
             progress.say("That does not resolve as it is written. Trying repairs")
             order = {name: want.step for name, want in (self.wishes.declared | self.wishes.direct).items()}
             order |= {name: 0 for name, want in self.wishes.direct.items() if want.no_deps and want.source}
-            policy = repair.Policy(order, may_move_date=self.request.as_of is None)
+            policy = repair.Policy(
+                order, may_move_date=self.request.as_of is None, unwanted=knowledge.DELETED
+            )
             changes = repair.search(variant, stuck, tried, policy)
             if changes is None:
                 hint = (
@@ -297,7 +299,11 @@ class Adoption:
         return tried(self._variant())
 
     def _choose(self) -> Choice:
-        return self._repaired(Resolver.choose)
+        choice = self._repaired(Resolver.choose)
+        unwanted = sorted(knowledge.DELETED.keys() & choice.pins.keys() - self.draft.sources.keys())
+        for name in unwanted:
+            self.draft.make(repair.left_out(name, knowledge.DELETED[name]))
+        return self._repaired(Resolver.choose) if unwanted else choice
 
     def _add(self, name: str, why: str) -> None:
         self.wishes.direct[name] = Want(name, Place(""), guessed=name not in knowledge.well_known())

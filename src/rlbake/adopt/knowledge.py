@@ -20,6 +20,7 @@ MISFITS: dict[str, list[dict[str, str]]] = _DATA["misfits"]
 NOT_ONLY_TEXT: str = _DATA["not-only-text"]
 TEXT_MODELS: dict[str, str] = _DATA["text-models"]
 REQUIRES_PYTHON: dict[str, str] = _DATA["requires-python"]
+DELETED: dict[str, str] = _DATA["deleted"]
 _IMPORTS: dict[str, list[str]] = _DATA["imports"]
 
 
@@ -54,6 +55,8 @@ def suppliers(module: str) -> list[str]:
 
 
 def why_not_from_the_index(name: str) -> str:
+    if name in DELETED:
+        return "its releases were deleted from the index"
     for group in _DATA["left-out"]:
         if name in group["packages"]:
             return str(group["reason"])

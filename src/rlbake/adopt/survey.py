@@ -96,7 +96,8 @@ def survey(checkout: Checkout, families: Families) -> Survey:
         models = [model for model, _ in named.most_common(1)]
     said = " ".join([front, *(launch.words for launch in chosen)]).lower()
     if not (models or re.search(knowledge.NOT_ONLY_TEXT, said)):
-        models = [model for model, pattern in knowledge.TEXT_MODELS.items() if re.search(pattern, said)]
+        named = Counter({model: len(re.findall(each, said)) for model, each in knowledge.TEXT_MODELS.items()})
+        models = [model for model, _ in (+named).most_common(1)]
     return Survey(tuple(chosen), tuple(sorted(set(models))))
 
 

@@ -34,7 +34,10 @@ def unknown(stack: Stack, families: Families) -> Iterator[Finding]:
         if not family.described:
             names = sorted({*known, *(other.model_type for other in families.all)})
             guess = did_you_mean(family.model_type, names)
-            advice = f"{guess} A model family is the `model_type` in a model's config.json.".lstrip()
+            advice = (
+                f"{guess} A model family is the `model_type` in a model's config.json. "
+                "If it is spelt so there, move to a later transformers."
+            ).lstrip()
         yield Finding(
             severity="error",
             kind="model",

@@ -112,6 +112,8 @@ class Policy:
     """
     may_move_date: bool = True
     attempts: int = 120
+    unwanted: Mapping[str, str] = field(default_factory=dict)
+    """Packages that are left out before anything else is tried, each with the reason."""
 
 
 def advise(variant: Variant, stuck: Stuck, attempt: Callable[[Variant], object]) -> list[Change] | None:
@@ -176,15 +178,16 @@ def _candidates(variant: Variant, stuck: Stuck, policy: Policy) -> Iterator[Chan
     if stuck.unbuildable:
         yield from _for_a_failed_build(variant, stuck)
         return
+    yield from (left_out(name, why) for name, why in policy.unwanted.items() if name in stuck.explanation)
     conflict = _Conflict(variant, stuck.explanation, policy)
     yield from conflict.unavailable_releases()
     yield from conflict.clashing_ranges()
     yield from conflict.other_consumers()
     for name in re.findall(r"([\w.-]+)(?:\[\S+\])? was not found in the package registry", stuck.explanation):
-        yield _left_out(canonicalize_name(name), f"The index has no package called {name}.")
+        yield left_out(canonicalize_name(name), f"The index has no package called {name}.")
 
 
-def _left_out(name: str, reason: str) -> Change:
+def left_out(name: str, reason: str) -> Change:
     return Change("override", name, f"{name}; {_NEVER}", f"{reason} This marker leaves it out.")
 
 
