@@ -29,6 +29,11 @@ MANAGERS = """
             sys.meta_path.insert(0, self)
         def __exit__(self, *error):
             sys.meta_path.remove(self)
+    class Deeper:
+        def __enter__(self):
+            import importlib
+            importlib._bootstrap._find_and_load = print
+        def __exit__(self, *error): ...
     @contextlib.contextmanager
     def lazy_imports():
         "Does not do builtins.__import__ = print, or sys.meta_path.insert(0, None)."
@@ -58,7 +63,7 @@ MANAGERS = """
 @pytest.mark.parametrize(
     ("manager", "expected"),
     [
-        *((name, []) for name in ("later()", "Later()", "renamed()", "quietly(ImportError)")),
+        *((name, []) for name in ("later()", "Later()", "Deeper()", "renamed()", "quietly(ImportError)")),
         *((name, ABSENT) for name in ("lazy_imports()", "alike()", "Logged()", "suppress(ImportError)")),
     ],
 )
@@ -330,3 +335,7 @@ def test_a_module_with_no_file_that_the_package_puts_into_sys_modules(bench, use
     errors = seen(bench.locked(entry=("app",)).errors)
     assert errors == ([] if imports_the_maker else [("missing-module", "made_up")])
     assert bool(last_error(bench)) == bool(errors)
+
+
+def test_a_module_that_extensions_register_is_not_missing(bench):
+    assert errors(bench, "from pybind11_abseil.status import StatusNotOk\nimport absent", "") == ABSENT

@@ -1,6 +1,7 @@
 """Which exceptions do not get out of a `with` block."""
 
 import ast
+import re
 from collections.abc import Callable
 
 from rlbake.check.python import definitions, expressions, instances, statements
@@ -15,6 +16,7 @@ _SUPPRESSORS = {
     *("contextlib.suppress", "pytest.raises"),
     *("_pytest.python_api.raises", "_pytest.raises.raises"),
 }
+_IMPORTER = re.compile(r"builtins\.__import__|importlib\._bootstrap\.|sys\.meta_path")
 
 
 def ended_by(frame: Frame, call: ast.Call, around_an_import: bool) -> list[ast.expr]:
@@ -72,7 +74,7 @@ def _of_import_hook(function: Function) -> list[str]:
     meaning = _meaning_in(function, nodes)
     stored = (node for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store))
     called = (node.func for node in nodes if isinstance(node, ast.Call))
-    replaces = Foreign("builtins.__import__") in map(meaning, stored)
+    replaces = any(isinstance(each, Foreign) and _IMPORTER.match(each.name) for each in map(meaning, stored))
     return ["ImportError"] if replaces or Foreign("sys.meta_path.insert") in map(meaning, called) else []
 
 
