@@ -512,9 +512,26 @@ def test_a_package_that_is_younger_than_the_pins_dates_the_stack(run, bench, tmp
 
 @pytest.mark.parametrize("listed", ["", "pyairports==2.1.1"])
 @pytest.mark.parametrize("placeholder", ["2023-01-01", "2025-09-25"])
-def test_a_deleted_package_is_left_out_and_does_not_move_the_date(run, bench, listed, placeholder):
+def test_a_deleted_package_is_left_out_and_moves_neither_the_date_nor_its_user(
+    run, bench, listed, placeholder
+):
     bench.index.wheel("pyairports", "0.0.1", day=placeholder)
-    bench.index.wheel("outlines", requires=["pyairports"], day="2024-06-01")
-    done = run({"in.txt": f"outlines==1.0\n{listed}"}, "in.txt")
-    assert (done["requirements"], done["overrides"]) == (["outlines==1.0"], ["pyairports"])
+    bench.index.wheel("outlines", "0.0.30", day="2024-01-01")
+    bench.index.wheel("outlines", "0.0.46", requires=["pyairports"], day="2024-05-01")
+    bench.index.wheel("engine", requires=["outlines"], day="2024-06-01")
+    done = run({"in.txt": f"engine==1.0\n{listed}"}, "in.txt")
+    assert (done["requirements"], done["overrides"]) == (["engine==1.0"], ["pyairports"])
     assert bench.workspace.latest("paper").as_of == datetime.date(2024, 6, 1)
+
+
+@pytest.mark.parametrize(
+    ("code", "trainer"), [("", "none"), ("def main():\n    from trl import GRPOTrainer", "trl")]
+)
+def test_a_trainer_that_is_installed_but_never_named_is_not_the_variants(run, bench, code, trainer):
+    bench.index.wheel("trl")
+    bench.index.wheel("vllm")
+    bench.index.sdist("flash-attn", "2.8.3")
+    run(
+        {"requirements.txt": "trl", "train.sh": "python train.py", "train.py": "import loop", "loop.py": code}
+    )
+    assert bench.workspace.latest("paper").trainer == trainer

@@ -2,6 +2,7 @@
 
 import datetime
 import os
+import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,8 +14,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from rlbake.adopt import fallbacks, fitting, knowledge, patches, stack, survey
-from rlbake.adopt.checkout import Checkout, project_name, read, top_modules
+from rlbake.adopt.checkout import Checkout, import_roots, read, top_modules
 from rlbake.adopt.draft import Draft
+from rlbake.adopt.own_projects import OwnProjects
 from rlbake.adopt.recipe import Dropped, Place, Want
 from rlbake.adopt.routes import Routes
 from rlbake.adopt.survey import Survey
@@ -23,10 +25,7 @@ from rlbake.base import progress
 from rlbake.base.errors import InputError, VerdictError
 from rlbake.base.files import write_text
 from rlbake.doctor.edits import Edit
-from rlbake.doctor.evidence import Source
-from rlbake.model.trainer import modules_in
 from rlbake.model.variant import Variant
-from rlbake.packages.reader.neighbours import PACKAGE_ROOTS
 from rlbake.resolve import conda, debian, repair, shipped_addons
 from rlbake.resolve.python import Choice, Resolver
 from rlbake.resolve.specifiers import exact
@@ -112,6 +111,10 @@ class Adoption:
         self.resolver = replace(
             self.resolver, prefer={name: version for name, (version, _) in preferred.items()}
         )
+        # Without these the resolver would go back years, to releases that did not yet need them.
+        for name in sorted(knowledge.DELETED.keys() - draft.sources.keys()):
+            reason = f"{knowledge.DELETED[name]} needs it, but its releases were deleted from the index."
+            draft.make(repair.left_out(name, reason))
         progress.say(f"Resolving for Python {draft.python} as of {draft.as_of}")
         choice = self._let_later_installs_win(self._choose())
         if self._add_what_is_imported(choice):
@@ -139,7 +142,8 @@ class Adoption:
         wishes = self.wishes = Wishes(
             self.checkout, self.resolver, self.draft, python, projects=self.wishes.projects
         )
-        wants = [*self._uninstalled_projects(), *filter(self._can_be_played, self.recipe.wants)]
+        own = OwnProjects(wishes, self.subject.survey.entries, self.workspace.trainers())
+        wants = own.completed(self.recipe.wants)
         last = max((want.step for want in wants), default=0) + 1
         wishes.play(wants, self.request.extras, self._engines())
         for name, version in self.request.pins.items():
@@ -154,66 +158,11 @@ class Adoption:
             if (pinned := exact(want.specifier)) and name in shipped_addons.names():
                 wishes.direct[name] = replace(want, specifier=f"=={pinned.public}")
 
-    def _roots(self, directories: Sequence[Path]) -> list[Path]:
-        return [each / root for each in directories for root in PACKAGE_ROOTS if (each / root).is_dir()]
-
     def _engines(self) -> list[str]:
         """The engine that training needs: the one that the commands name, or else the trainer's usual one."""
-        trainer = self.workspace.trainers().of_checkout(self._roots(self.checkout.projects))
+        trainer = self.workspace.trainers().of_checkout(import_roots(self.checkout.projects))
         usual = [name for part in (trainer.lineage if trainer else ()) for name in part.partners]
         return self.subject.survey.engines or [name for name in usual if name in knowledge.ENGINES][:1]
-
-    def _builds(self, directory: Path) -> bool:
-        try:
-            self.wishes.project(directory)
-        except VerdictError as error:
-            why = f"its build code fails: {error.message.splitlines()[-1].strip()}"
-            self.draft.not_carried.append(
-                Dropped(f"the project in '{self.checkout.relative(directory)}'", why)
-            )
-            return False
-        return True
-
-    def _holds_an_entry(self, directory: Path) -> bool:
-        modules = [entry for entry in self.subject.survey.entries if isinstance(entry, str)]
-        return directory == self.checkout.root or any(map(modules_in(self._roots([directory])), modules))
-
-    def _holds_training_code(self, directory: Path) -> bool:
-        scripts = [entry for entry in self.subject.survey.entries if isinstance(entry, Path)]
-        trainer = self.workspace.trainers().of_checkout(self._roots([directory]))
-        return trainer is not None or any(script.is_relative_to(directory) for script in scripts)
-
-    def _can_be_played(self, want: Want) -> bool:
-        """A vendored library that does not build is left out. `check` then says if training imports it."""
-        directory = Path(want.source.location) if want.source and want.source.kind == "path" else None
-        if directory is None or directory not in self.checkout.projects or not self.subject.survey.entries:
-            return True
-        return (
-            self._holds_an_entry(directory) or self._holds_training_code(directory) or self._builds(directory)
-        )
-
-    def _uninstalled_projects(self) -> list[Want]:
-        """Instructions often leave out `pip install -e .`, and count on the current directory."""
-        installed = {Path(want.source.location) for want in self.recipe.wants if want.source}
-        names = {project_name(directory) for directory in installed if directory in self.checkout.projects}
-        found = []
-        for directory in self.checkout.projects:
-            is_needed = self._holds_an_entry(directory)
-            if not installed & set(self.checkout.projects):
-                is_needed |= self._holds_training_code(directory)
-            name = project_name(directory)
-            if is_needed and name and name not in names:
-                names.add(name)
-                where = self.checkout.relative(directory)
-                if not self._builds(directory):
-                    continue
-                self.draft.notes.append(
-                    f"The project in '{where}' is installed too, because training uses it."
-                )
-                found.append(
-                    Want("", Place(where), source=Source("path", str(directory), editable=True), no_deps=True)
-                )
-        return found
 
     def _choose_python(self) -> None:
         stated, wishes = self.recipe.python, self.wishes
@@ -280,9 +229,7 @@ class Adoption:
             progress.say("That does not resolve as it is written. Trying repairs")
             order = {name: want.step for name, want in (self.wishes.declared | self.wishes.direct).items()}
             order |= {name: 0 for name, want in self.wishes.direct.items() if want.no_deps and want.source}
-            policy = repair.Policy(
-                order, may_move_date=self.request.as_of is None, unwanted=knowledge.DELETED
-            )
+            policy = repair.Policy(order, may_move_date=self.request.as_of is None)
             changes = repair.search(variant, stuck, tried, policy)
             if changes is None:
                 hint = (
@@ -299,11 +246,7 @@ class Adoption:
         return tried(self._variant())
 
     def _choose(self) -> Choice:
-        choice = self._repaired(Resolver.choose)
-        unwanted = sorted(knowledge.DELETED.keys() & choice.pins.keys() - self.draft.sources.keys())
-        for name in unwanted:
-            self.draft.make(repair.left_out(name, knowledge.DELETED[name]))
-        return self._repaired(Resolver.choose) if unwanted else choice
+        return self._repaired(Resolver.choose)
 
     def _add(self, name: str, why: str) -> None:
         self.wishes.direct[name] = Want(name, Place(""), guessed=name not in knowledge.well_known())
@@ -313,7 +256,7 @@ class Adoption:
     def _import_roots(self) -> list[Path]:
         local = self._local_sources()
         started_in = [launch.directory for launch in self.subject.survey.launches]
-        return list(dict.fromkeys([*self._roots(local), *started_in, self.checkout.root]))
+        return list(dict.fromkeys([*import_roots(local), *started_in, self.checkout.root]))
 
     def _add_what_is_imported(self, choice: Choice) -> bool:
         """Authors forget what their environment already had. Only well-known packages are added."""
@@ -361,7 +304,9 @@ class Adoption:
             setup = project / "setup.py"
             if not setup.is_file() or "find_packages(" not in read(setup):
                 continue
-            packages = [path.parent for root in self._roots([project]) for path in root.glob("*/__init__.py")]
+            packages = [
+                path.parent for root in import_roots([project]) for path in root.glob("*/__init__.py")
+            ]
             inside = {file.parent for file in imported if any(map(file.is_relative_to, packages))}
             if bare := sorted(each for each in inside if not (each / "__init__.py").is_file()):
                 self.draft.notes.append(
@@ -503,6 +448,10 @@ class Adoption:
                 draft.requirements[name] += f"{joint}!={version}"
             if name in versions:
                 draft.explain(name, f"{version} has no wheel, so it gets {versions[name]}")
+        for name in knowledge.DELETED.keys() - draft.sources.keys():
+            user = Requirement(knowledge.DELETED[name])
+            if name not in self.wishes.declared and versions.get(user.name, "0") not in user.specifier:
+                del draft.overrides[name], draft.changed[name]
         for name, override in list(draft.overrides.items()):
             requirement = Requirement(override.requirement)
             if name not in (*versions, *choice.addons) and not requirement.marker:
@@ -528,6 +477,14 @@ class Adoption:
 
     # ---- What the variant is for
 
+    def _does_without(self, module: str) -> bool:
+        """Whether training starts in the repository's own code, and none of that names the module."""
+        entries, roots = self._entries(), self._import_roots()
+        starts = [survey.module_file(each, roots) if isinstance(each, str) else each for each in entries]
+        files = [*filter(None, starts), *survey.imported(entries, roots).own]
+        named = re.compile(rf"\b{module}\b".encode())
+        return bool(starts) and all(starts) and not any(named.search(file.read_bytes()) for file in files)
+
     def _describe(self, versions: Mapping[str, str]) -> None:
         draft, found = self.draft, self.subject.survey
         indexed = {name: version for name, version in versions.items() if name not in draft.sources}
@@ -541,10 +498,12 @@ class Adoption:
         draft.drop += [
             name for name in inherited if name.partition("/")[0] in (*draft.sources, *_patched(draft))
         ]
-        local = self._roots(self._local_sources())
+        local = import_roots(self._local_sources())
         trainers = self.workspace.trainers()
         trainer = trainers.of_checkout(local) or trainers.recognise(indexed)
         draft.trainer = trainer.name if trainer and self.checkout.whole else None
+        if trainer and trainer.package in indexed and self._does_without(str(trainer.top_module)):
+            draft.trainer, trainer = "none", None
         draft.models = list(found.models) if "transformers" in versions else []
         own = trainer.entry_modules() if trainer else []
         installed = {top for project in self._local_sources() for top in top_modules(project)}

@@ -4,7 +4,7 @@ import datetime
 import functools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -15,6 +15,7 @@ from rlbake.base import formats, programs
 from rlbake.base.errors import InputError, MachineError
 from rlbake.doctor.paste import text
 from rlbake.packages.reader import source_tree
+from rlbake.packages.reader.neighbours import PACKAGE_ROOTS
 
 PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _MOST_FILES = 100_000
@@ -148,3 +149,8 @@ class Checkout:
         if entry[1:2] != ["commit"] or key is None:
             return None
         return self._git("config", "--file", ".gitmodules", key.removesuffix("path") + "url"), entry[2]
+
+
+def import_roots(directories: Iterable[Path]) -> list[Path]:
+    """Where these projects may keep their packages."""
+    return [each / root for each in directories for root in PACKAGE_ROOTS if (each / root).is_dir()]

@@ -112,8 +112,6 @@ class Policy:
     """
     may_move_date: bool = True
     attempts: int = 120
-    unwanted: Mapping[str, str] = field(default_factory=dict)
-    """Packages that are left out before anything else is tried, each with the reason."""
 
 
 def advise(variant: Variant, stuck: Stuck, attempt: Callable[[Variant], object]) -> list[Change] | None:
@@ -178,7 +176,6 @@ def _candidates(variant: Variant, stuck: Stuck, policy: Policy) -> Iterator[Chan
     if stuck.unbuildable:
         yield from _for_a_failed_build(variant, stuck)
         return
-    yield from (left_out(name, why) for name, why in policy.unwanted.items() if name in stuck.explanation)
     conflict = _Conflict(variant, stuck.explanation, policy)
     yield from conflict.unavailable_releases()
     yield from conflict.clashing_ranges()
