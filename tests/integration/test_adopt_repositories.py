@@ -479,7 +479,7 @@ def test_a_text_model_is_declared_only_if_nothing_speaks_of_images(run, bench, a
 
 def test_a_vendored_library_that_does_not_build_is_left_out_with_the_reason(run):
     files = {
-        "README.md": instructions("pip install six", "pip install -e vendor/detector"),
+        "README.md": instructions("pip install six", "pip install -e src/a/b/vendor/detector"),
         "train.sh": "python train.py",
         "train.py": "",
     }
@@ -487,9 +487,9 @@ def test_a_vendored_library_that_does_not_build_is_left_out_with_the_reason(run)
     library["pyproject.toml"] = library["pyproject.toml"].replace(
         "[project]", '[project]\ndynamic = ["dependencies"]'
     )
-    done = run(files | {f"vendor/detector/{path}": text for path, text in library.items()})
+    done = run(files | {f"src/a/b/vendor/detector/{path}": text for path, text in library.items()})
     assert done["requirements"] == ["six"]
-    assert "no compiler" in reasons(done["not_carried"])["the project in 'vendor/detector'"]
+    assert "no compiler" in reasons(done["not_carried"])["the project in 'src/a/b/vendor/detector'"]
 
 
 def test_the_fault_that_no_repair_gets_past_is_shown_beside_the_first(run, bench):

@@ -626,3 +626,30 @@ def test_faults_of_one_package_are_given_one_release_if_one_mends_them_all(bench
     bench.add("app", {"one.py": "from lib import a", "two.py": "from lib import b"})
     errors = bench.locked(entry=("app.one", "app.two")).errors
     assert [error.witness for error in errors] == [f"lib=={version}" for version in witnesses]
+
+
+@pytest.mark.parametrize(
+    ("version", "test", "errors"),
+    [
+        ("0.6.3", 'version("vllm") <= "0.6.3"', ["vllm.old"]),
+        ("0.7.0", 'version("vllm") <= "0.6.3"', ["vllm.new"]),
+        ("0.7.0", "input()", ["vllm.new", "vllm.old"]),
+    ],
+)
+def test_an_entry_module_that_the_trainer_loads_only_for_other_versions_is_passed_over(
+    bench, version, test, errors
+):
+    folder = "workers/rollout/vllm_rollout"
+    choice = (
+        f"from importlib.metadata import version\nif {test}:\n    from .vllm_rollout import Rollout\n"
+        "else:\n    from .vllm_rollout_spmd import Rollout\n"
+    )
+    files = {
+        "trainer/main_ppo.py": "",
+        f"{folder}/__init__.py": choice,
+        f"{folder}/vllm_rollout.py": "from vllm import old as Rollout",
+        f"{folder}/vllm_rollout_spmd.py": "from vllm import new as Rollout",
+    }
+    bench.add("verl", files, "0.2")
+    bench.add("vllm", "", version)
+    assert sorted(error.symbol for error in bench.locked(trainer="verl").errors) == errors

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlbake.adopt.checkout import import_roots, project_name
+from rlbake.adopt.checkout import import_roots, is_project, project_name
 from rlbake.adopt.recipe import Dropped, Place, Want
 from rlbake.adopt.wishes import Wishes
 from rlbake.base.errors import VerdictError
@@ -46,7 +46,7 @@ class OwnProjects:
     def _is_kept(self, want: Want) -> bool:
         """A vendored library that does not build is left out. `check` then says if training imports it."""
         directory = Path(want.source.location) if want.source and want.source.kind == "path" else None
-        if directory is None or directory not in self.wishes.checkout.projects:
+        if not (directory and directory.is_relative_to(self.wishes.checkout.root) and is_project(directory)):
             return True
         return self._is_started(directory) or self._holds_training_code(directory) or self._builds(directory)
 

@@ -63,7 +63,12 @@ class Reach:
 
         self.followed |= self._stack.overruled
         wanted = self._stack.entries
-        self._enter(matching(survey, [*wanted.named, *wanted.usual]))
+        usual = matching(survey, wanted.usual)
+        self._enter(
+            matching(
+                survey, [*wanted.named, *(name for name in usual if not self._is_passed_over(name, usual))]
+            )
+        )
         waiting = dict(wanted.once_imported)
         while loaded := [package for package in waiting if self._is_loaded(package)]:
             self.followed |= set(loaded) - tables.foundations()
@@ -84,6 +89,20 @@ class Reach:
             if edge.module.partition(".")[0] == name.partition(".")[0]
             and not (edge.conditional or is_caught("ValueError", edge.caught))
         }
+
+    def _is_passed_over(self, name: str, entries: list[str]) -> bool:
+        """Whether its package imports it only for other versions, and another entry module in its place."""
+        holder = name.rpartition(".")[0]
+        package = self._survey.program.module(holder) if holder else None
+        if not (package and package.is_source):
+            return False
+        taken = {edge.module for edge in self._edges(package) if not edge.conditional}
+        if name in taken or not any(
+            other.rpartition(".")[0] == holder for other in taken.intersection(entries)
+        ):
+            return False
+        edges = self._survey.references(package, name, "")
+        return bool(edges) and all(edge.muted for edge in edges)
 
     def _is_loaded(self, package: str) -> bool:
         top = self._survey.program.import_name(package)
