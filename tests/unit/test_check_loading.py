@@ -260,6 +260,10 @@ def test_a_module_that_changes_its_class(bench, member, found):
         ("sys.path.append(here)", "inner/absent.py", []),
         ("sys.path.insert(0, here)", "inner/absent/part.py", []),
         ("sys.path.append(here)", "other/absent.py", ABSENT),
+        ("from sys import path as p; p.append(here)", "inner/absent.py", []),
+        ("import sys as s; s.path += [os.path.join(here, 'sdk')]", "inner/sdk/absent/__init__.py", []),
+        ("sys.path.append(os.path.join(here, 'client'))", "inner/sdk/absent.py", ABSENT),
+        ("from os import path; path.append(here)", "inner/absent.py", ABSENT),
         ("print(sys.path)", "inner/absent.py", ABSENT),
     ],
 )

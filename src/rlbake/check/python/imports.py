@@ -65,7 +65,7 @@ def supplied_anyway(user: Module, missing: Fault) -> str:
         return f"{path} puts it into sys.modules"
     if owner and not missing.provider and (folders := owner.holders(name.partition(".")[0])):
         for path in owner.search("extending_path", *folders):
-            return f"{path} adds to sys.path, and has that module beside it"
+            return f"{path} adds to sys.path, where that module lies"
     return ""
 
 

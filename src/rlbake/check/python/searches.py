@@ -9,13 +9,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rlbake.check.python.wheel_cache import WheelCache
+from rlbake.packages.reader import search_path
 from rlbake.packages.reader.distribution import Distribution
 from rlbake.store import Store
 
 Query = tuple[str, ...]
 """The name of a method of `Texts`, and its arguments."""
 _DEFINITION = re.compile(rb"def (\w+)\(")
-_EXTENDS_PATH = re.compile(rb"sys\.path\.(?:append|insert|extend)\(")
 # By then, listing the lines of every word in a small package has become cheaper than searching on.
 _SEARCHES_BEFORE_LISTING = 300
 
@@ -65,10 +65,13 @@ class Texts:
         return (path for path in found if not beside or beside.encode() in self._source(path))
 
     def extending_path(self, *folders: str) -> Iterable[str]:
-        """In one of these directories, and with a line that adds to `sys.path`."""
-        for path in (path for path in self._paths if path.rpartition("/")[0] in folders):
-            if any(map(_EXTENDS_PATH.search, _lines(self._wheel.source(path), b"sys.path"))):
-                yield path
+        """That add to `sys.path`, and lie in one of these directories or name it from a directory above."""
+        for path in self._paths:
+            here = path.rpartition("/")[0]
+            if below := [f"{each}/" for each in folders if f"{each}/".startswith(f"{here}/")]:
+                added = [f"{here}/{each}" for each in search_path.added_by(self._wheel.source(path))]
+                if added and (here in folders or not set(added).isdisjoint(below)):
+                    yield path
 
     def defining(self, name: str) -> Iterable[str]:
         """Each file as often as it has a function or a method of this name."""

@@ -7,13 +7,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 _ADDERS = {"sys.path.append", "sys.path.insert", "sys.path.extend", "site.addsitedir"}
+_MAY_ADD = re.compile(rb"sys\.path|addsitedir|from sys import|import sys as")
 _MOST_CHOICES = 12
 _Values = Mapping[str, Sequence[ast.expr]]
 
 
 def added_by(source: bytes) -> Iterator[str]:
     """Each as `a/b/`. Only the names that the file spells out count: not where the path starts, nor `..`."""
-    if b"sys.path" not in source and b"addsitedir" not in source:
+    if not _MAY_ADD.search(source):
         return
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -21,15 +22,28 @@ def added_by(source: bytes) -> Iterator[str]:
     except (SyntaxError, ValueError):
         return
     values: dict[str, list[ast.expr]] = defaultdict(list)
-    added = []
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Call) and node.args and ast.unparse(node.func) in _ADDERS:
+    added, nodes = [], list(ast.walk(tree))
+    imported = {
+        alias.asname or alias.name: f"{node.module}.{alias.name}"
+        if isinstance(node, ast.ImportFrom)
+        else alias.name
+        for node in nodes
+        if isinstance(node, ast.Import | ast.ImportFrom)
+        for alias in node.names
+    }
+
+    def meaning(node: ast.expr) -> str:
+        first, dot, rest = ast.unparse(node).partition("[")[0].partition(".")
+        return imported.get(first, first) + dot + rest
+
+    for node in nodes:
+        if isinstance(node, ast.Call) and node.args and meaning(node.func) in _ADDERS:
             added.append(node.args[-1])
         elif isinstance(node, ast.For):
             values[ast.unparse(node.target)].append(node.iter)
         elif isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign) and node.value:
-            target = ast.unparse(node.targets[0] if isinstance(node, ast.Assign) else node.target)
-            (added if target.partition("[")[0] == "sys.path" else values[target]).append(node.value)
+            target = node.targets[0] if isinstance(node, ast.Assign) else node.target
+            (added if meaning(target) == "sys.path" else values[ast.unparse(target)]).append(node.value)
     for node in added:
         for spelt in _spellings(node, values):
             parts: list[str] = []
