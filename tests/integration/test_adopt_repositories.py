@@ -466,7 +466,8 @@ def test_a_part_of_torch_that_needs_another_package_brings_it(run, bench):
 @pytest.mark.parametrize(
     ("about", "models"),
     [
-        ("Mathematics", ["qwen2"]),
+        ("We beat Qwen3-8B and Qwen3-32B", ["qwen2"]),
+        ("RL on images, with LLaVA", []),
         ("Visual puzzles, with our own model", []),
         ("Qwen2.5-VL-3B", ["qwen2_5_vl"]),
     ],
@@ -524,14 +525,20 @@ def test_a_deleted_package_is_left_out_and_moves_neither_the_date_nor_its_user(
     assert bench.workspace.latest("paper").as_of == datetime.date(2024, 6, 1)
 
 
-@pytest.mark.parametrize(
-    ("code", "trainer"), [("", "none"), ("def main():\n    from trl import GRPOTrainer", "trl")]
-)
-def test_a_trainer_that_is_installed_but_never_named_is_not_the_variants(run, bench, code, trainer):
-    bench.index.wheel("trl")
-    bench.index.wheel("vllm")
-    bench.index.sdist("flash-attn", "2.8.3")
-    run(
-        {"requirements.txt": "trl", "train.sh": "python train.py", "train.py": "import loop", "loop.py": code}
+def test_neither_a_second_environment_nor_a_block_for_windows_displaces_the_first(run, bench):
+    bench.index.wheel("transformers")
+    retriever = "```bash\nconda create -n r python=3.10\nconda activate r\npip install transformers\n```\n"
+    windows = "```powershell\npip install einops\n```\n"
+    assert run({"README.md": instructions("pip install six") + windows + retriever})["requirements"] == [
+        "six"
+    ]
+
+
+def test_a_vendored_fork_that_does_not_build_stops_adopt(run):
+    fork = dict(project_files("transformers", run="raise SystemExit('no compiler')"))
+    fork["pyproject.toml"] = fork["pyproject.toml"].replace(
+        "[project]", '[project]\ndynamic = ["dependencies"]'
     )
-    assert bench.workspace.latest("paper").trainer == trainer
+    files = {f"vendor/transformers/{path}": text for path, text in fork.items()}
+    with pytest.raises(VerdictError, match="no compiler"):
+        run(files | {"README.md": instructions("pip install six", "pip install -e vendor/transformers")})

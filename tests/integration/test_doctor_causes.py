@@ -2438,9 +2438,15 @@ def test_a_conflict_with_one_side_means_that_pip_finds_no_release(index, doctor,
     assert bool(cause and "Every trl needs torch, and pip finds none" in cause.finding.message) == is_absent
 
 
-@pytest.mark.parametrize(("guard", "command"), [("if ready():", "pip install einops"), ("", None)])
-def test_a_name_that_a_package_takes_from_an_optional_one_leads_to_that(index, doctor, guard, command):
-    taken = f"{guard}\n    from einops import rearrange\n" if guard else "def rearrange(): pass\n"
+@pytest.mark.parametrize(
+    ("taken", "command"),
+    [
+        ("if ready():\n    from einops import rearrange\n", "pip install einops"),
+        ("if TYPE_CHECKING:\n    from einops import rearrange\n", None),
+        ("try:\n    from einops import rearrange\nexcept ImportError:\n    def rearrange(): ...\n", None),
+    ],
+)
+def test_a_name_that_a_package_takes_from_an_optional_one_leads_to_that(index, doctor, taken, command):
     files = {
         "peft/__init__.py": "",
         "peft/kernels.py": taken,

@@ -264,6 +264,8 @@ def test_a_module_that_changes_its_class(bench, member, found):
         ("import sys as s; s.path += [os.path.join(here, 'sdk')]", "inner/sdk/absent/__init__.py", []),
         ("sys.path.append(os.path.join(here, 'client'))", "inner/sdk/absent.py", ABSENT),
         ("from os import path; path.append(here)", "inner/absent.py", ABSENT),
+        ("sys.path = [p for p in sys.path if 'ros' not in p]", "inner/absent.py", ABSENT),
+        ("sys.path.append(os.path.join(here, '..', 'sdk'))", "inner/sdk/absent.py", ABSENT),
         ("print(sys.path)", "inner/absent.py", ABSENT),
     ],
 )
@@ -341,5 +343,7 @@ def test_a_module_with_no_file_that_the_package_puts_into_sys_modules(bench, use
     assert bool(last_error(bench)) == bool(errors)
 
 
-def test_a_module_that_extensions_register_is_not_missing(bench):
-    assert errors(bench, "from pybind11_abseil.status import StatusNotOk\nimport absent", "") == ABSENT
+@pytest.mark.parametrize("compiled", [{"client.abi3.so": b""}, {}])
+def test_a_module_that_extensions_register_is_missing_only_without_one(bench, compiled):
+    found = errors(bench, {"__init__.py": "from pybind11_abseil.status import StatusNotOk", **compiled}, "")
+    assert found == ([] if compiled else [("missing-module", "pybind11_abseil")])

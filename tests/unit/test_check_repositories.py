@@ -53,6 +53,20 @@ SCRIPTS = {
         },
         "python scripts/run.py",
     ),
+    "a root from the environment": (
+        "run.py",
+        {
+            "run.py": "import os\nroot = os.environ.get('ROOT', '.')\n"
+            "os.sys.path.append(os.path.join(root, 'ext'))\nimport a",
+            "ext/a.py": USES,
+        },
+        "python run.py",
+    ),
+    "a sibling, in a directory with the name of a locked package": (
+        "lib/run.py",
+        {"lib/run.py": "import metrics", "lib/__init__.py": "", "lib/metrics.py": USES},
+        "python lib/run.py",
+    ),
     "a loop over directories for sys.path": (
         "run.py",
         {
@@ -222,8 +236,8 @@ def test_nothing_is_taken_from_outside_the_repository(bench, tmp_path, git, abso
 @pytest.mark.parametrize("lib", ["Thing = 1", ""])
 def test_a_linked_script_imports_what_lies_beside_its_target(bench, tmp_path, lib):
     bench.add("lib", lib)
-    repository = write_tree(tmp_path / "paper", {"code/v2/main.py": "import loop", "code/v2/loop.py": USES})
-    (repository / "run.py").symlink_to("code/v2/main.py")
+    repository = write_tree(tmp_path / "paper", {"code/v2/train": "import loop", "code/v2/loop.py": USES})
+    (repository / "run.py").symlink_to("code/v2/train")
     report = check.check_lock(bench.lock(entry=("run.py",)), bench.store, workspace=repository)
     assert seen(report.findings) == ([] if lib else [("missing-name", "lib.Thing")])
     assert report.passed == starts(bench, repository, "python run.py") == bool(lib)

@@ -588,6 +588,8 @@ def test_the_driver_that_triton_loads_by_its_path_is_followed(bench, app, errors
         ('config.model_type == "qwen3_vl"', (), "failed"),
         ('config.model_type == "qwen3_vl"', ("qwen3-vl",), "failed"),
         ('config.model_type == "qwen3_vl"', ("qwen2_5_vl",), "passed"),
+        ('config.model_type == "qwen3_vl"', ("qwen3_vl_moe",), "failed"),
+        ('config.model_type in ("qwen2_vl", "qwen3_vl_text")', ("qwen3_vl",), "failed"),
         ('config.model_type != "qwen3_vl"', ("qwen2_5_vl",), "failed"),
         ('config.model_type in ("qwen2_vl", "qwen2_5_vl")', ("qwen3_vl",), "passed"),
         ('config.model_type in ("qwen2_vl", "qwen3_vl")', ("qwen3_vl",), "failed"),
@@ -615,13 +617,20 @@ def test_sglang_without_its_kernels_is_not_the_trainers_engine_beside_vllm(bench
     bench.add("sglang", {"srt.py": "import deep_gemm"})
     for name in others:
         bench.add(name, "")
-    assert bench.locked(trainer="verl").status == status
+    report = bench.locked(trainer="verl")
+    assert (report.status, [gap.package for gap in report.not_analysed]) == (
+        status,
+        ["sglang"] * (status == "passed"),
+    )
 
 
-@pytest.mark.parametrize(("later", "witnesses"), [("a = b = 1", ["1.2", "1.2"]), ("b = 1", ["1.1", "1.2"])])
-def test_faults_of_one_package_are_given_one_release_if_one_mends_them_all(bench, later, witnesses):
+@pytest.mark.parametrize(
+    ("later", "witnesses"),
+    [("a = b = 1", ["1.2", "1.2"]), ("b = 1", ["1.1", "1.2"]), ("a = b = 1", ["1.1", "2.0"])],
+)
+def test_faults_of_one_package_are_given_one_release_if_a_near_one_mends_them_all(bench, later, witnesses):
     bench.publish("lib", "a = 1", "1.1")
-    bench.publish("lib", later, "1.2")
+    bench.publish("lib", later, witnesses[1])
     bench.add("lib", "")
     bench.add("app", {"one.py": "from lib import a", "two.py": "from lib import b"})
     errors = bench.locked(entry=("app.one", "app.two")).errors
@@ -653,3 +662,8 @@ def test_an_entry_module_that_the_trainer_loads_only_for_other_versions_is_passe
     bench.add("verl", files, "0.2")
     bench.add("vllm", "", version)
     assert sorted(error.symbol for error in bench.locked(trainer="verl").errors) == errors
+
+    chosen = "def main(mode):\n    if mode:\n"
+    chosen += "        from verl.workers.rollout.vllm_rollout import vllm_rollout, vllm_rollout_spmd"
+    bench.add("verl", files | {"trainer/main_ppo.py": chosen}, "0.2")
+    assert len(bench.locked(trainer="verl").errors) == 2

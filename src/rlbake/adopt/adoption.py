@@ -2,7 +2,6 @@
 
 import datetime
 import os
-import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -171,7 +170,11 @@ class Adoption:
             stated = ".".join(version_file.read_text(errors="replace").strip().split(".")[:2])
         stated = stated if stated in (*fitting.PYTHONS, "3.14") else ""
         limits = [project.metadata.python for project in wishes.projects.values()]
-        limits += [limit for name, limit in knowledge.REQUIRES_PYTHON.items() if name in wishes.everything]
+        limits += [
+            limit
+            for name, limit in knowledge.REQUIRES_PYTHON.items()
+            if name in wishes.everything and not wishes.everything[name].source
+        ]
         python = fitting.best_python(fitting.pins_of(wishes.everything), limits, stated)
         if python != self.draft.python:
             self._play(python)
@@ -344,7 +347,9 @@ class Adoption:
         """An override silences every range, but pip moves a pin that a later command's packages rule out."""
         draft, direct, versions = self.draft, self.wishes.direct, _versions(choice)
         indexed = {name: direct[name] for name in direct if name in versions and name not in draft.sources}
-        for name in sorted(draft.overrides.keys() & indexed.keys() - self.wishes.overrides.keys()):
+        for name in sorted(
+            draft.overrides.keys() & indexed.keys() - {*self.wishes.overrides, *self.wishes.constraints}
+        ):
             later = [
                 line(replace(want, specifier=f"=={versions[want.name]}"))
                 for want in indexed.values()
@@ -477,14 +482,6 @@ class Adoption:
 
     # ---- What the variant is for
 
-    def _does_without(self, module: str) -> bool:
-        """Whether training starts in the repository's own code, and none of that names the module."""
-        entries, roots = self._entries(), self._import_roots()
-        starts = [survey.module_file(each, roots) if isinstance(each, str) else each for each in entries]
-        files = [*filter(None, starts), *survey.imported(entries, roots).own]
-        named = re.compile(rf"\b{module}\b".encode())
-        return bool(starts) and all(starts) and not any(named.search(file.read_bytes()) for file in files)
-
     def _describe(self, versions: Mapping[str, str]) -> None:
         draft, found = self.draft, self.subject.survey
         indexed = {name: version for name, version in versions.items() if name not in draft.sources}
@@ -502,8 +499,6 @@ class Adoption:
         trainers = self.workspace.trainers()
         trainer = trainers.of_checkout(local) or trainers.recognise(indexed)
         draft.trainer = trainer.name if trainer and self.checkout.whole else None
-        if trainer and trainer.package in indexed and self._does_without(str(trainer.top_module)):
-            draft.trainer, trainer = "none", None
         draft.models = list(found.models) if "transformers" in versions else []
         own = trainer.entry_modules() if trainer else []
         installed = {top for project in self._local_sources() for top in top_modules(project)}

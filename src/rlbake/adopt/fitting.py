@@ -185,12 +185,10 @@ def _carry_source(wishes: Wishes, want: Want, draft: Draft, store: Store) -> Non
             draft.explain(name, "it names no commit, so it gets the one that its branch or tag has now")
 
 
-def _first_days(names: Iterable[str], python: str) -> dict[str, datetime.date]:
-    days = {
-        name: [release.day for release in releases.installable(own, python).values()]
-        for name, own in files(names).items()
-    }
-    return {name: min(filter(None, own)) for name, own in days.items() if own and all(own)}
+def _first_days(names: Iterable[str]) -> dict[str, datetime.date]:
+    listed = files(name for name in names if not knowledge.why_not_from_the_index(name))
+    days = {name: min((file.upload_time or "" for file in own), default="") for name, own in listed.items()}
+    return {name: datetime.date.fromisoformat(day[:10]) for name, day in days.items() if day}
 
 
 def date(
@@ -219,7 +217,7 @@ def date(
     is_dated_by_pins = is_a_freeze or any(name in days for name in knowledge.STACK)
     if last_change and not is_a_freeze:
         # Old pins are often inherited with a fork, and what its authors added may be much younger.
-        first = _first_days((name for name in wanted if name not in (*pins, *draft.sources)), draft.python)
+        first = _first_days(name for name in wanted if name not in (*pins, *draft.sources))
         young = {name: day for name, day in first.items() if days[newest] < day <= last_change}
         if young:
             newest, days = max(young, key=lambda name: (young[name], name)), young

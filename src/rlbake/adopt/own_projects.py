@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from rlbake.adopt import knowledge
 from rlbake.adopt.checkout import import_roots, is_project, project_name
 from rlbake.adopt.recipe import Dropped, Place, Want
 from rlbake.adopt.wishes import Wishes
@@ -48,6 +49,8 @@ class OwnProjects:
         directory = Path(want.source.location) if want.source and want.source.kind == "path" else None
         if not (directory and directory.is_relative_to(self.wishes.checkout.root) and is_project(directory)):
             return True
+        if project_name(directory) in knowledge.well_known():
+            return True  # It is a fork, for which the index's release must not stand in.
         return self._is_started(directory) or self._holds_training_code(directory) or self._builds(directory)
 
     def _is_started(self, directory: Path) -> bool:

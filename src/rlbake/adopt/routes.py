@@ -141,7 +141,7 @@ def _for_training(recipes: list[Recipe], about_training: dict[int, bool]) -> Rec
             any(want.name in telling for want in recipe.wants),
             about_training.get(id(recipe), False),
             # The instructions for the authors' Docker image leave out what that image has.
-            any(want.name in knowledge.STACK for want in recipe.wants),
+            not any(each.text.startswith("docker ") for each in recipe.dropped),
         )
 
     best = max(recipes, key=merit)

@@ -94,8 +94,9 @@ def survey(checkout: Checkout, families: Families) -> Survey:
         # The scripts say /path/to/model. A README also names its baselines, so take only its favourite.
         named = Counter(model for line in front.lower().splitlines() for model in families.named_in(line))
         models = [model for model, _ in named.most_common(1)]
-    said = " ".join([front, *(launch.words for launch in chosen)]).lower()
-    if not (models or re.search(knowledge.NOT_ONLY_TEXT, said)):
+    commands = " ".join(launch.words for launch in chosen).lower()
+    if not (models or re.search(knowledge.NOT_ONLY_TEXT, f"{front.lower()} {commands}")):
+        said = commands if re.search(r"[-_]\d+(\.\d+)?b\b", commands) else front.lower()
         named = Counter({model: len(re.findall(each, said)) for model, each in knowledge.TEXT_MODELS.items()})
         models = [model for model, _ in (+named).most_common(1)]
     return Survey(tuple(chosen), tuple(sorted(set(models))))

@@ -37,7 +37,7 @@ def _is_a_freeze(listed: Collection[str], packages: Collection[str]) -> bool:
     return len(listed) >= max(_SHORTEST_FREEZE, 0.8 * len(packages))
 
 
-def _is_only_a_client(name: str, lock: Lock | None) -> bool:
+def is_only_a_client(name: str, lock: Lock | None) -> bool:
     """An inference engine without its kernels serves nothing, so the trainer uses the one beside it."""
     row = tables.table("entry-points")["packages"].get(name, {})
     locked = lock.versions().keys() if lock and "client-beside" in row else set()
@@ -60,7 +60,7 @@ def find(
     model_types = [family.model_type for family in families]
     # A checkout's version says little of its files, so none of them is passed over.
     versions = {name: package.version for name, package in packages.items() if package is not checkout}
-    usable = [name for name in packages if not _is_only_a_client(name, lock)]
+    usable = [name for name in packages if not is_only_a_client(name, lock)]
     usual = [name for trainer in trainers for name in trainer.entry_modules(usable, model_types, versions)]
     named = [*modules, *script_modules]
     if lock and lock.trainer:
@@ -106,7 +106,11 @@ def find(
             for name in (*part.partners, *part.rare_partners)
         ),
         own=tuple(dict.fromkeys(own)),
-        model_types=frozenset(model_types),
+        model_types=frozenset(
+            name
+            for each in families
+            for name in (each.model_type, f"{each.model_type}_text", *each.shares_code_with)
+        ),
         other_model_types=frozenset(
             each.model_type for each in described.all if families and each not in families
         ),

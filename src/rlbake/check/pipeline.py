@@ -136,6 +136,12 @@ def on_lock(
     for script in (name for name in named if name.endswith(".py") and name not in local.scripts):
         reason = "there is no such script in the workspace, the checkout or the variant's sources"
         gaps.append(Gap("entry", script, reason, blocking=True))
+    for name in (name for name in distributions if entries.is_only_a_client(name, lock)):
+        gaps.append(
+            Gap(
+                name, "as the trainer's engine", "its kernels are not locked, so the other engine was checked"
+            )
+        )
     stack = Stack(
         distributions,
         versions,

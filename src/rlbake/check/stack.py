@@ -29,7 +29,7 @@ class Entries:
     partners: tuple[str, ...] = ()
     """The libraries that the trainer is known to lean on. If none are, all that it imports count as such."""
     model_types: frozenset[str] = frozenset()
-    """Those that are declared."""
+    """Those that are declared, with their text models and the families whose code they run."""
     other_model_types: frozenset[str] = frozenset()
     """The other families that rlbake knows. If none is declared, a run may use any, so this is empty."""
 

@@ -177,7 +177,8 @@ def _try_releases(provider: str, searches: dict[Suspect, Search], stack: Stack, 
     found = {suspect: Version(search.witness) for suspect, search in searches.items() if search.witness}
     for farthest in {min(found.values(), default=here), max(found.values(), default=here)}:
         low, high = sorted((here, farthest))
-        if nearer := [suspect for suspect, witness in found.items() if low < witness < high]:
+        nearer = [each for each, near in found.items() if low < near < high and near.major == farthest.major]
+        if nearer:
             compare(nearer, farthest)
 
 

@@ -153,6 +153,10 @@ def qualifier(text: str, name: str) -> str | None:
 
 def guarded_import(release: Release, path: str, name: str, depth: int = 0) -> str | None:
     """The other package's module from which a file takes this name, only under a `try` or an `if`."""
+    ways = bindings(release.text(path), name)
+    # A name that has a stand-in is always there, and one for type checkers never is.
+    if any(not how.endswith(("Import", "ImportFrom")) or "TYPE_CHECKING" in how for how in ways):
+        return None
     blocks = (node for node in _parsed(release.text(path)) if isinstance(node, ast.Try | ast.If))
     for node in (inner for block in blocks for inner in ast.walk(block)):
         if isinstance(node, ast.Import | ast.ImportFrom):
@@ -171,7 +175,7 @@ def guarded_import(release: Release, path: str, name: str, depth: int = 0) -> st
 
 def optional_source(release: Release, module: str, name: str) -> str | None:
     """The other package's module without which `module` lacks this name."""
-    paths = _files_of(release, module) if is_optional(release, module, name) else []
+    paths = _files_of(release, module)
     return guarded_import(release, paths[0], name) if paths else None
 
 

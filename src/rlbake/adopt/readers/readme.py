@@ -50,6 +50,7 @@ class Block:
 
 def blocks(text: str) -> list[Block]:
     found: list[Block] = []
+    usual: list[Block] = []
     above: dict[int, str] = {}
     tokens = MarkdownIt("commonmark").parse(text)
     titles = sum(token.type == "heading_open" and token.tag == "h1" for token in tokens)
@@ -60,12 +61,13 @@ def blocks(text: str) -> list[Block]:
             above[level] = tokens[number + 1].content
         elif token.type in ("fence", "code_block") and token.map:
             language = next(iter(token.info.lower().split()), "")
-            if language in _SHELLS or (
-                language not in _OTHER_FILES and INSTALL_COMMAND.search(token.content)
-            ):
+            installs = language not in _OTHER_FILES and INSTALL_COMMAND.search(token.content)
+            if language in _SHELLS or installs:
                 line = token.map[0] + (2 if token.type == "fence" else 1)
                 found.append(Block(tuple(above.values()), line, _as_script(token.content)))
-    return found
+                usual += found[-1:] if language in (*_SHELLS, "python") else []
+    # Beside a shell's, the others are alternatives, as for Windows.
+    return usual if any(INSTALL_COMMAND.search(block.code) for block in usual) else found
 
 
 def _as_script(code: str) -> str:

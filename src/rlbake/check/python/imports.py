@@ -3,6 +3,7 @@
 import ast
 import dataclasses
 
+from rlbake.check import tables
 from rlbake.check.python import intrinsics, library_rules
 from rlbake.check.python.attributes import injector, missing_name, settled
 from rlbake.check.python.faults import Fault
@@ -63,6 +64,8 @@ def supplied_anyway(user: Module, missing: Fault) -> str:
     owner, name = user.owner, missing.symbol
     if owner and missing.provider and (path := owner.writes(name, ALIASES)):
         return f"{path} puts it into sys.modules"
+    if owner and owner.wheel.extensions and name in tables.table("modules")["made-by-extensions"]:
+        return "an extension of the package registers it"
     if owner and not missing.provider and (folders := owner.holders(name.partition(".")[0])):
         for path in owner.search("extending_path", *folders):
             return f"{path} adds to sys.path, where that module lies"

@@ -16,7 +16,7 @@ _SUPPRESSORS = {
     *("contextlib.suppress", "pytest.raises"),
     *("_pytest.python_api.raises", "_pytest.raises.raises"),
 }
-_IMPORTER = re.compile(r"builtins\.__import__|importlib\._bootstrap\.|sys\.meta_path")
+_IMPORTER = re.compile(r"builtins\.__import__|importlib\._bootstrap\.")
 
 
 def ended_by(frame: Frame, call: ast.Call, around_an_import: bool) -> list[ast.expr]:

@@ -207,7 +207,6 @@ class Program:
         top, stack = name.partition(".")[0], self._stack
         return (
             top in self._on_added_paths
-            or top in tables.table("modules")["made-by-extensions"]
             or top.startswith(tuple(package.replace("-", "_") for package in stack.unread))
             or any(other.may_generate(name) for other in stack.distributions.values())
         )

@@ -101,7 +101,10 @@ class Reach:
             other.rpartition(".")[0] == holder for other in taken.intersection(entries)
         ):
             return False
-        edges = self._survey.references(package, name, "")
+        users = self._survey.mentioning(package.owner, name.rpartition(".")[2]) if package.owner else []
+        edges = [
+            edge for user in users if user.name != name for edge in self._survey.references(user, name, "")
+        ]
         return bool(edges) and all(edge.muted for edge in edges)
 
     def _is_loaded(self, package: str) -> bool:

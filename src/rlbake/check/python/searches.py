@@ -69,8 +69,9 @@ class Texts:
         for path in self._paths:
             here = path.rpartition("/")[0]
             if below := [f"{each}/" for each in folders if f"{each}/".startswith(f"{here}/")]:
-                added = [f"{here}/{each}" for each in search_path.added_by(self._wheel.source(path))]
-                if added and (here in folders or not set(added).isdisjoint(below)):
+                source = self._wheel.source(path)
+                added = {f"{here}/{each}" for each in search_path.added_by(source)}
+                if added and (here in folders or (b"__file__" in source and not added.isdisjoint(below))):
                     yield path
 
     def defining(self, name: str) -> Iterable[str]:

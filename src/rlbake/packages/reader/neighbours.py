@@ -53,7 +53,7 @@ def _is_regular(files: Files, name: str) -> bool:
     return f"{name}.py" in files or f"{name}/__init__.py" in files
 
 
-def _imported(text: bytes) -> Iterator[str]:
+def imported(text: bytes) -> Iterator[str]:
     for source, listed in _IMPORTED.findall(b"\n" + text.removeprefix(codecs.BOM_UTF8)):
         yield from map(bytes.decode, [source] if source else re.findall(rb"(?:^|,) *(\w+)", listed))
 
@@ -78,8 +78,9 @@ def added_to(files: Files, directories: Sequence[Directory], locked: Collection[
     found, folders, waiting = dict(files), dict.fromkeys(PACKAGE_ROOTS), _code(files)
     names: set[str] = set()
     while waiting:
-        folders |= dict.fromkeys(folder for text in waiting for folder in search_path.added_by(text))
-        names.update(*map(_imported, waiting))
+        added = (folder for text in waiting for folder in search_path.added_by(text))
+        folders |= dict.fromkeys(folder.replace("../", "") for folder in added)
+        names.update(*map(imported, waiting))
         more: Files = {}
         for name in sorted(name for name in names - taken if not _is_regular(found, name)):
             more |= {

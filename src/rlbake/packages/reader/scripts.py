@@ -81,7 +81,11 @@ def _in_its_package(
     packages = [
         height + 1 for height in range(len(folders)) if neighbours.is_a_package(place.upwards[height])
     ]
-    if not (folders and (depth or (packages and folders[-max(packages)] in locked))):
+    is_a_fork = packages and folders[-max(packages)] in locked
+    imports_a_sibling = neighbours.top_levels(place.beside).intersection(
+        neighbours.imported(place.beside[name])
+    )
+    if not (folders and (depth or (is_a_fork and imports_a_sibling <= {folders[-max(packages)]}))):
         return None
     if packages and folders[0] not in installed:
         folders = folders[-max(depth, *packages) :]
@@ -95,11 +99,11 @@ def _places(script: str, roots: Sequence[Path], lock: Lock | None, store: Store)
     for root in roots:
         if (root / script).is_file():
             path = Path(os.path.abspath(root / script))
-            if path.is_symlink():  # Python looks for modules beside the file that a link leads to.
-                path = path.resolve()
             folders = path.parents[: _height(path, script, roots) + 1]
             upwards: list[Directory] = [functools.partial(_package_in, folder) for folder in folders]
-            yield _Place(path.parts, dict(source_tree.walk(path.parent)), upwards)
+            # Python looks for modules beside the file that a link leads to.
+            beside = dict(source_tree.walk(path.resolve().parent)) | {path.name: path.read_bytes()}
+            yield _Place(path.parts, beside, upwards)
     wanted = PurePosixPath(script)
     for package in lock.packages if lock else ():
         if package.build and (package.git or package.path or package.url) and store.has(package.sha256):
