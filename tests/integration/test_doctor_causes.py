@@ -2443,6 +2443,11 @@ def test_a_conflict_with_one_side_means_that_pip_finds_no_release(index, doctor,
     [
         ("if ready():\n    from einops import rearrange\n", "pip install einops"),
         ("if TYPE_CHECKING:\n    from einops import rearrange\n", None),
+        (
+            "if TYPE_CHECKING:\n    from einops import rearrange\n"
+            "if ready():\n    from einops import rearrange\n",
+            "pip install einops",
+        ),
         ("try:\n    from einops import rearrange\nexcept ImportError:\n    def rearrange(): ...\n", None),
     ],
 )

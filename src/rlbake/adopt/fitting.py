@@ -18,6 +18,7 @@ from rlbake.base.errors import VerdictError
 from rlbake.model.variant import Override
 from rlbake.net.index import Index, IndexFile
 from rlbake.resolve import releases, shipped_addons, uv
+from rlbake.resolve.repair import NEVER
 from rlbake.resolve.specifiers import exact
 from rlbake.store import Store
 
@@ -113,7 +114,7 @@ def carry(wishes: Wishes, draft: Draft, store: Store) -> None:
     for name, want in wishes.declared.items():
         if name not in draft.sources and (why := knowledge.why_not_from_the_index(name)):
             reason = f"{want.place} declares it, but {why}. This marker leaves it out."
-            draft.overrides[name] = Override(requirement=f"{name}; sys_platform == 'never'", reason=reason)
+            draft.overrides[name] = Override(requirement=f"{name}; {NEVER}", reason=reason)
             draft.not_carried.append(Dropped(name, why, line(want)))
         later = wishes.direct.get(name)
         is_capped = any(clause.operator in ("==", "<", "<=", "~=") for clause in SpecifierSet(want.specifier))
@@ -128,7 +129,7 @@ def carry(wishes: Wishes, draft: Draft, store: Store) -> None:
             draft.overrides[name] = Override(requirement=line(later), reason=reason)
     for name, place in wishes.declared_by_url.items():
         if name not in draft.sources and name not in shipped_addons.names():
-            instead = draft.requirements.get(name, f"{name}; sys_platform == 'never'")
+            instead = draft.requirements.get(name, f"{name}; {NEVER}")
             reason = f"{place} asks for it by a URL, which this variant does not use."
             draft.overrides[name] = Override(requirement=instead, reason=reason)
     for name, want in wishes.overrides.items():

@@ -155,7 +155,8 @@ def guarded_import(release: Release, path: str, name: str, depth: int = 0) -> st
     """The other package's module from which a file takes this name, only under a `try` or an `if`."""
     ways = bindings(release.text(path), name)
     # A name that has a stand-in is always there, and one for type checkers never is.
-    if any(not how.endswith(("Import", "ImportFrom")) or "TYPE_CHECKING" in how for how in ways):
+    has_a_stand_in = any(not how.endswith(("Import", "ImportFrom")) for how in ways)
+    if has_a_stand_in or all("TYPE_CHECKING" in how for how in ways):
         return None
     blocks = (node for node in _parsed(release.text(path)) if isinstance(node, ast.Try | ast.If))
     for node in (inner for block in blocks for inner in ast.walk(block)):

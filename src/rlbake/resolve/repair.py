@@ -20,7 +20,7 @@ from rlbake.resolve import releases
 from rlbake.resolve.specifiers import exact, requirement_line
 
 _ATTEMPTS_FOR_ADVICE = 25
-_NEVER = "sys_platform == 'never'"
+NEVER = "sys_platform == 'never'"
 _REQUIREMENT = r"[A-Za-z0-9][\w.-]*\w(?:\[[\w,.-]*\])?(?:[=<>!~]=?[\w.*+!]*[\w*](?:, ?(?=[<>!]))?)*"
 _DEPENDS = re.compile(
     rf"({_REQUIREMENT}) depends? on (?:one of: )?({_REQUIREMENT})"
@@ -185,7 +185,7 @@ def _candidates(variant: Variant, stuck: Stuck, policy: Policy) -> Iterator[Chan
 
 
 def left_out(name: str, reason: str) -> Change:
-    return Change("override", name, f"{name}; {_NEVER}", f"{reason} This marker leaves it out.")
+    return Change("override", name, f"{name}; {NEVER}", f"{reason} This marker leaves it out.")
 
 
 def _stated(variant: Variant) -> dict[str, Requirement]:
