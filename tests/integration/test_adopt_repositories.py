@@ -75,6 +75,32 @@ def test_a_constraint_holds_a_requirement_and_a_dependency_but_adds_nothing(run,
     assert run(files, "in.txt")["requirements"] == ["six<2", "tqdm==4.66.5"]
 
 
+@pytest.mark.parametrize("readme", ["", instructions("pip install -r requirements.txt", "pip install idna")])
+def test_two_pins_in_one_file_of_a_repository_are_an_error_until_the_user_chooses(run, bench, readme):
+    bench.index.wheel("idna", "2.0")
+    files = {"README.md": readme, "requirements.txt": "idna==3.0\nsix\nidna==2.0\n"}
+    with pytest.raises(
+        InputError, match=r"idna: 3.0 \(requirements.txt line 1\), 2.0 \(.* line 3\)"
+    ) as raised:
+        run(files)
+    assert "--pin idna==3.0" in raised.value.hint
+    assert run(files, pins={"idna": "2.0"})["requirements"] == ["idna==2.0", "six"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "later"),
+    [
+        ("idna==3.0\nidna==3.0.0", "six"),
+        ("idna==3.0\nidna==2.0; sys_platform == 'win32'", "six"),
+        ("idna==1.0\nidna==2.0", "idna==3.0"),
+    ],
+)
+def test_two_pins_that_agree_or_that_something_settles_are_no_error(run, lines, later):
+    readme = instructions("pip install -r requirements.txt", f"pip install {later}")
+    (idna, *_) = run({"README.md": readme, "requirements.txt": lines})["requirements"]
+    assert idna.startswith("idna==3.0")
+
+
 def test_a_pin_that_the_index_has_deleted_becomes_the_nearest_release(run, bench):
     for version in ("0.1.13", "0.1.17", "0.2.0"):
         bench.index.wheel("grammar", version)

@@ -77,6 +77,7 @@ class Adoption:
         if not self.request.python:
             self._choose_python()
         draft, recipe = self.draft, self.recipe
+        self.wishes.refuse_double_pins(recipe.wants, self.request.pins)
         fitting.carry(self.wishes, draft, self.store, self.request.pins)
         draft.not_carried = list(dict.fromkeys([*recipe.dropped, *draft.not_carried]))
         draft.notes += recipe.notes

@@ -1,6 +1,7 @@
 """Plays a recipe through. What is left at the end, with later commands winning, becomes the requirements."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -70,6 +71,29 @@ class Wishes:
         named = [named for want in wants if (named := self._named(want))]
         for want in self._with_extras(named, extras, engines):
             self.take(want)
+
+    def refuse_double_pins(self, wants: Sequence[Want], settled: Collection[str]) -> None:
+        """The lines of one file have no order of installation, so the later pin is no likelier to be meant."""
+        pins: dict[tuple[str, str, int], dict[str, Want]] = defaultdict(dict)
+        for want in wants:
+            if want.role == "install" and (version := exact(want.specifier)) and self._applies(want):
+                pins[want.name, want.place.file, want.step][version.public] = want
+        clashes = {
+            name: found
+            for (name, _, step), found in pins.items()
+            if len(set(map(Version, found))) > 1 and name not in settled
+            if (last := self.direct.get(name)) and last.step == step and not last.source
+        }
+        if clashes:
+            rows = (
+                f"\n  {name}: " + ", ".join(f"{version} ({want.place})" for version, want in found.items())
+                for name, found in clashes.items()
+            )
+            choices = (f"--pin {name}=={max(found, key=Version)}" for name, found in clashes.items())
+            raise InputError(
+                f"The input disagrees with itself:{''.join(rows)}",
+                f"Choose for each, as in {' '.join(choices)}.",
+            )
 
     def _drop(self, want: Want, why: str) -> None:
         dropped = Dropped.at(want.place, why)
