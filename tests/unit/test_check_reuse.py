@@ -67,6 +67,17 @@ def test_a_new_release_repeats_only_the_work_that_read_a_changed_file(bench, wal
     assert "app.one" in walked and not {"app.two", "app.three"}.intersection(walked)
 
 
+def test_a_file_that_comes_or_goes_repeats_only_the_work_that_asked_for_it(bench, walked):
+    app = {"__init__.py": "from . import one, two", "one.py": "import lib.old", "two.py": CALLS}
+    bench.add("app", app)
+    bench.add("lib", {"__init__.py": TAKES_TWO, "old.py": ""})
+    assert bench.locked(entry=("app",)).passed
+    walked.clear()
+    bench.add("lib", {"__init__.py": TAKES_TWO, "new.py": ""}, "2.0")
+    assert seen(bench.locked(entry=("app",)).errors) == [("missing-module", "lib.old")]
+    assert "app.one" in walked and "app.two" not in walked
+
+
 def test_a_saved_finding_outlives_a_release_and_names_the_new_one(bench, walked):
     bench.add("app", "from lib import gone")
     for version in ("1.0", "2.0"):
@@ -222,6 +233,18 @@ LIB = {
 }
 
 
+def with_an_empty_cache(bench, tmp_path):
+    """The findings, which must be the same with the cache as it is. That is kept."""
+    lock, options = bench.lock(entry=("app",)), check.Options(explain=True)
+    reused = check.check_lock(lock, bench.store, options=options)
+    records = bench.store.root / "records"
+    records.rename(tmp_path / "kept")
+    assert reused == check.check_lock(lock, bench.store, options=options)
+    shutil.rmtree(records)
+    (tmp_path / "kept").rename(records)
+    return tuple(seen(reused.findings))
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_release_after_release_gives_the_report_of_an_empty_cache(tmp_path, monkeypatch, seed):
     monkeypatch.setattr(witnesses, "_try_releases", lambda *arguments: None)
@@ -237,15 +260,48 @@ def test_release_after_release_gives_the_report_of_an_empty_cache(tmp_path, monk
         top += "from .making import make\nfrom .engine import Engine\nfrom .common import *"
         present = {path: text for path, text in files.items() if text is not None}
         bench.add("lib", {"__init__.py": top, "models/__init__.py": LAZY, **present}, version)
-        lock, options = bench.lock(entry=("app",)), check.Options(explain=True)
-        reused = check.check_lock(lock, bench.store, options=options)
-        records = bench.store.root / "records"
-        records.rename(tmp_path / "kept")
-        assert reused == check.check_lock(lock, bench.store, options=options)
-        shutil.rmtree(records)
-        (tmp_path / "kept").rename(records)
-        reports.add(tuple(seen(reused.findings)))
+        reports.add(with_an_empty_cache(bench, tmp_path))
     assert len(reports) > 8
+
+
+USERS = {
+    "imports": "import lib.a",
+    "deep": "import lib.a.b",
+    "deeper": "import lib.a.b.c",
+    "takes": "from lib import a",
+    "takes_deep": "from lib.a import b",
+    "reads": "import lib.a\nlib.a.b",
+    "names": "from lib.a import name",
+    "asks": "import importlib.util\nif importlib.util.find_spec('lib.a.b'):\n    from lib import gone",
+    "tries": "try:\n    import lib.a.b\nexcept ImportError:\n    from lib import absent",
+    "stars": "from lib.a import *\nfrom lib.a.b import *",
+}
+PATHS = {
+    "a.py": "",
+    "a.pyi": "name: int",
+    "a.abi3.so": "",
+    "a/__init__.py": "",
+    "a/b.py": "from third import absent",
+    "a/b.pyi": "",
+    "a/b/c.py": "from . import missing",
+    "a/b/__init__.py": "from third import absent",
+}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_files_that_come_and_go_give_the_report_of_an_empty_cache(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr(witnesses, "_try_releases", lambda *arguments: None)
+    monkeypatch.setitem(tables.table("entry-points"), "read-in-parts", ["lib"] * (seed % 2))
+    bench, chance = Bench(tmp_path, monkeypatch), random.Random(seed)
+    users = {f"{name}.py": text for name, text in USERS.items()}
+    bench.add("app", {"__init__.py": f"from . import {', '.join(USERS)}", **users})
+    bench.add("third", "")
+    reports = set()
+    for number in range(25):
+        present = {path: PATHS[path] for path in chance.sample(sorted(PATHS), chance.randint(0, 3))}
+        bench.add("lib", {"__init__.py": "", **present}, f"1.{number}")
+        reports.add(with_an_empty_cache(bench, tmp_path))
+    assert len(reports) > 5
 
 
 def test_other_processes_give_the_same_report_as_one(bench, monkeypatch, walked):

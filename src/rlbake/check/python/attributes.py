@@ -178,7 +178,7 @@ def injector(user: Module | None, module: Module, name: str) -> str:
     top, leaf = module.name.partition(".")[0], re.escape(module.name.rpartition(".")[2])
     assert module.owner
     stub = f"{module.path}i"
-    is_unread = module.owner.has_file(stub) and not module.stubbed
+    is_unread = module.owner.has_stub(stub) and not module.stubbed
     if is_unread and re.search(rf"\b{name}\b".encode(), module.owner.source(stub)):
         return stub
     if module.owner.has_extensions and module.promises(name):

@@ -1,7 +1,9 @@
 """What each fact is in this stack, and whether it is still what it was when an answer was saved.
 
 package NAME        all of that package, with its version
-layout TOP          which files there are under an import name, and whose they are
+suppliers TOP       the packages that have files under an import name, and what kind of package each is
+layout TOP          the same, and which files those are
+module MODULE       whether there is such a module, in which file, and whether it has submodules
 absent MODULE       what is said of a module that no package has
 file MODULE         the module's text, but for a package's own version number
 part MODULE ...     one definition of the module, or one thing that is told from its text (see parts.py)
@@ -85,7 +87,9 @@ class Facts:
         if kind in ("package", "search"):
             wheel = stack.distributions.get(name)
             return wheel and (wheel.version, wheel.fingerprint)
-        if kind == "layout":
+        if kind == "module":
+            return program.place_of(name)
+        if kind in ("suppliers", "layout"):
             owners = tuple((owner.name, owner.wheel.fingerprint) for owner in program.suppliers(name))
             return owners, self._scripts_under(name)
         if kind == "absent":
@@ -114,8 +118,9 @@ class Facts:
             return releases.order(str(stamp), detail[0])
         if kind == "search":
             return key_of(program.packages[name].search(*detail))
-        if kind == "layout" and (owners := program.suppliers(name)):
-            return key_of([owner.layout(name) for owner in owners], self._scripts_under(name))
+        if kind in ("suppliers", "layout") and (owners := program.suppliers(name)):
+            paths = [owner.paths_under(name) for owner in owners if kind == "layout"]
+            return key_of([owner.traits() for owner in owners], paths, self._scripts_under(name))
         return stamp
 
 

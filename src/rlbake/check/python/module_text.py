@@ -78,8 +78,8 @@ class ModuleText(Value):
         self._part_bits: dict[tuple[str, ...], int] = {}
 
     def _bits(self, kind: str, *detail: str) -> int:
-        layout = reads.bit(("layout", self.name.partition(".")[0]))
-        return layout | self.owner.bit(kind, self.name, *detail) if self.owner and self.is_source else layout
+        place = self.program.bits_of(self.name)
+        return place | self.owner.bit(kind, self.name, *detail) if self.owner and self.is_source else place
 
     @functools.cached_property
     def read_bits(self) -> int:

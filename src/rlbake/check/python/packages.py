@@ -27,13 +27,13 @@ class Package:
         """For code that is not part of a saved answer, or that notes what it reads."""
         self.name = wheel.name
         # A new release of a foundation changes too much for its thousands of files to be worth a bit each.
-        self._by_file = wheel.name not in tables.foundations()
+        self.by_file = wheel.name not in tables.foundations()
         self.in_parts = in_parts
         """Whether each definition in its files is a fact of its own."""
 
     def bit(self, *fact: str) -> int:
         """Of a fact about a part of this package."""
-        return reads.bit(fact if self._by_file else ("package", self.name))
+        return reads.bit(fact if self.by_file else ("package", self.name))
 
     def note_whole(self) -> None:
         reads.note("package", self.name)
@@ -61,12 +61,15 @@ class Package:
     def _note(self, bit: int) -> None:
         reads.log.mask |= bit | (reads.DAMAGE if self.wheel.unreadable else 0)
 
-    def layout(self, top: str) -> object:
-        """The paths under an import name, and all else that may be asked without a note of its own."""
+    def paths_under(self, top: str) -> list[str]:
+        return sorted(path for path in self.wheel.sizes if path.startswith((f"{top}/", f"{top}.")))
+
+    def traits(self) -> object:
+        """All that may be asked of it without a note of its own."""
         wheel = self.wheel
-        paths = sorted(path for path in wheel.sizes if path.startswith((f"{top}/", f"{top}.")))
-        compiled = [wheel.stamp(f"{path.partition('.')[0]}.py") for path in wheel.extensions]
-        return self.name, paths, compiled, wheel.is_small, wheel.complete, sorted(wheel.generated)
+        stubs = sorted(path for path in wheel.sizes if path.endswith(".pyi"))
+        compiled = [(path, wheel.stamp(f"{path.partition('.')[0]}.py")) for path in wheel.extensions]
+        return self.name, stubs, compiled, wheel.is_small, wheel.complete, sorted(wheel.generated)
 
     @property
     def is_small(self) -> bool:
@@ -76,8 +79,8 @@ class Package:
     def has_extensions(self) -> bool:
         return bool(self.wheel.extensions)
 
-    def has_file(self, path: str) -> bool:
-        return path in self.wheel.sizes
+    def has_stub(self, path: str) -> bool:
+        return path.endswith(".pyi") and path in self.wheel.sizes
 
     def holders(self, name: str) -> list[str]:
         """The directories that have a module of this name, or a directory with modules."""

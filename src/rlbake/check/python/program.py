@@ -45,9 +45,10 @@ class Program:
         self.outcomes: dict[Hashable, reads.Cell[Outcome]] = {}
         self.asked_from_outside: set[str] = set()
         """The files from which another package imports a name."""
-        self._modules: dict[str, Module | None] = {}
+        self._modules: dict[str, tuple[Module | None, int]] = {}
         self._missing: dict[str, reads.Cell[Fault | None]] = {}
         self._files: dict[str, dict[str, _File]] = {}
+        self._parents: set[str] = set()
         # Code that is walked whole, as pins and the user's own are, has too many parts for a bit each.
         in_parts = set(tables.table("entry-points")["read-in-parts"]) - set(stack.entries.own)
         self.packages = {
@@ -66,7 +67,7 @@ class Program:
 
     def suppliers(self, top: str) -> list[Package]:
         """The packages that have files under this import name."""
-        reads.note("layout", top)
+        reads.note("suppliers", top)
         return self._suppliers.get(top, [])
 
     def version(self, package: str) -> str | None:
@@ -115,8 +116,9 @@ class Program:
                     if name.partition(".")[0] != top or ("/__init__." in held and "/__init__." not in path):
                         continue
                     files[name] = owner, path
-                    while (name := name.rpartition(".")[0]) and name not in files:
-                        files[name] = None, name.replace(".", "/") + "/"
+                    while (name := name.rpartition(".")[0]) and name not in self._parents:
+                        self._parents.add(name)
+                        files.setdefault(name, (None, name.replace(".", "/") + "/"))
         return self._files[top]
 
     def names(self, package: Package) -> list[str]:
@@ -130,13 +132,28 @@ class Program:
         return [module for module in modules if module]
 
     def module(self, name: str) -> Module | None:
-        """That a module exists is noted only once something is asked of it."""
         if name not in self._modules:
-            self._modules[name] = self._find(name)
-        module = self._modules[name]
-        if module is None and name.partition(".")[0] not in self.standard:
-            reads.note("layout", name.partition(".")[0])
+            self._modules[name] = reads.aside(lambda: self._find(name)), self.bits_of(name)
+        module, bits = self._modules[name]
+        reads.log.mask |= bits
         return module
+
+    def bits_of(self, name: str) -> int:
+        """Of the facts that say whether there is such a module, and where."""
+        top = name.partition(".")[0]
+        if top in self.standard:
+            return 0
+        if not any(owner.by_file for owner in self._suppliers.get(top, ())):
+            return reads.bit(("layout", top))
+        # Most names that are asked for are attributes. One fact serves all those of a plain module.
+        files = self._under(top)
+        while name not in files and (parent := name.rpartition(".")[0]) and parent not in self._parents:
+            name = parent
+        return reads.bit(("suppliers", top)) | reads.bit(("module", name))
+
+    def place_of(self, name: str) -> Hashable:
+        module = self.module(name)
+        return module and (module.package, module.path, name in self._parents)
 
     def _find(self, name: str) -> Module | None:
         top = name.partition(".")[0]
@@ -180,7 +197,6 @@ class Program:
         parts = name.split(".")
         if parts[0] in self.standard:
             return None
-        reads.note("layout", parts[0])
         if self.module(name):
             return None
         found: list[Module] = []
@@ -192,7 +208,7 @@ class Program:
             return self.absent_package(absent)
         # An extension makes its own submodules, which show only as stubs.
         stem = absent.replace(".", "/")
-        stubbed = owner.has_file(f"{stem}.pyi") or owner.has_file(f"{stem}/__init__.pyi")
+        stubbed = owner.has_stub(f"{stem}.pyi") or owner.has_stub(f"{stem}/__init__.pyi")
         if stubbed or owner.wheel.may_generate(absent) or any(parent.may_provide(child) for parent in found):
             return None
         return _no_module(absent, owner.name, f"{owner} has no module {absent}", Place(found[-1], 0))

@@ -17,7 +17,7 @@ def are_trusted(module: str) -> bool:
 def declared(module: str, owner: Package) -> frozenset[str] | None:
     """None unless this release has the stubs that data/modules.toml lists for the module."""
     paths = tables.table("modules")["stubbed"][module].get("stubs")
-    if not (paths and all(map(owner.has_file, paths))):
+    if not (paths and all(map(owner.has_stub, paths))):
         return None
     return frozenset(
         name.decode() for path in paths for name in _DECLARED.findall(b"\n" + owner.source(path))
