@@ -15,7 +15,7 @@ import pytest
 from support.checking import Bench, seen
 
 from rlbake import check
-from rlbake.check import background, tables, witnesses
+from rlbake.check import background, known_faults, tables, witnesses
 from rlbake.check.python import head_start, searches, walks
 from rlbake.packages.reader import wheel
 from rlbake.packages.reader.distribution import UnreadableError
@@ -325,9 +325,26 @@ def test_a_damaged_index_is_made_again(bench):
     bench.add("app", "from lib import gone")
     bench.add("lib", "")
     first = bench.pins()
-    for path in bench.store.root.glob("records/check-index/*/*"):
-        path.write_bytes(path.read_bytes()[:-9])
+    for path in bench.store.root.glob("records/**/[0-9a-f]*"):
+        if path.is_file():
+            path.write_bytes(path.read_bytes()[:-9])
     assert bench.pins() == first
+
+
+def test_the_saved_table_of_faults_is_the_shipped_one(bench):
+    shipped = [fault for fault in known_faults.faults() if fault.follows_from_versions]
+    made, read = (known_faults._shipped_of_versions.__wrapped__(bench.store) for _ in range(2))
+    assert made == shipped == read and read[0] is not shipped[0]
+
+
+def test_a_wheels_saved_contents_do_not_hide_that_it_was_cut_short(bench):
+    path = bench.add("lib", TAKES_ONE)
+    first, again = (wheel.on_disk("lib", "1.0", path, "0" * 64, bench.store) for _ in range(2))
+    assert (again.sizes, again.fingerprint) == (first.sizes, first.fingerprint)
+    assert again.source("lib/__init__.py") == first.source("lib/__init__.py") != b""
+    path.write_bytes(path.read_bytes()[:-30])
+    with pytest.raises(UnreadableError):
+        wheel.on_disk("lib", "1.0", path, "0" * 64, bench.store)
 
 
 def test_a_cache_that_cannot_be_written_to_still_serves(bench, monkeypatch):

@@ -73,7 +73,7 @@ class Wishes:
             self.take(want)
 
     def refuse_double_pins(self, wants: Sequence[Want], settled: Collection[str]) -> None:
-        """The lines of one file have no order of installation, so the later pin is no likelier to be meant."""
+        """The lines of one file are installed at once, so the later pin is no likelier to be meant."""
         pins: dict[tuple[str, str, int], dict[str, Want]] = defaultdict(dict)
         for want in wants:
             if want.role == "install" and (version := exact(want.specifier)) and self._applies(want):

@@ -13,19 +13,30 @@ from typing import Annotated, Literal
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainSerializer,
+    ValidationInfo,
+    model_validator,
+)
 
 from rlbake.base.errors import InputError
+from rlbake.check import result_cache
 from rlbake.check.report import Finding, Severity
 from rlbake.model.family import is_of_type
 from rlbake.model.toml_file import TomlFile
 from rlbake.model.variant import EnvName, PackageName
+from rlbake.store import Store, plain
 
 SHIPPED = Path(__file__).parent / "data/faults"
 # For these kinds the versions are not the cause. A range only rules the entry out, so `check` passes over it.
 NOT_OF_VERSIONS = frozenset({"host", "resources", "config", "install", "missing-package"})
 # A test compiles the shipped patterns, which would take a fifth of a second in every command.
 _TESTED = "tested"
+_RECORD = "known-faults"
 
 
 def _pattern(text: str, info: ValidationInfo) -> str:
@@ -93,7 +104,7 @@ class KnownFault(_Table):
     """What an `[[accept]]` entry names. By default the id."""
     where: str = ""
 
-    when: dict[PackageName, Annotated[SpecifierSet, BeforeValidator(_range)]] = {}
+    when: dict[PackageName, Annotated[SpecifierSet, BeforeValidator(_range), PlainSerializer(str)]] = {}
     """It applies when every one of these packages is there, in its range."""
     proof: tuple[Proof, ...] = ()
     model: str = ""
@@ -200,10 +211,25 @@ def _shipped() -> dict[str, KnownFault]:
     return _load(SHIPPED, tested=True)
 
 
+@functools.cache
+def _shipped_of_versions(store: Store) -> list[KnownFault]:
+    """These are kept in the cache, since parsing the whole table is a tenth of a repeated check."""
+    path = store.root / "records" / _RECORD / result_cache.key(_RECORD)
+    if rows := plain.load(path):
+        return [KnownFault.model_validate(row, context=_TESTED) for row in rows]
+    found = [fault for fault in _shipped().values() if fault.follows_from_versions]
+    plain.save(path, [fault.model_dump(mode="json", by_alias=True, exclude_defaults=True) for fault in found])
+    return found
+
+
+def _after_own(shipped: Iterable[KnownFault], workspace: Path | None) -> tuple[KnownFault, ...]:
+    own = _load(workspace / "faults") if workspace else {}
+    return (*own.values(), *(fault for fault in shipped if fault.id not in own))
+
+
 def faults(workspace: Path | None = None) -> tuple[KnownFault, ...]:
     """The workspace's entries come first. One with the id of a shipped entry replaces it."""
-    own = _load(workspace / "faults") if workspace else {}
-    return (*own.values(), *(fault for fault in _shipped().values() if fault.id not in own))
+    return _after_own(_shipped().values(), workspace)
 
 
 def fingerprint(workspace: Path | None) -> str:
@@ -221,6 +247,7 @@ def findings(
     unmet: Collection[tuple[str, str]] = (),
     advice: bool = False,
     workspace: Path | None = None,
+    store: Store | None = None,
 ) -> list[Finding]:
     """The table alone, which reads no wheel.
 
@@ -228,7 +255,7 @@ def findings(
     each declared requirement that is not met. With `advice`, the entries that only give advice are returned.
     """
     found = []
-    for fault in faults(workspace):
+    for fault in _after_own(_shipped_of_versions(store), workspace) if store else faults(workspace):
         if (
             fault.advice_only != advice
             or not fault.applies(versions, models, python)

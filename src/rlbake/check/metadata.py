@@ -14,29 +14,26 @@ def unmet(stack: Stack, imported: Collection[str] | None) -> Iterator[Finding]:
 
     `imported` are the modules on a lock's path.
     """
-    for consumer in stack.distributions.values():
-        for requirement in consumer.requirements:
-            name = canonicalize_name(requirement.name)
-            if name not in stack.versions or requirement.specifier.contains(stack.versions[name], True):
-                continue
-            if requirement.marker and not requirement.marker.evaluate(stack.marker_environment):
-                continue
-            provider = stack.distributions.get(name)
-            # A lock holds such a pair only by an override, which has a reason. But it never saw a checkout.
-            overridden = stack.closed and (consumer.name != stack.checkout or name in stack.overridden)
-            enforced = tables.table("modules")["enforced-ranges"].get(consumer.name, {})
-            raises = name in enforced.get("of", ()) and (imported is None or consumer.import_name in imported)
-            yield Finding(
-                severity="warning" if overridden and not raises else "error",
-                kind="metadata",
-                consumer=consumer.name,
-                provider=name,
-                symbol=f"{provider.import_name if provider else name.replace('-', '_')}.__version__",
-                message=f"{consumer} declares that it needs {name}{requirement.specifier}, "
-                f"not {stack.versions[name]}",
-                advice=f"Use a {name} in that range, or a {consumer.name} that allows this one. "
-                "Installing both takes an override.",
-                where=f"{consumer.name.replace('-', '_')}-{consumer.version}.dist-info/METADATA",
-                code=f"Requires-Dist: {requirement}",
-                symptom=enforced["symptom"] if raises else "",
-            )
+    for consumer, requirement in stack.unmet:
+        if requirement.marker and not requirement.marker.evaluate(stack.marker_environment):
+            continue
+        name = canonicalize_name(requirement.name)
+        provider = stack.distributions.get(name)
+        # A lock holds such a pair only by an override, which has a reason. But it never saw a checkout.
+        overridden = stack.closed and (consumer.name != stack.checkout or name in stack.overridden)
+        enforced = tables.table("modules")["enforced-ranges"].get(consumer.name, {})
+        raises = name in enforced.get("of", ()) and (imported is None or consumer.import_name in imported)
+        yield Finding(
+            severity="warning" if overridden and not raises else "error",
+            kind="metadata",
+            consumer=consumer.name,
+            provider=name,
+            symbol=f"{provider.import_name if provider else name.replace('-', '_')}.__version__",
+            message=f"{consumer} declares that it needs {name}{requirement.specifier}, "
+            f"not {stack.versions[name]}",
+            advice=f"Use a {name} in that range, or a {consumer.name} that allows this one. "
+            "Installing both takes an override.",
+            where=f"{consumer.name.replace('-', '_')}-{consumer.version}.dist-info/METADATA",
+            code=f"Requires-Dist: {requirement}",
+            symptom=enforced["symptom"] if raises else "",
+        )

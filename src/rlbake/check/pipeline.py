@@ -343,9 +343,16 @@ def _with_known_faults(findings: list[Finding], job: _Job) -> list[Finding]:
     unmet = [(finding.consumer, finding.provider) for finding in findings if finding.kind == "metadata"]
     python = stack.python if stack.closed else job.options.python
     listed = known_faults.findings(
-        stack.versions, stack.models, stack.env, job.patches, python, unmet, workspace=workspace
+        stack.versions,
+        stack.models,
+        stack.env,
+        job.patches,
+        python,
+        unmet,
+        workspace=workspace,
+        store=job.store,
     )
-    advice = known_faults.findings(stack.versions, advice=True, workspace=workspace)
+    advice = known_faults.findings(stack.versions, advice=True, workspace=workspace, store=job.store)
     return known_faults.merged(findings, listed, advice)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from rlbake.model.platform import PLATFORM
@@ -64,17 +65,20 @@ class Stack:
         return sorted(self.versions.keys() - self.distributions.keys())
 
     @functools.cached_property
+    def unmet(self) -> list[tuple[Distribution, Requirement]]:
+        """The declared ranges that another of the packages lies outside, whatever their markers say."""
+        return [
+            (package, wanted)
+            for package in self.distributions.values()
+            for wanted in package.limits
+            if (version := self.versions.get(canonicalize_name(wanted.name)))
+            and not wanted.specifier.contains(version, prereleases=True)
+        ]
+
+    @property
     def overruled(self) -> set[str]:
         """The small packages that are given a release of another which they say they cannot use."""
-        return {
-            package.name
-            for package in self.distributions.values()
-            for wanted in package.requirements
-            if not wanted.marker
-            and (version := self.versions.get(canonicalize_name(wanted.name)))
-            and not wanted.specifier.contains(version, prereleases=True)
-            and package.is_small
-        }
+        return {package.name for package, wanted in self.unmet if not wanted.marker and package.is_small}
 
     @property
     def script_directory(self) -> Distribution | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from packaging.specifiers import SpecifierSet
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from rlbake.base.errors import InputError, did_you_mean
 from rlbake.model.lock import Lock
@@ -47,7 +47,8 @@ Limit = Annotated[
 class Run(BaseModel):
     """How the smoke job trains for a few steps."""
 
-    model_config = VariantFile.model_config
+    # Only variants have a schema, and pydantic finds these docstrings by parsing this file at each start.
+    model_config = VariantFile.model_config | ConfigDict(use_attribute_docstrings=False)
 
     command: tuple[Argument, ...] = ()
     """The program and its first arguments. A later command replaces an earlier one."""

@@ -2,6 +2,7 @@
 
     blobs/ab/abcd...      downloads, built wheels and layers; read-only
     records/KIND/KEY.json a result, under the hash of its inputs
+    records/KIND/KEY      the same for a large table (see plain.py)
     partial/              downloads that can be resumed
     scratch/              work in progress, removed once its process has gone
     locks/                one lock file for each thing being made

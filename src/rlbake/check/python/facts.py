@@ -4,6 +4,7 @@ package NAME        all of that package, with its version
 suppliers TOP       the packages that have files under an import name, and what kind of package each is
 layout TOP          the same, and which files those are
 module MODULE       whether there is such a module, in which file, and whether it has submodules
+modules TOP ...     all such facts that one answer has about an import name, which are saved as one
 absent MODULE       what is said of a module that no package has
 file MODULE         the module's text, but for a package's own version number
 part MODULE ...     one definition of the module, or one thing that is told from its text (see parts.py)
@@ -17,10 +18,11 @@ owners              the packages of each import name
 """
 
 import zlib
+from collections import defaultdict
 from collections.abc import Hashable
 
 from rlbake.check.python import reads, releases
-from rlbake.check.python.parts import OWN_VERSION
+from rlbake.check.python.parts import OWN_VERSION, checksum
 from rlbake.check.python.program import Program
 from rlbake.check.python.reads import Fact
 from rlbake.check.stack import Stack
@@ -28,42 +30,62 @@ from rlbake.store import key_of
 
 Row = tuple[Fact, Hashable, Hashable]
 """A fact, its stamp and its state. The stamp is quick to get, and changes whenever the state may have."""
+Groups = tuple[tuple[Row, ...], ...]
+"""A package's modules follow the row of their suppliers. While that has its stamp, so have they."""
+_OF_A_FILE = ("file", "part", "cover")
 
 
 class Facts:
     def __init__(self, stack: Stack, program: Program) -> None:
         self._stack, self._program = stack, program
         self._rows: dict[Fact, Row] = {}
-        self._of_mask: dict[int, tuple[Row, ...]] = {}
+        self._of_mask: dict[int, Groups] = {}
         self._stamps: dict[Fact, Hashable] = {}
         self._unchanged: dict[int, Row] = {}
         """Saved rows whose stamp is the same here, by identity. Answers share their rows."""
 
-    def rows(self, mask: int) -> tuple[Row, ...]:
+    def groups(self, mask: int) -> Groups:
         if mask not in self._of_mask:
-            # Searches are the slowest to repeat, so they come last, where a change of a file spares them.
-            facts = sorted(reads.facts_in(mask), key=lambda fact: fact[0] == "search")
+            facts = list(reads.facts_in(mask))
             whole = {fact[1] for fact in facts if fact[0] == "file"}
-            facts = [fact for fact in facts if not (fact[0] == "part" and fact[1] in whole)]
-            self._of_mask[mask] = tuple(map(self._row, facts))
+            under: dict[Fact, list[Fact]] = defaultdict(list)
+            asked: dict[str, list[str]] = defaultdict(list)
+            for fact in facts:
+                if fact[0] == "module":
+                    asked[fact[1].partition(".")[0]].append(fact[1])
+                elif fact[0] not in _OF_A_FILE:
+                    under.setdefault(fact, [])
+                elif not (fact[0] == "part" and fact[1] in whole):
+                    under["suppliers", fact[1].partition(".")[0]].append(fact)
+            for top, names in asked.items():
+                under["suppliers", top].insert(0, ("modules", top, " ".join(names)))
+            # Searches are the slowest to repeat, so they come last, where a change of a file spares them.
+            heads = sorted(under, key=lambda fact: fact[0] == "search")
+            self._of_mask[mask] = tuple((self._row(head), *map(self._row, under[head])) for head in heads)
         return self._of_mask[mask]
 
-    def renewed(self, rows: tuple[Row, ...]) -> tuple[Row, ...] | None:
+    def renewed(self, groups: Groups) -> Groups | None:
         """The same facts with the stamps that they have here. None if one of them has changed."""
-        unchanged, restamped = self._unchanged, False
-        for row in rows:
-            if id(row) in unchanged:
-                continue
-            fact, stamp, state = row
-            if stamp == self._stamp(fact):
-                unchanged[id(row)] = row
-            elif state == self._row(fact)[2]:
-                restamped = True
-            else:
-                return None
-        return (
-            tuple(row if id(row) in unchanged else self._row(row[0]) for row in rows) if restamped else rows
+        stale = [rows for rows in groups if not self._has_its_stamp(rows[0])]
+        if not stale:
+            return groups
+        if not all(
+            self._has_its_stamp(row) or row[2] == self._row(row[0])[2] for rows in stale for row in rows
+        ):
+            return None
+        return tuple(
+            rows if self._has_its_stamp(rows[0]) else tuple(map(self._restamped, rows)) for rows in groups
         )
+
+    def _has_its_stamp(self, row: Row) -> bool:
+        if id(row) not in self._unchanged:
+            if row[1] != self._stamp(row[0]):
+                return False
+            self._unchanged[id(row)] = row
+        return True
+
+    def _restamped(self, row: Row) -> Row:
+        return row if self._has_its_stamp(row) else self._row(row[0])
 
     def _row(self, fact: Fact) -> Row:
         if fact not in self._rows:
@@ -87,8 +109,8 @@ class Facts:
         if kind in ("package", "search"):
             wheel = stack.distributions.get(name)
             return wheel and (wheel.version, wheel.fingerprint)
-        if kind == "module":
-            return program.place_of(name)
+        if kind == "modules":
+            return self._row(("layout", name))[2]
         if kind in ("suppliers", "layout"):
             owners = tuple((owner.name, owner.wheel.fingerprint) for owner in program.suppliers(name))
             return owners, self._scripts_under(name)
@@ -116,6 +138,8 @@ class Facts:
             return module.state_of(*detail)
         if kind == "version" and detail:
             return releases.order(str(stamp), detail[0])
+        if kind == "modules":
+            return checksum([program.place_of(each) for each in detail[0].split(" ")])
         if kind == "search":
             return key_of(program.packages[name].search(*detail))
         if kind in ("suppliers", "layout") and (owners := program.suppliers(name)):

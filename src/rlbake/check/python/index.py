@@ -8,7 +8,7 @@ from collections.abc import Callable, Container, Hashable, Iterable
 from typing import Any, TypeVar
 
 from rlbake.check.python import reads
-from rlbake.check.python.facts import Facts, Row
+from rlbake.check.python.facts import Facts, Groups
 from rlbake.check.python.packages import Package
 from rlbake.check.python.wheel_cache import WheelCache
 from rlbake.store import Store
@@ -21,24 +21,24 @@ _ANSWERS_KEPT = 4
 class _WheelIndex:
     def __init__(self, cache: WheelCache, facts: Facts) -> None:
         self._cache, self._facts = cache, facts
-        self._answers: dict[Hashable, list[tuple[tuple[Row, ...], Any]]] = cache.load() or {}
+        self._answers: dict[Hashable, list[tuple[Groups, Any]]] = cache.load() or {}
         """For each question: facts as they were, and the answer when they are so."""
         self._changed = not cache.exists()
         self.computed = 0
 
     def answer(self, question: Hashable, compute: Callable[[], Any]) -> Any:
         earlier = self._answers.get(question, [])
-        for position, (rows, answer) in enumerate(earlier):
-            renewed = self._facts.renewed(rows)
+        for position, (groups, answer) in enumerate(earlier):
+            renewed = self._facts.renewed(groups)
             if renewed is not None:
-                if renewed is not rows:
+                if renewed is not groups:
                     earlier[position], self._changed = (renewed, answer), True
                 return answer
         cell = reads.Cell(compute, None)
         answer = cell.get()
         self.computed += 1
         if not cell.mask & reads.DAMAGE:
-            self._answers[question] = [(self._facts.rows(cell.mask), answer), *earlier][:_ANSWERS_KEPT]
+            self._answers[question] = [(self._facts.groups(cell.mask), answer), *earlier][:_ANSWERS_KEPT]
             self._changed = True
         return answer
 

@@ -69,8 +69,12 @@ class _Trait(_FromText[T]):
 
 
 class ModuleText(Value):
-    def __init__(self, program: "Program", name: str, owner: Package | None, path: str) -> None:
+    def __init__(
+        self, program: "Program", name: str, owner: Package | None, path: str, found_by: int
+    ) -> None:
+        """`found_by` has the bits of the facts that put it at this path."""
         self.program, self.name, self.owner, self.path = program, name, owner, path
+        self._found_by = found_by
         self.in_parts = bool(owner and owner.in_parts and self.is_source)
         """Reading a part of it is noted as just that, and not as a read of all its text."""
         self.is_damaged = self._walked = False
@@ -78,8 +82,8 @@ class ModuleText(Value):
         self._part_bits: dict[tuple[str, ...], int] = {}
 
     def _bits(self, kind: str, *detail: str) -> int:
-        place = self.program.bits_of(self.name)
-        return place | self.owner.bit(kind, self.name, *detail) if self.owner and self.is_source else place
+        own = self.owner.bit(kind, self.name, *detail) if self.owner and self.is_source else 0
+        return self._found_by | own
 
     @functools.cached_property
     def read_bits(self) -> int:

@@ -50,8 +50,10 @@ _MODULE_ATTRIBUTES = {*dir(ModuleType), *dir(ModuleType("")), *_SET_ON_IMPORT}
 
 
 class Module(ModuleText):
-    def __init__(self, program: "Program", name: str, owner: Package | None, path: str) -> None:
-        super().__init__(program, name, owner, path)
+    def __init__(
+        self, program: "Program", name: str, owner: Package | None, path: str, found_by: int
+    ) -> None:
+        super().__init__(program, name, owner, path, found_by)
         self.stars: list[str] = []
         self.for_typing: dict[str, Value] = {}
         """Bound under TYPE_CHECKING. A lazy module lists its real exports there."""

@@ -64,6 +64,9 @@ class Program:
             for top in first.top_levels:
                 if f"{top}/__init__.py" in first.sizes or f"{top}.py" in first.sizes:
                     self._suppliers[top] = [self.packages[first.name]]
+        self._noted_by_file = {
+            top for top, owners in self._suppliers.items() if any(o.by_file for o in owners)
+        }
 
     def suppliers(self, top: str) -> list[Package]:
         """The packages that have files under this import name."""
@@ -132,38 +135,33 @@ class Program:
         return [module for module in modules if module]
 
     def module(self, name: str) -> Module | None:
-        if name not in self._modules:
-            self._modules[name] = reads.aside(lambda: self._find(name)), self.bits_of(name)
-        module, bits = self._modules[name]
+        module, bits = self._modules.get(name) or self._find(name)
         reads.log.mask |= bits
         return module
 
-    def bits_of(self, name: str) -> int:
-        """Of the facts that say whether there is such a module, and where."""
-        top = name.partition(".")[0]
-        if top in self.standard:
-            return 0
-        if not any(owner.by_file for owner in self._suppliers.get(top, ())):
-            return reads.bit(("layout", top))
-        # Most names that are asked for are attributes. One fact serves all those of a plain module.
-        files = self._under(top)
-        while name not in files and (parent := name.rpartition(".")[0]) and parent not in self._parents:
-            name = parent
-        return reads.bit(("suppliers", top)) | reads.bit(("module", name))
-
     def place_of(self, name: str) -> Hashable:
-        module = self.module(name)
+        module, _ = self._modules.get(name) or self._find(name)
         return module and (module.package, module.path, name in self._parents)
 
-    def _find(self, name: str) -> Module | None:
-        top = name.partition(".")[0]
-        if top in self.standard or name not in self._under(top):
-            return None
-        owner, path = self._under(top)[name]
+    def _find(self, name: str) -> tuple[Module | None, int]:
+        """With the bits of the facts that say whether there is such a module, and where."""
+        top, holder = name.partition(".")[0], name.rpartition(".")[0]
+        if top in self.standard:
+            return self._modules.setdefault(name, (None, 0))
+        file = self._under(top).get(name)
+        parent, bits = (self._modules.get(holder) or self._find(holder)) if holder else (None, 0)
+        if top not in self._noted_by_file:
+            bits = bits or reads.bit(("layout", top))
+        elif file or not holder or holder in self._parents:
+            # Most names that are asked for are attributes. A plain module's own fact serves all of its.
+            bits = reads.bit(("suppliers", top)) | reads.bit(("module", name))
+        if file is None:
+            return self._modules.setdefault(name, (None, bits))
+        owner, path = file
         if owner and path.endswith(".so"):
             path = _compiled_from(owner.wheel, path) or path
-        parent = self.module(name.rpartition(".")[0]) if "." in name else None
-        return Module(self, name, owner or (parent.owner if parent else None), path)
+        module = Module(self, name, owner or (parent.owner if parent else None), path, bits)
+        return self._modules.setdefault(name, (module, bits))
 
     def nearest(self, name: str) -> str:
         """`name`, or the package above it if it has no file: importing it runs that package's code first."""

@@ -1,19 +1,14 @@
 """One file in the cache for each wheel. A wheel that is new starts from that of another release."""
 
 import contextlib
-import marshal
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-from isal import isal_zlib
-
-from rlbake.base.files import replacing
 from rlbake.check import result_cache
 from rlbake.packages.reader.distribution import Distribution
-from rlbake.store import Store, key_of
+from rlbake.store import Store, key_of, plain
 
 RECORD = "check-index"
-_DAMAGE = (OSError, cast(type[Exception], isal_zlib.error), ValueError, EOFError)
 
 
 class WheelCache:
@@ -29,16 +24,13 @@ class WheelCache:
 
         So whatever is saved must say which files it holds for.
         """
-        with contextlib.suppress(*_DAMAGE):  # It is then made again.
+        with contextlib.suppress(OSError, ValueError):  # There is no other one.
             path = self._path if self.exists() else max(self._path.parent.glob("[!.]*"), key=_written)
-            return marshal.loads(isal_zlib.decompress(path.read_bytes()))
+            return plain.load(path)
         return None
 
     def save(self, content: Any) -> None:
-        """`content` must consist of plain tuples, lists, dicts, strings and numbers."""
-        # A read-only cache still serves.
-        with contextlib.suppress(OSError), replacing(self._path, durable=False) as file:
-            file.write(isal_zlib.compress(marshal.dumps(content), 1))
+        plain.save(self._path, content)
 
 
 def _written(path: Path) -> int:

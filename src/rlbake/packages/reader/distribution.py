@@ -13,6 +13,7 @@ _SMALL = 3_000_000
 # Most packages are searched once or twice, and all their text would take hundreds of megabytes.
 _SEARCHES_BEFORE_KEEPING = 2
 _EXTENSION = re.compile(r"(?:^|/)\w+(?:\.cpython-[\w-]+|\.abi3)?\.so$")
+_SETS_NO_LIMIT = re.compile(r"""[\w.-]+|[^;]*; *extra *== *["'][\w.-]+["']""")
 _LIBRARY = re.compile(r"\.so(\.\d+)*$")
 
 
@@ -119,8 +120,16 @@ class Distribution:
 
     @functools.cached_property
     def requirements(self) -> list[Requirement]:
+        return self._parsed(self._declared)
+
+    @property
+    def limits(self) -> list[Requirement]:
+        """The requirements that may rule a release out. Most lines cannot, and they are slow to parse."""
+        return self._parsed([line for line in self._declared if not _SETS_NO_LIMIT.fullmatch(line)])
+
+    def _parsed(self, lines: list[str]) -> list[Requirement]:
         found = []
-        for line in self._declared:
+        for line in lines:
             try:
                 found.append(Requirement(line))
             except InvalidRequirement:

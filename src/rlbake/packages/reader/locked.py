@@ -24,12 +24,12 @@ def read(lock: Lock, package: Package, store: Store, workspace: Path) -> Distrib
     if ready is None and not compiled and edited:
         (ready,) = wheels.prepare(lock, store, [package], workspace=workspace)
     if ready:
-        return wheel.on_disk(name, version, ready.path, ready.sha256)
+        return wheel.on_disk(name, version, ready.path, ready.sha256, store)
     if package.build or package.path:
         gather(store, [package], workspace)
         path = store.path(package.sha256)
         if package.build is None:
-            return wheel.on_disk(name, version, path, package.sha256)
+            return wheel.on_disk(name, version, path, package.sha256, store)
         locked = lock.versions() if package.git or package.path else None
         return source_tree.archived(name, version, path, package.sha256, package.subdirectory or "", locked)
 

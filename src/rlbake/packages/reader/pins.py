@@ -148,7 +148,7 @@ def read(release: Release, store: Store, lazy: bool = False) -> Distribution:
         path = path or store.path(download(store, locate(), file.sha256, size=file.size))
         return source_tree.archived(name, version, path, file.sha256)
     if path:
-        distribution = wheel.on_disk(name, version, path, file.sha256)
+        distribution = wheel.on_disk(name, version, path, file.sha256, store)
     else:
         distribution = wheel.on_index(name, version, store, file.sha256, file.size, locate, lazy)
     if not release.same_build:

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import os
+import sys
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -16,9 +17,10 @@ from rlbake.packages import zips
 from rlbake.packages.reader.distribution import Distribution, UnreadableError
 from rlbake.packages.reader.ranges import NoRangesError, RemoteFile
 from rlbake.packages.wheel_file import WheelFile, site_path
-from rlbake.store import Store
+from rlbake.store import Store, key_of, plain
 
 _CHUNK = 1 << 18
+_RECORD = "wheel-contents-1"
 LARGEST_SOURCE = 32 << 20
 _DAMAGE: tuple[type[Exception], ...] = (
     zipfile.BadZipFile,
@@ -30,16 +32,31 @@ _DAMAGE: tuple[type[Exception], ...] = (
 _Span = Callable[[int, int], Iterator[bytes]]
 
 
-class _Member(NamedTuple):
-    offset: int
-    stored_size: int
-    size: int
-    method: int
-    crc: int
+class _Members(NamedTuple):
+    """The files that are installed in site-packages, by their path there."""
+
+    sizes: dict[str, int]
+    checksums: dict[str, int]
+    places: dict[str, tuple[int, int, int]]
+    """The offset of each in the archive, its size there, and how it is compressed."""
+    fingerprint: str
 
 
-def on_disk(name: str, version: str, path: Path, sha256: str) -> Distribution:
-    location, members = bytes(path), _members(_open(path))
+def _listed(path: Path, sha256: str, store: Store) -> _Members:
+    """`zipfile` takes longer over a stack's tables of contents than a check takes over one changed pin."""
+    status = path.stat()
+    key = key_of(sha256, status.st_size, status.st_mtime_ns, sys.version_info[:2])
+    record = store.root / "records" / _RECORD / key
+    if saved := plain.load(record):
+        return _Members(*saved)
+    members = _members(_open(path))
+    plain.save(record, tuple(members))
+    return members
+
+
+def on_disk(name: str, version: str, path: Path, sha256: str, store: Store | None = None) -> Distribution:
+    """Its table of contents is kept in `store`."""
+    location, members = bytes(path), _listed(path, sha256, store) if store else _members(_open(path))
 
     def stream(member: str) -> Iterator[bytes]:
         descriptor = os.open(location, os.O_RDONLY)
@@ -103,58 +120,58 @@ def _open(file: Path | IO[bytes]) -> WheelFile:
         raise UnreadableError(f"the wheel is damaged: {error}") from None
 
 
-def _members(archive: WheelFile) -> dict[str, _Member]:
-    """The files that are installed in site-packages, by their path there."""
-    members = {}
+def _members(archive: WheelFile) -> _Members:
+    sizes, checksums, places = {}, {}, {}
     for entry in archive.infolist():
         path = site_path(entry.filename)
         if path and not path.endswith("/"):
-            members[path] = _Member(
-                entry.header_offset, entry.compress_size, entry.file_size, entry.compress_type, entry.CRC
-            )
-    return members
+            sizes[path], checksums[path] = entry.file_size, entry.CRC
+            places[path] = entry.header_offset, entry.compress_size, entry.compress_type
+    contents = "".join([f"{path} {size} {checksums[path]}\n" for path, size in sizes.items()])
+    return _Members(sizes, checksums, places, hashlib.sha256(contents.encode()).hexdigest())
 
 
 def _distribution(
     name: str,
     version: str,
     sha256: str,
-    members: dict[str, _Member],
+    members: _Members,
     stream: Callable[[str], Iterator[bytes]],
 ) -> Distribution:
     def read(path: str) -> bytes:
-        if members[path].size > LARGEST_SOURCE:
+        if members.sizes[path] > LARGEST_SOURCE:
             raise UnreadableError(f"it is larger than {LARGEST_SOURCE >> 20} MB")
         return b"".join(stream(path))
 
-    metadata = next((p for p in members if p.endswith(".dist-info/METADATA") and p.count("/") == 1), None)
-    contents = "".join([f"{path} {member.size} {member.crc}\n" for path, member in members.items()])
+    metadata = next(
+        (p for p in members.sizes if p.endswith(".dist-info/METADATA") and p.count("/") == 1), None
+    )
     return Distribution(
         name=name,
         version=version,
-        sizes={path: member.size for path, member in members.items()},
+        sizes=members.sizes,
         read=read,
         stream=stream,
-        checksums={path: member.crc for path, member in members.items()},
+        checksums=members.checksums,
         metadata=read(metadata) if metadata else b"",
         sha256=sha256,
-        fingerprint=hashlib.sha256(contents.encode()).hexdigest(),
+        fingerprint=members.fingerprint,
     )
 
 
-def _inflated(members: dict[str, _Member], span: _Span, path: str) -> Iterator[bytes]:
+def _inflated(members: _Members, span: _Span, path: str) -> Iterator[bytes]:
     """A member in chunks. Unlike zipfile, this shares no file position between threads, and it is faster."""
-    member, crc = members[path], 0
+    (offset, stored_size, method), crc = members.places[path], 0
     try:
-        header = b"".join(span(member.offset, member.offset + zips.LOCAL_HEADER_SIZE))
-        data = member.offset + zips.data_offset(header)
-        chunks = span(data, data + member.stored_size)
-        for chunk in chunks if member.method == zipfile.ZIP_STORED else _decompressed(chunks):
+        header = b"".join(span(offset, offset + zips.LOCAL_HEADER_SIZE))
+        data = offset + zips.data_offset(header)
+        chunks = span(data, data + stored_size)
+        for chunk in chunks if method == zipfile.ZIP_STORED else _decompressed(chunks):
             crc = isal_zlib.crc32(chunk, crc)
             yield chunk
     except _DAMAGE as error:
         raise UnreadableError(f"it is damaged: {error}") from None
-    if crc != member.crc:
+    if crc != members.checksums[path]:
         raise UnreadableError("it is damaged: its checksum is wrong")
 
 
