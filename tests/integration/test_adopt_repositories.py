@@ -433,6 +433,28 @@ def test_a_release_with_a_known_fault_is_not_fallen_back_to_unless_it_must_be(ru
     )
 
 
+@pytest.mark.parametrize(
+    ("limit", "command", "expected"),
+    [
+        ("", "model=Qwen/Qwen2.5-VL-7B rollout=vllm", "==4.51.3"),
+        (">=4.49", "model=Qwen/Qwen2-VL-2B rollout=vllm", "==4.51.3"),
+        (">=4.52", "model=Qwen/Qwen2.5-VL-7B rollout=vllm", ">=4.52"),
+        ("", "model=Qwen/Qwen2.5-VL-7B", ""),
+        ("", "model=HuggingFaceTB/SmolVLM-500M rollout=vllm", ""),
+    ],
+)
+def test_an_open_requirement_avoids_a_known_fault_of_the_model_and_engine(
+    run, bench, limit, command, expected
+):
+    bench.index.wheel("vllm", "0.8.5", requires=["transformers>=4.51"])
+    for version in ("4.51.3", "4.53.0"):
+        bench.index.wheel("transformers", version)
+    listed = f"vllm==0.8.5\ntransformers{limit}"
+    done = run({"requirements.txt": listed, "train.py": "", "train.sh": f"python train.py {command}"})
+    assert done["requirements"] == [f"transformers{expected}", "vllm==0.8.5"]
+    assert ("renamed the weights" in reasons(done["changed"]).get("transformers", "")) == ("==" in expected)
+
+
 @pytest.mark.parametrize(("version", "added"), [("3.2.0", ["setuptools"]), ("3.5.0", [])])
 def test_an_old_triton_gets_the_setuptools_that_a_freeze_does_not_list(run, bench, version, added):
     bench.index.wheel("triton", version)

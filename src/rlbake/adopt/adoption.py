@@ -126,6 +126,7 @@ class Adoption:
         self._keep_preferred(preferred, choice)
         if preferred:  # As pins they are resolved in another order, which may change the other packages.
             choice = self._undo_fallbacks(self._choose())
+        choice = self._avoid_faults_of_the_models(choice)
         stack.choose_cuda(draft, _versions(choice))
         choice = self._start_from_a_shipped_stack(choice)
         self._settle(choice)
@@ -314,14 +315,18 @@ class Adoption:
                     f"{name} that fits the rest. If training needs it, add it to the variant."
                 )
 
-    def _require_if_the_stack_stays(self, name: str, requirement: str, choice: Choice) -> Choice | None:
-        """The choice with this requirement, unless it needs a repair or moves one of the main packages."""
+    def _require_if_the_stack_stays(
+        self, name: str, requirement: str, choice: Choice, but: str = ""
+    ) -> Choice | None:
+        """The choice with this requirement, unless it needs a repair or moves a main package `but` one."""
         kept = dict(self.draft.requirements)
         self.draft.requirements[name] = requirement
         with contextlib.suppress(repair.Stuck, InputError, VerdictError):
             other = self.resolver.choose(self._variant())
             before, after = _versions(choice), _versions(other)
-            if all(before[each] == after.get(each) for each in knowledge.STACK if each in before):
+            if all(
+                before[each] == after.get(each) for each in knowledge.STACK if each in before and each != but
+            ):
                 return other
         self.draft.requirements = kept
         return None
@@ -411,6 +416,23 @@ class Adoption:
             if other := self._require_if_the_stack_stays(name, raised, choice):
                 draft.explain(
                     name, f"the resolver fell back to {before[name]}, so it is now {limit}. {fault}"
+                )
+                choice = other
+        return choice
+
+    def _avoid_faults_of_the_models(self, choice: Choice) -> Choice:
+        """Only within the range that the instructions give, and only if the other main packages stay."""
+        draft, models = self.draft, self.subject.survey.models
+        found = fallbacks.cures(_versions(choice), draft.python, models, self._engines(), self.workspace.root)
+        for name, version, fault in list(found):
+            stated, before = Requirement(draft.requirements.get(name, name)), _versions(choice)
+            is_open = stated.specifier.contains(version) and name not in (*draft.sources, *draft.overrides)
+            if not (is_open and fault.applies(before, models, draft.python)):
+                continue
+            pinned = line(Want(name, Place(""), f"=={version}", tuple(stated.extras)))
+            if other := self._require_if_the_stack_stays(name, pinned, choice, but=name):
+                draft.explain(
+                    name, f"it is left open, and gets {version}, not {before[name]}. {fault.message}"
                 )
                 choice = other
         return choice
