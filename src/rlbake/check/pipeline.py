@@ -30,7 +30,7 @@ from rlbake.check.python.analysis import Analysis, analyse
 from rlbake.check.python.imports import with_packages
 from rlbake.check.report import Acceptance, Finding, Gap, Report, accepts, in_order
 from rlbake.check.stack import Stack
-from rlbake.model.family import Families
+from rlbake.model.family import Families, is_of_type
 from rlbake.model.lock import Lock
 from rlbake.model.trainer import Trainers
 from rlbake.packages.interpreter import interpreter
@@ -352,6 +352,16 @@ def _with_known_faults(findings: list[Finding], job: _Job) -> list[Finding]:
         workspace=workspace,
         store=job.store,
     )
+    # The table's entry also names the release that has the model.
+    too_old = [entry for entry in listed if entry.kind == "model"]
+    findings = [
+        found
+        for found in findings
+        if found.kind != "model"
+        or not any(
+            each.provider == found.provider and is_of_type(found.consumer, each.consumer) for each in too_old
+        )
+    ]
     advice = known_faults.findings(stack.versions, advice=True, workspace=workspace, store=job.store)
     return known_faults.merged(findings, listed, advice)
 
