@@ -127,6 +127,17 @@ def two_flash_attns(bench):
 
 
 @pytest.mark.usefixtures("two_flash_attns")
+@pytest.mark.parametrize(
+    ("xformers", "asked", "expected"),
+    [("0.0.30", "", "2.7.4.post1"), ("0.0.30", "==2.6.3", "2.7.4.post1"), ("0.0.33", "", "2.8.3")],
+)
+def test_flash_attn_is_one_that_the_locked_xformers_accepts(run, bench, xformers, asked, expected):
+    bench.index.wheel("xformers", xformers)
+    run({"in.txt": f"torch==2.7.0\nxformers\nflash-attn{asked}"}, "in.txt")
+    assert bench.workspace.latest("paper").addons["flash-attn"].version == expected
+
+
+@pytest.mark.usefixtures("two_flash_attns")
 def test_an_old_torch_gets_a_flash_attn_whose_wheel_fits_and_a_warning_if_that_is_unavailable(run, bench):
     done = run(project_files("method", requires=["torch==2.6.0", "flash-attn==2.8.3"]))
     addon = bench.workspace.latest("paper").addons["flash-attn"]

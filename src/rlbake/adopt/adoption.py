@@ -490,7 +490,7 @@ class Adoption:
             else:
                 want = self.wishes.direct.get(name)
                 if name not in self.request.pins and not (want and want.source):
-                    addon = stack.fit_to_torch(draft, name, addon, versions)
+                    addon = stack.fitted(draft, name, addon, versions)
                 stack.write_addon(draft, name, addon, want, versions, self.store)
         for name, version in choice.passed_over.items():
             if name in draft.requirements:

@@ -102,14 +102,14 @@ def has_fallback(addon: Addon, name: str, versions: Mapping[str, str]) -> bool:
     )
 
 
-def fit_to_torch(draft: Draft, name: str, addon: Addon, versions: Mapping[str, str]) -> Addon:
-    """The add-on, in another release if this one is known not to work with the locked torch."""
-    for misfit in knowledge.MISFITS.get(name, ()) if "torch" in versions else ():
-        if versions["torch"] in SpecifierSet(misfit["torch"]) and addon.version in SpecifierSet(
-            misfit["releases"]
-        ):
+def fitted(draft: Draft, name: str, addon: Addon, versions: Mapping[str, str]) -> Addon:
+    """The add-on, in another release if this one is known not to work with a locked package."""
+    for misfit in knowledge.MISFITS.get(name, ()):
+        other = Requirement(misfit["beside"])
+        is_there = other.name in versions and versions[other.name] in other.specifier
+        if is_there and addon.version in SpecifierSet(misfit["releases"]):
             draft.explain(name, f"{addon.version} is replaced, because {misfit['reason']}")
-            return addon.model_copy(update={"version": misfit["use"]})
+            addon = addon.model_copy(update={"version": misfit["use"]})
     return addon
 
 
