@@ -215,6 +215,22 @@ def test_code_that_a_build_would_leave_out_is_pointed_out(run):
     assert any("method/envs" in note and "__init__.py" in note for note in notes)
 
 
+@pytest.mark.parametrize(
+    ("loop", "command", "trainer"),
+    [
+        ("from trl import GRPOConfig, GRPOTrainer\n'GRPOTrainer(...)'", "train.py", "custom"),
+        ("from trl import GRPOTrainer\nclass Mine(GRPOTrainer): ...", "train.py", "trl"),
+        ("import trl\ndef main():\n    trl.GRPOTrainer()", "train.py", "trl"),
+        ("from trl import GRPOTrainer as Base", "train.py", "trl"),
+        ("", "-m trl.scripts.grpo", "trl"),
+    ],
+)
+def test_a_library_is_the_trainer_only_if_the_scripts_use_its_loop(run, bench, loop, command, trainer):
+    bench.index.wheel("trl")
+    files = {"requirements.txt": "trl", "train.py": "import loop", "loop.py": loop}
+    assert run(files | {"train.sh": f"python {command}"})["trainer"] == trainer
+
+
 def test_a_module_that_the_project_does_not_install_is_named_as_a_script(run):
     files = project_files("method") | {
         "examples/geo/train.py": "",

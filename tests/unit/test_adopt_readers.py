@@ -304,6 +304,16 @@ def test_a_script_is_followed_into_the_package_that_it_lies_in(tmp_path):
     assert set(survey.imported([tmp_path / "src/method/train.py"], [tmp_path]).outside) == {"nltk"}
 
 
+@pytest.mark.parametrize(
+    ("second", "taken"),
+    [("pip install sglang", 0), ("pip install sglang -r more.txt", 1), ("pip install trl", 1)],
+)
+def test_an_environment_with_an_engine_and_nothing_of_the_repository_is_a_server(tmp_path, second, taken):
+    steps = f"conda create -n a python=3.10\npip install -e .\nconda create -n b python=3.11\n{second}\n"
+    files = {"README.md": f"## Set up\n```bash\n{steps}```\n", "setup.py": "", "more.txt": "six"}
+    assert routes.choose(Checkout(write_tree(tmp_path, files)), None, []).taken.python == f"3.1{taken}"
+
+
 def test_of_two_environments_the_one_that_installs_a_trainers_checkout_is_taken(tmp_path):
     steps = "".join(
         f"conda create -n {name}\ncd {name}\npip install -e .\ncd ..\n" for name in ("tune", "fork")

@@ -25,6 +25,7 @@ from rlbake.base import progress
 from rlbake.base.errors import InputError, VerdictError
 from rlbake.base.files import write_text
 from rlbake.doctor.edits import Edit
+from rlbake.model.trainer import CUSTOM, Trainer
 from rlbake.model.variant import Variant
 from rlbake.resolve import conda, debian, repair, shipped_addons
 from rlbake.resolve.python import Choice, Resolver
@@ -537,6 +538,18 @@ class Adoption:
 
     # ---- What the variant is for
 
+    def _only_borrows_from(self, trainer: Trainer) -> bool:
+        """Then a fault in that trainer's own loop must not fail the variant."""
+        entries, roots = self._entries(), self._import_roots()
+        modules = (entry for entry in entries if isinstance(entry, str))
+        are_own = all(
+            survey.module_file(name, roots) and name.partition(".")[0] != trainer.top_module
+            for name in modules
+        )
+        return bool(trainer.used_as and entries and are_own) and not survey.uses_any(
+            trainer.used_as, entries, roots
+        )
+
     def _describe(self, versions: Mapping[str, str]) -> None:
         draft, found = self.draft, self.subject.survey
         indexed = {name: version for name, version in versions.items() if name not in draft.sources}
@@ -553,6 +566,9 @@ class Adoption:
         local = import_roots(self._local_sources())
         trainers = self.workspace.trainers()
         trainer = trainers.of_checkout(local) or trainers.recognise(indexed)
+        if trainer and self._only_borrows_from(trainer):
+            draft.because["trainer"] = f"The run scripts do not use {' or '.join(trainer.used_as)}."
+            trainer = trainers.get(CUSTOM)
         draft.trainer = trainer.name if trainer and self.checkout.whole else None
         draft.models = list(found.models) if "transformers" in versions else []
         own = trainer.entry_modules() if trainer else []

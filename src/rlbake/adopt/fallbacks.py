@@ -33,7 +33,7 @@ def cures(
     engines: Collection[str],
     workspace: Path,
 ) -> Iterator[tuple[str, str, KnownFault]]:
-    """For each fault of these models with these engines: a package, a release of it that is a fix, and the fault."""
+    """A package, its release that fixes a fault of these models with these engines, and that fault."""
     for fault in known_faults.faults(workspace):
         unused = set(knowledge.ENGINES).intersection(fault.when).difference(engines)
         if fault.model and not unused and fault.applies(versions, models, python):

@@ -101,7 +101,7 @@ def follow(checkout: Checkout, path: Path) -> Recipe:
                 installer.lock_alone(path)
         case "requirements":
             installer.requirements_file(path, Place(name), step=1)
-    return _for_training(installer.recipes, {})
+    return _for_training(installer.recipes, {}, installer.checkout.root)
 
 
 def _from_a_page(installer: Installer, text: str, name: str) -> Recipe:
@@ -120,7 +120,7 @@ def _from_a_page(installer: Installer, text: str, name: str) -> Recipe:
             del recipe.dropped[dropped:]  # It turns out to be about something else, such as starting a run.
         if block.is_about_training and len(installer.recipe.wants) != before:
             about_training[id(installer.recipe)] = True
-    recipe = _for_training(installer.recipes, about_training)
+    recipe = _for_training(installer.recipes, about_training, installer.checkout.root)
     for block in every:
         if block not in chosen and (command := readme.INSTALL_COMMAND.search(block.code)):
             shown = block.code[command.start() :].partition("\n")[0]
@@ -129,16 +129,22 @@ def _from_a_page(installer: Installer, text: str, name: str) -> Recipe:
     return recipe
 
 
-def _for_training(recipes: list[Recipe], about_training: dict[int, bool]) -> Recipe:
+def _for_training(recipes: list[Recipe], about_training: dict[int, bool], root: Path) -> Recipe:
     """Instructions may make one environment for fine-tuning, one for RL and one for evaluation."""
-    telling = {*shipped_trainers().packages(), *knowledge.ENGINES}
+    trainers = shipped_trainers().packages()
 
     def merit(recipe: Recipe) -> tuple[bool, ...]:
         named = " ".join([*recipe.files[1:], *(want.place.text for want in recipe.wants[:3])])
+        has_an_engine = any(want.name in knowledge.ENGINES for want in recipe.wants)
+        paths = [want.source.location for want in recipe.wants if want.source and want.source.kind == "path"]
         return (
             recipe.installs,
             bool(re.search(r"(?i)(?<![a-z])(rl|grpo|ppo)(?![a-z])", named)),
-            any(want.name in telling or _is_a_trainers_checkout(want) for want in recipe.wants),
+            any(want.name in trainers or _is_a_trainers_checkout(want) for want in recipe.wants)
+            or (has_an_engine and bool(paths or recipe.files[1:])),
+            # An inference engine with nothing of the repository may only serve a reward model.
+            str(root) in paths,
+            has_an_engine,
             about_training.get(id(recipe), False),
             # The instructions for the authors' Docker image leave out what that image has.
             not any(each.text.startswith("docker ") for each in recipe.dropped),

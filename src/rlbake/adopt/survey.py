@@ -4,7 +4,7 @@ import ast
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -217,6 +217,16 @@ def imported(entries: Sequence[str | Path], roots: Sequence[Path]) -> Imports:
             else:
                 outside = dict.fromkeys(knowledge.supplied(module), file) | outside
     return Imports(seen - set(scripts), outside)
+
+
+def uses_any(names: Collection[str], entries: Sequence[str | Path], roots: Sequence[Path]) -> bool:
+    """Whether these entry points, or their own modules, do more with one of the names than import it."""
+    for file in (*(entry for entry in entries if isinstance(entry, Path)), *imported(entries, roots).own):
+        for node in (node for top in _statements(file.read_bytes()) for node in ast.walk(top)):
+            match node:
+                case ast.Name(name) | ast.Attribute(attr=name) | ast.alias(name, str()) if name in names:
+                    return True
+    return False
 
 
 def _imports_its_directory(script: Path) -> bool:

@@ -16,6 +16,8 @@ from rlbake.model.variant import EnvName, Line, PackageName, VariantFile, shaped
 
 # What a variant says when it trains nothing, although it holds a trainer's package.
 NO_TRAINER = "none"
+# The shipped trainer that stands for a training loop of the user's own.
+CUSTOM = "custom"
 PLACEHOLDERS = (
     *("model", "model-type", "data", "data-dir", "reward", "output", "checkout"),
     *("engine", "dtype", "gpus", "patch", "prompts"),
@@ -111,6 +113,8 @@ class TrainerFile(Run):
     """More entry modules, for a stack that declares this model type."""
     unused_in: dict[Module, Bounds] = {}
     """Entry modules that these releases of `package` still hold, but never load."""
+    used_as: tuple[Line, ...] = ()
+    """For a library, the classes of which a script must use one for this to be its trainer."""
     partners: tuple[PackageName, ...] = ()
     """Packages whose internals it uses, the most often broken first."""
     rare_partners: tuple[PackageName, ...] = ()
