@@ -239,6 +239,19 @@ def test_a_module_that_the_project_does_not_install_is_named_as_a_script(run):
     assert run(files)["entry"] == ["examples/geo/train.py"]
 
 
+def test_a_module_of_a_project_that_has_no_regular_package_is_named_as_a_script(run):
+    files = {path: text for path, text in project_files("method").items() if "__init__" not in path}
+    files |= {"paper/rl/__init__.py": "", "paper/rl/train.py": "", "train.sh": "python -m paper.rl.train"}
+    assert run(files)["entry"] == ["paper/rl/train.py"]
+
+
+@pytest.mark.usefixtures("two_flash_attns")
+def test_an_add_on_that_a_project_names_by_a_wheels_url_is_not_fetched_and_gives_the_python(run, bench):
+    wheel = "https://example.invalid/flash_attn-2.8.3+cu12torch2.7-cp311-cp311-linux_x86_64.whl"
+    done = run(project_files("method", requires=["torch==2.7.0", f"flash-attn @ {wheel}"]))
+    assert (done["problem"], done["addons"], done["python"]) == (None, ["flash-attn"], "3.11")
+
+
 def test_a_fork_that_cannot_be_reached_is_not_replaced_by_the_index_unless_the_user_says_so(run, bench):
     bench.index.wheel("transformers")
     files = {"setup.sh": "git clone file:///gone/ann/transformers\ncd transformers\npip install -e ."}

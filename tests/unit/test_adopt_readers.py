@@ -314,6 +314,17 @@ def test_an_environment_with_an_engine_and_nothing_of_the_repository_is_a_server
     assert routes.choose(Checkout(write_tree(tmp_path, files)), None, []).taken.python == f"3.1{taken}"
 
 
+def test_a_clone_is_entered_although_a_directory_beside_the_script_has_its_name(tmp_path):
+    steps = "git clone https://example.org/huggingface/transformers\ncd transformers\ngit checkout v4.49.0\n"
+    files = {
+        "README.md": "## Set up\n```bash\nbash src/setup.sh\n```\n",
+        "src/setup.sh": steps + "pip install -e .",
+        "src/transformers/edited.py": "",
+    }
+    (want,) = routes.choose(Checkout(write_tree(tmp_path, files)), None, []).taken.wants
+    assert (want.name, want.source.revision) == ("transformers", "v4.49.0")
+
+
 def test_of_two_environments_the_one_that_installs_a_trainers_checkout_is_taken(tmp_path):
     steps = "".join(
         f"conda create -n {name}\ncd {name}\npip install -e .\ncd ..\n" for name in ("tune", "fork")

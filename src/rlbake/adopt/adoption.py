@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import os
+import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -179,6 +180,9 @@ class Adoption:
         version_file = self.checkout.root / ".python-version"
         if not stated and self.checkout.whole and version_file.is_file():
             stated = ".".join(version_file.read_text(errors="replace").strip().split(".")[:2])
+        addresses = (want.source.location for want in wishes.direct.values() if want.source)
+        tags = {tag for address in addresses for tag in re.findall(r"-cp3(\d+)-cp3\1-[\w.]+\.whl$", address)}
+        stated = stated or (f"3.{tags.pop()}" if len(tags) == 1 else "")
         stated = stated if stated in (*fitting.PYTHONS, "3.14") else ""
         limits = [project.metadata.python for project in wishes.projects.values()]
         limits += [

@@ -51,7 +51,10 @@ def _contents(directory: Path) -> tuple[str | None, list[str]]:
         code = source_tree.checkout(directory, {})
     except InputError:
         return None, []
-    return code.name, [name for name in code.top_levels if name not in code.neighbours]
+    # A build may or may not take a directory that has no `__init__.py`.
+    return code.name, [
+        name for name in code.top_levels if name not in code.neighbours and code.has_module(name)
+    ]
 
 
 def project_name(directory: Path) -> str | None:

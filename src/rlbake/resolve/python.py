@@ -188,14 +188,15 @@ class _Resolution:
                 f"{variant.where('sources', name)}: '{name}' is both a source and an add-on.",
                 f"Move the source to [addons.{name}.source], or leave the add-on out with 'drop'.",
             )
-        for name in variant.sources:
-            self._stand_in(*self.source(name))
         for name in variant.addons:
             self._stand_in_for_addon(name)
         declared = [line for name in variant.sources for line in self.source(name)[1].requires]
         for requirement in map(Requirement, [*variant.requirements, *declared]):
             if not requirement.marker and self._needs_addon(canonicalize_name(requirement.name)):
                 self._add_addon(requirement)
+        # Only now is it known which of a source's URLs an add-on stands in for.
+        for name in variant.sources:
+            self._stand_in(*self.source(name))
         pins = {name: pin for name, pin in self._installed().items() if name not in self.variant.addons}
         self.versions = {name: pin.version for name, pin in pins.items()}
         explain.refuse_overruled(variant, self.versions)

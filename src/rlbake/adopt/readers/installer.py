@@ -133,10 +133,10 @@ class Installer:
         target = Path(posixpath.normpath(self.shell.directory / written.replace(UNKNOWN, "_")))
         found, root = self.find(written), self.checkout.root
         names = {canonicalize_name(part) for part in written.split("/")}
-        if found and found.is_dir() and found.is_relative_to(root):
-            self.shell.directory = found
-        elif any(map(target.is_relative_to, self.clones)):
+        if any(map(target.is_relative_to, self.clones)):
             self.shell.directory = target
+        elif found and found.is_dir() and found.is_relative_to(root):
+            self.shell.directory = found
         elif names & self.own_names or written.startswith(("/", "~", "..", UNKNOWN)) or written in ("", "-"):
             self.shell.directory = root
         elif self.shell.directory == root and not self.recipe.wants and not self.clones:
