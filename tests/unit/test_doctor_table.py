@@ -1800,3 +1800,27 @@ def test_something_missing_at_the_start_is_not_blamed_for_a_crash(answer, line, 
 )
 def test_windows_gets_neither_apt_nor_a_torch_without_cuda(answer, error):
     assert not re.search("apt-get|install torch", " ".join(answer(error).cause.commands))
+
+
+NO_GEMM = pastes.traceback(NO_DEEP_GEMM, ("vllm/utils/deep_gemm.py", 9, "import deep_gemm"))
+
+
+@pytest.mark.parametrize(
+    ("error", "then"),
+    [
+        (NO_GEMM, "INFO 10-01 10:00:01 [loader.py:10] Loading the weights"),
+        ("Failed to import DeepGEMM: No module named 'deep_gemm'", "[2025-05-01 10:00:00 TP0] Init begins."),
+        ("ImportError: libcudart.so.12: cannot open shared object file", "{'loss': 0.3}"),
+    ],
+)
+def test_an_import_that_the_run_got_past_is_not_blamed_for_its_hang(answer, error, then):
+    found = answer(f"It hangs after a while.\n{error}\n{then}")
+    assert (found.cause, found.unexplained.line) == (None, 1)
+    assert answer(f"It hangs after a while.\n{then}\n{error}").cause
+    assert answer(f"I am stuck on this.\n{error}\n{then}").cause
+
+
+def test_an_import_that_ended_one_worker_is_blamed_for_the_wait_of_the_others(answer):
+    died = "".join(f"(Worker pid=1) {line}\n" for line in NO_GEMM.splitlines())
+    found = answer(f"It hangs.\n{died}(Worker pid=2) INFO 10-01 10:00:01 [loader.py:10] Waiting")
+    assert found.cause.finding.known == "deep-gemm-not-installed"

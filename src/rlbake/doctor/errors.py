@@ -16,7 +16,10 @@ CRASH = r"segmentation fault|illegal instruction|\(core dumped\)|\bsigsegv\b|^ki
 HANG = r"\b(?:hang|hung|stuck|struck (?:in|at)|freez|frozen|stall|deadlock)|\u5361[\u4f4f\u6b7b\u5728]"
 
 # A person's words for a run that started and then went wrong, which no failed import explains.
-OF_A_RUN = re.compile(rf"{HANG}|\b(?:nan|garbage|gibberish|oom)\b", re.I)
+# In "I am stuck", it is the person who has stopped.
+OF_A_RUN = re.compile(
+    rf"(?<!\bi am )(?<!\bi'm )(?<!\bim )(?<!\bi got )(?:{HANG})|\b(?:nan|garbage|gibberish|oom)\b", re.I
+)
 
 # A person's words for releases that do not go together. The escapes: compatible, conflict, install, depend.
 MISFIT = re.compile(

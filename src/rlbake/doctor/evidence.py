@@ -107,6 +107,8 @@ class Failure:
     """With no frames, the line above. It is often the code that failed, quoted without its frame."""
     survived: bool = False
     """It was printed as a warning, or with words that say that the program goes on."""
+    followed: bool = False
+    """The process that printed it later logged its progress."""
 
     @property
     def headline(self) -> str:

@@ -14,6 +14,16 @@ _GOES_ON = re.compile(
 )
 _CRASH = re.compile(errors.CRASH, re.I)
 _NOT_FOUND = re.compile(r"no module named|: (?:command )?not found$|\bconda activate\b", re.I)
+_OF_AN_IMPORT = re.compile(
+    r"\b(?:import|modulenotfound)error\b|no module named|cannot open shared object|undefined symbol"
+    r"|(?:failed to|unable to|could not|can ?not) import|\bimport \S+ failed",
+    re.I,
+)
+_PROGRESS = re.compile(r"\binfo\b[\] :]|\d%\||\b(?:step|epoch|loss)'?[ :=]{1,3}\d|:\d\d [TD]P\d+\]", re.I)
+
+
+def shows_progress(prefix: str, line: str) -> bool:
+    return bool(_PROGRESS.search(prefix + line[:200]))
 
 
 def says_so(prefix: str, line: str) -> bool:
@@ -30,6 +40,7 @@ def set_aside(evidence: Evidence) -> None:
     """If the input shows nothing else, such an error is what the user asks about, and it stays."""
     survived = [failure for failure in evidence.failures if failure.survived or _in_a_destructor(failure)]
     survived += _before_a_crash(evidence)
+    survived += _imports_before_the_run(evidence)
     survived = [failure for failure in survived if not _left_a_name_undefined(failure, evidence)]
     others = [failure for failure in evidence.failures if failure not in survived]
     lines = {failure.line for failure in survived}
@@ -48,6 +59,17 @@ def set_aside(evidence: Evidence) -> None:
     evidence.note(
         f"The program went on after the error on line {aside[0].line}. To ask about it, give it alone."
     )
+
+
+def _imports_before_the_run(evidence: Evidence) -> list[Failure]:
+    """A worker that dies of an import can leave the others waiting, but then it logs nothing more."""
+    if not any(errors.OF_A_RUN.search(complaint.message) for complaint in evidence.complaints):
+        return []
+    passed = [failure for failure in evidence.failures if failure.followed]
+    if not all(failure.followed or failure.survived for failure in evidence.failures):
+        return []
+    lines = (*passed, *evidence.logged)
+    return [f for f in lines if _OF_AN_IMPORT.search(f.headline) and not errors.OF_A_RUN.search(f.message)]
 
 
 def _before_a_crash(evidence: Evidence) -> list[Failure]:

@@ -6,7 +6,7 @@ from collections import deque
 from dataclasses import replace
 
 from rlbake.doctor.errors import CRASH
-from rlbake.doctor.evidence import Evidence, Failure, Frame
+from rlbake.doctor.evidence import MAX_FAILURES, Evidence, Failure, Frame
 from rlbake.doctor.names import requirement_for
 from rlbake.doctor.paste import survived
 from rlbake.workspace import shipped_trainers
@@ -153,6 +153,7 @@ class _Traceback:
         self._frames: deque[Frame] = deque(maxlen=MAX_FRAMES)
         self.awaiting_source = False
         self._open: Failure | None = None
+        self._latest: deque[Failure] = deque(maxlen=MAX_FAILURES)
         self._before = self._last = self._prefix = ""
         self._ignored = False
 
@@ -182,6 +183,10 @@ class _Traceback:
             return "", quoted.groups()[-1]
         if self.awaiting_source and self._source(line):
             return "", ""
+        if self._latest and not self._frames and survived.shows_progress(prefix, line):
+            for failure in self._latest:
+                failure.followed = True
+            self._latest.clear()
         if self._open and not self._open.survived and survived.says_so(prefix, self._last):
             self._open = None
         if self._open and survived.crashes_after(self._open, line):
@@ -265,3 +270,4 @@ class _Traceback:
                 earlier.survived &= failure.survived
                 return
         self._evidence.failed(failure)
+        self._latest.append(failure)
