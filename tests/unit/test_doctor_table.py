@@ -1824,3 +1824,30 @@ def test_an_import_that_ended_one_worker_is_blamed_for_the_wait_of_the_others(an
     died = "".join(f"(Worker pid=1) {line}\n" for line in NO_GEMM.splitlines())
     found = answer(f"It hangs.\n{died}(Worker pid=2) INFO 10-01 10:00:01 [loader.py:10] Waiting")
     assert found.cause.finding.known == "deep-gemm-not-installed"
+
+
+NO_COMPILER = "RuntimeError: Failed to find C compiler. Please specify via CC environment variable."
+OLD_DESCRIPTORS = "TypeError: Descriptors cannot be created directly."
+
+
+@pytest.mark.parametrize(
+    ("beside", "error", "commands"),
+    [
+        ('File "/Users/a/go.py", line 1, in f', NO_FILE("ffmpeg"), ["brew install ffmpeg"]),
+        ("On my MacBook:", NO_FILE("numactl"), []),
+        ("macOS 15", NO_COMPILER, ["xcode-select --install"]),
+        ("OS: Windows 11", NO_COMPILER, []),
+        ("OS: Windows 11", "OSError: [Errno 24] Too many open files", []),
+        ("macOS 15", "OSError: [Errno 24] Too many open files", ["ulimit -n 65536"]),
+        ("Windows 11 with WSL", NO_COMPILER, ["apt-get install -y build-essential"]),
+        ("In Docker on my Mac:", NO_COMPILER, ["apt-get install -y build-essential"]),
+        ("It works on my Mac.", NO_COMPILER, ["apt-get install -y build-essential"]),
+    ],
+)
+def test_a_command_is_one_that_the_users_system_can_run(answer, beside, error, commands):
+    assert list(answer(f"{beside}\n{error}").cause.commands) == commands
+
+
+def test_windows_gets_a_variable_in_the_words_of_powershell(answer):
+    commands = answer(f"OS: Windows 11\n{OLD_DESCRIPTORS}").cause.commands
+    assert commands[-1] == '$env:PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION="python"'

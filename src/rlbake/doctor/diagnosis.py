@@ -9,7 +9,7 @@ from functools import partial
 from rlbake.base.errors import InputError, MachineError
 from rlbake.check import Finding
 from rlbake.check.known_faults import KnownFault
-from rlbake.doctor import errors, fixes, further, identify, nearest
+from rlbake.doctor import errors, fixes, further, identify, nearest, other_systems
 from rlbake.doctor.case import Case, Cause
 from rlbake.doctor.causes import (
     choice,
@@ -97,7 +97,7 @@ def diagnose(
         raise InputError("There is no package version and no error message in the input.", WHAT_TO_PASTE)
     if cause:
         cause = install.with_the_release_asked_for(case, table.for_the_same_symbol(case, cause))
-        cause = further.covered(case, cause, edits)
+        cause = other_systems.adapted(case, further.covered(case, cause, edits))
     hangs = [complaint for complaint in evidence.complaints if _HANG.search(complaint.message)]
     shown = [*errors.in_order(evidence.failures), *evidence.logged, *hangs, *evidence.complaints]
     unexplained = None if cause else next(iter(shown), unread.first(evidence))

@@ -151,6 +151,8 @@ class Evidence:
     complete: bool = False
     # A frame's path begins with a drive.
     on_windows: bool = False
+    # A frame's path is in a home directory or a Python of macOS.
+    on_macos: bool = False
     # A shell's prompt begins with the name of an active environment.
     activated: bool = False
     # The number of the line being read.

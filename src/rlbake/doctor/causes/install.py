@@ -11,7 +11,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
-from rlbake.doctor import fixes, names
+from rlbake.doctor import fixes, names, other_systems
 from rlbake.doctor.case import Case, Cause, error
 from rlbake.doctor.causes import conflict
 from rlbake.doctor.evidence import Failure
@@ -83,14 +83,8 @@ _PYTHON = re.compile(
 )
 _NEEDED_PYTHON = re.compile(r"different python: \S+ not in '((?:,? ?[<>=!~]=? ?\d[\d.*]*)+)'", re.I)
 _GLIBC = re.compile(r"(?:current platform|you're on|matching platform tag).{0,30}manylinux_2_(\d+)_", re.I)
-_MAC = r"\bmac ?(?:os|book)|\bos ?x\b|(?<![\w/.-])mac(?![\w/-]| address)"
 _ARM = r"aarch64|arm64|\bapple (?:silicon|m\d)"
 _ARM_MACHINES = r"\b(?:jetson|gh200|gb200|dgx spark)\b"
-_WINDOWS = r"win[_-]amd64|\bwindows(?![a-z])|\bwin ?1[01]\b|\b[a-z]:\\"
-# A requirement's marker names a system that need not be the user's, and so does "it works on my Mac".
-_ANOTHER_SYSTEM = re.compile(
-    r"""platform\w* ?[=!]= ?['"]\w+|(?<!not )\b(?:works|worked|fine) (?:well )?on (?:my |an? )?\w+""", re.I
-)
 _NO_NETWORK = re.compile(r"retrying \(retry|newconnectionerror|could not fetch url|proxyerror|sslerror", re.I)
 _OFFERED = re.compile(r"\(from versions: (?:[^)]*, )?(\d[\w.+]*)\)")
 # That of CentOS 7, which many clusters still run.
@@ -113,13 +107,13 @@ def _system(case: Case, host: Host) -> System:
     """Linux, unless the input shows another system."""
     if host.glibc is not None or re.search(r"\bwsl", case.text, re.I):
         return LINUX
-    text = _ANOTHER_SYSTEM.sub("", case.text)
-    mac, arm, windows = (re.search(pattern, text, re.I) for pattern in (_MAC, _ARM, _WINDOWS))
+    text, named = other_systems.own_text(case), other_systems.named_in(case)
+    arm = re.search(_ARM, text, re.I)
     if not re.search(r"x86|amd64", text, re.I):
         arm = arm or re.search(_ARM_MACHINES, text, re.I)
-    if mac:
+    if named == other_systems.MACOS:
         return System("macOS on Arm", "macosx.*(arm64|universal2)") if arm else System("macOS", "macosx.*")
-    if windows:
+    if named == other_systems.WINDOWS:
         return System("Windows", "win.*")
     return System("Linux on Arm", "(many)?linux.*aarch64") if arm else LINUX
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from rlbake.doctor import errors, fixes
+from rlbake.doctor import errors, fixes, other_systems
 from rlbake.doctor.case import Case, Cause, error
 from rlbake.doctor.evidence import Failure
 
@@ -37,7 +37,7 @@ _MOVED = re.compile(
     r"|\bconda.pack\b|\u8fc1\u79fb|\u6253\u5305|(?:\u62f7\u8d1d|\u590d\u5236|\u79fb\u52a8)(?!.{0,12}\u547d\u4ee4)",
     re.I | re.ASCII,
 )
-_OF_WINDOWS = re.compile(r"is not recognized as|cmdlet|\u4e0d\u662f\u5185\u90e8|\u06b2", re.I)
+_OF_WINDOWS = re.compile(other_systems.WINDOWS_SHELL, re.I)
 _NO_HEADER = re.compile(r"fatal error: ([\w/.-]{1,200}): no such file", re.I)
 _OLD_CMAKE = re.compile(r"\bCMake (\d+\.\d+)[\d.]* or higher is required")
 _NOT_WRITABLE = re.compile(r"(?:permission denied|read-only file system): '?(/[^\s']{1,400})", re.I)

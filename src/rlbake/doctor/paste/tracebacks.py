@@ -218,6 +218,7 @@ class _Traceback:
             return None
         path, checkout = locate(match["path"])
         self._evidence.on_windows |= bool(re.match(r"[a-z]:\\", match["path"], re.I))
+        self._evidence.on_macos |= match["path"].startswith(("/Users/", "/opt/homebrew/", "/Library/"))
         place = re.split(r"[/\\]", match["path"])[-MAX_DIRECTORIES - 1 :] if checkout or not path else []
         self._frames.append(
             Frame(path, int(match["line"] or 0), match["function"] or "", "", checkout, (*place,))
