@@ -5,6 +5,8 @@ import re
 import unicodedata
 from typing import NamedTuple
 
+from rlbake.doctor.paste import doubled
+
 # The escape byte is often lost or mangled on its way into a browser, and the rest of the code stays.
 _COLOUR = re.compile(
     r"(?:\x1b|\ufffd|\u241b|\^\[|\\x1b|\\033|\\u001b|<esc>)\[[0-9;?]{0,30}[a-z]|\[[0-9;]{1,30}m(?!\])", re.I
@@ -116,7 +118,7 @@ def clean(line: str) -> Printed:
         parts = [_strip_prefix(piece) for part in parts for piece in _INTERLEAVED.split(part)]
     if 'file "' in lower or "traceback (" in lower or "-----" in lower or "[pip" in lower:
         parts = [piece for part in parts for piece in _LOST_NEWLINE.split(part)]
-    return Printed(prefix, [text for part in parts if (text := _unbox(part.strip()))] or [""])
+    return Printed(prefix, [doubled.once(text) for part in parts if (text := _unbox(part.strip()))] or [""])
 
 
 def _strip_prefix(line: str) -> str:

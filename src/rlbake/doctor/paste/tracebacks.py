@@ -8,7 +8,7 @@ from dataclasses import replace
 from rlbake.doctor.errors import CRASH
 from rlbake.doctor.evidence import MAX_FAILURES, Evidence, Failure, Frame
 from rlbake.doctor.names import requirement_for
-from rlbake.doctor.paste import survived
+from rlbake.doctor.paste import doubled, survived
 from rlbake.workspace import shipped_trainers
 
 MAX_FRAMES = 40
@@ -153,6 +153,7 @@ class _Traceback:
         self._frames: deque[Frame] = deque(maxlen=MAX_FRAMES)
         self.awaiting_source = False
         self._open: Failure | None = None
+        self._unfinished: Failure | None = None
         self._latest: deque[Failure] = deque(maxlen=MAX_FAILURES)
         self._before = self._last = self._prefix = ""
         self._ignored = False
@@ -170,6 +171,11 @@ class _Traceback:
             lower = line.lower()
         if (".py" in lower or lower.startswith("file ")) and (rest := self._frame(line)) is not None:
             line, lower = rest, rest.lower()
+        # Another rank's newline can come between an error's type and its message.
+        if line.startswith(": ") and self._unfinished:
+            line = doubled.once(f"{self._unfinished.type}{line}").partition(": ")[2]
+            self._unfinished.message, self._unfinished = line[:MAX_MESSAGE], None
+            return "", line
         if not line:
             self._open = None
             return "", ""
@@ -220,9 +226,10 @@ class _Traceback:
         self._evidence.on_windows |= bool(re.match(r"[a-z]:\\", match["path"], re.I))
         self._evidence.on_macos |= match["path"].startswith(("/Users/", "/opt/homebrew/", "/Library/"))
         place = re.split(r"[/\\]", match["path"])[-MAX_DIRECTORIES - 1 :] if checkout or not path else []
-        self._frames.append(
-            Frame(path, int(match["line"] or 0), match["function"] or "", "", checkout, (*place,))
-        )
+        frame = Frame(path, int(match["line"] or 0), match["function"] or "", "", checkout, (*place,))
+        # Another rank may print the same frame before this one's code.
+        if not (self._frames and self._frames[-1] == frame):
+            self._frames.append(frame)
         self._open, self.awaiting_source = None, True
         return line[match.end() :].strip()
 
@@ -272,3 +279,4 @@ class _Traceback:
                 return
         self._evidence.failed(failure)
         self._latest.append(failure)
+        self._unfinished = None if message else failure
