@@ -2741,3 +2741,30 @@ def test_a_failed_install_comes_before_the_report_script_that_it_broke(doctor):
     report += "    from vllm.envs import names\nModuleNotFoundError: No module named 'vllm'\n"
     log = "\npip said:\nvLLM only supports Linux platform (including WSL) and MacOS.Building on win32"
     assert doctor(report + log).cause.finding.known == "vllm-on-windows"
+
+
+@pytest.mark.parametrize(
+    "error", ["NameError: name 'ops' is not defined", "ModuleNotFoundError: No module named 'vllm'"]
+)
+@pytest.mark.parametrize(
+    ("declared", "listed", "commands"),
+    [
+        ("torch==2.0", "", ("pip install vllm==1.1",)),
+        ("vllm<=1.0", "", ("pip install vllm==1.0",)),
+        ("torch", "torch==2.1", ("pip install vllm==1.2",)),
+        ("torch", "torch==2.2", ()),
+        ("torch", "torch==2.1+rocm6.2", ()),
+        ("torch", "", ()),
+    ],
+)
+def test_one_inference_engine_gets_the_release_of_another_that_keeps_torch(
+    index, doctor, error, declared, listed, commands
+):
+    for version in ("2.0", "2.1", "2.2"):
+        index.wheel("torch", version)
+    for month, (version, torch) in enumerate({"1.0": "2.0", "1.1": "2.0", "1.2": "2.1"}.items(), 1):
+        index.wheel("vllm", version, requires=[f"torch=={torch}"], day=f"2023-{month:02}-01")
+    code = "try:\n    from vllm import ops\nexcept ImportError:\n    pass"
+    releases(index, "sglang", "sglang/api.py", {"1.0": code}, requires=[f'{declared}; extra == "srt"'])
+    trace = pastes.traceback(error, ("sglang/api.py", 9, ""))
+    assert doctor(f"sglang==1.0\n{listed}\n{trace}").cause.commands == commands

@@ -1851,3 +1851,28 @@ def test_a_command_is_one_that_the_users_system_can_run(answer, beside, error, c
 def test_windows_gets_a_variable_in_the_words_of_powershell(answer):
     commands = answer(f"OS: Windows 11\n{OLD_DESCRIPTORS}").cause.commands
     assert commands[-1] == '$env:PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION="python"'
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{t}{t}: : {m}{m}",
+        "{t}{t}{t}: : : {m}{m}{m}",
+        "{t}: {t}{m}: {m}",
+        "{t}{t}: {m}: {m}",
+        "{t}{t}: : {m}\n{m}",
+        "{t}: {m}{t}: {m}",
+        "{t}\n: {m}",
+    ],
+)
+def test_what_several_ranks_wrote_at_once_is_read_as_one_error(form):
+    kind, message = "AttributeError", "module 'trl' has no attribute Loom"
+    frame = '  File "/env/site-packages/a/b.py", line 3, in go\n'
+    text = f"{frame * 2}        x = trl.Loom()x = trl.Loom()\n\n{form.format(t=kind, m=message)}"
+    (failure,) = read_text(text).failures
+    assert (failure.type, failure.message) == (kind, message)
+    assert [frame.text for frame in failure.frames] == ["x = trl.Loom()"]
+
+
+def test_two_different_errors_in_one_line_stay_two():
+    assert [f.message for f in read_text("KeyError: 'a' KeyError: 'b'").failures] == ["'a'", "'b'"]

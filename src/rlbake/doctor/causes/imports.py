@@ -7,7 +7,7 @@ from packaging.requirements import Requirement
 
 from rlbake.doctor import errors, fixes, names, symbols
 from rlbake.doctor.case import Case, Cause, error
-from rlbake.doctor.causes import launchers, other_torch, table
+from rlbake.doctor.causes import launchers, other_engine, other_torch, table
 from rlbake.doctor.evidence import Failure
 from rlbake.doctor.releases import Release
 
@@ -109,6 +109,8 @@ def missing_package(case: Case, failure: Failure) -> Cause | None:
         advice += " If your project has its own copy of it, run `pip install -e .` in that copy instead."
     message = f"{user} imports {module}, which is not installed"
     cause = Cause("message", error("missing-module", message, advice, consumer, provider, module), failure)
+    if other_engine.is_needed(consumer, provider):
+        return other_engine.with_fix(case, cause)
     if brought := _brought_by_its_program(case, cause):
         return brought
     whole = next((name for name in names.COMPANIONS if name.startswith(f"{consumer}[")), None)
@@ -224,12 +226,8 @@ def _passed_over(case: Case, failure: Failure, consumer: str, module: str) -> Ca
         advice = f"{case.named(provider)} is installed, so it is broken or too old. This shows the error."
         command = f"python -c 'import {module}'"
         return replace(cause, finding=replace(cause.finding, advice=advice), commands=(command,))
-    if provider in names.ENGINES and consumer in names.ENGINES:
-        advice = (
-            f"Install the {provider} that pins the same torch as your {consumer}: any other replaces torch. "
-            f"Or move to a {consumer} that does without it."
-        )
-        return replace(cause, finding=replace(cause.finding, advice=advice))
+    if other_engine.is_needed(consumer, provider):
+        return other_engine.with_fix(case, cause)
     return fixes.offered(case, cause, [[requirement]], resolve=bool(fixes.main_packages(case)), read=False)
 
 
