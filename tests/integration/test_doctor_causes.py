@@ -2765,6 +2765,37 @@ def test_one_inference_engine_gets_the_release_of_another_that_keeps_torch(
     for month, (version, torch) in enumerate({"1.0": "2.0", "1.1": "2.0", "1.2": "2.1"}.items(), 1):
         index.wheel("vllm", version, requires=[f"torch=={torch}"], day=f"2023-{month:02}-01")
     code = "try:\n    from vllm import ops\nexcept ImportError:\n    pass"
-    releases(index, "sglang", "sglang/api.py", {"1.0": code}, requires=[f'{declared}; extra == "srt"'])
+    extras = [f'{declared}; extra == "srt"', 'vllm==0.9.dev2; extra == "hip"']
+    releases(index, "sglang", "sglang/api.py", {"1.0": code}, requires=extras)
     trace = pastes.traceback(error, ("sglang/api.py", 9, ""))
     assert doctor(f"sglang==1.0\n{listed}\n{trace}").cause.commands == commands
+
+
+@pytest.mark.parametrize(("older", "first"), [(10, "0.20.0"), (2, "0.22.0")])
+def test_a_name_that_only_the_latest_release_lost_is_taken_to_be_too_new_for_the_user(
+    index, doctor, older, first
+):
+    for minor in range(20 - older, 24):
+        text = "class Loom: ..." if minor in (20, 21, 22) else ""
+        index.wheel("peft", f"0.{minor}.0", files={"peft/__init__.py": text}, day=f"2024-01-{minor}")
+    cause = doctor("ImportError: cannot import name 'Loom' from 'peft'").cause
+    assert cause.commands[0] == f"pip install peft=={first}"
+    assert "pip install peft==0.22.0" in cause.commands
+
+
+@pytest.mark.parametrize(
+    ("since", "command"), [(2, "pip install 'verl>=0.2.0'"), (7, "pip install verl==0.7.0")]
+)
+def test_a_projects_copy_of_a_trainer_is_not_replaced_by_an_ancient_release(index, doctor, since, command):
+    for minor in range(1, 10):
+        files = {"verl/__init__.py": "", **({"verl/loom.py": ""} if minor >= since else {})}
+        index.wheel("verl", f"0.{minor}.0", files=files, day=f"2024-{minor:02}-01")
+    assert doctor("ModuleNotFoundError: No module named 'verl.loom'").cause.commands[-1] == command
+
+
+@pytest.mark.parametrize(("tag", "is_blamed"), [("_2_28", True), ("2014", False)])
+def test_a_release_that_pip_hides_among_later_ones_has_no_wheel_that_fits(index, doctor, tag, is_blamed):
+    index.wheel("av", "1.0", tag=f"cp38-abi3-manylinux{tag}_x86_64")
+    refusal = "ERROR: Could not find a version that satisfies the requirement av==1.0 (from versions: 2.0)"
+    cause = doctor(refusal).cause
+    assert bool(cause and "glibc 2.28" in cause.finding.message) == is_blamed

@@ -1876,3 +1876,9 @@ def test_what_several_ranks_wrote_at_once_is_read_as_one_error(form):
 
 def test_two_different_errors_in_one_line_stay_two():
     assert [f.message for f in read_text("KeyError: 'a' KeyError: 'b'").failures] == ["'a'", "'b'"]
+
+
+def test_a_rank_that_lost_its_peer_does_not_hide_why_the_peer_died(answer):
+    lost = pastes.traceback("RuntimeError: [gloo/pair.cc:534] Connection closed by peer")
+    died = pastes.traceback(NO_TARGET("s {'q'} not found"))
+    assert answer(f"{lost}\n{died}").cause.finding == answer(died).cause.finding

@@ -56,7 +56,7 @@ _SYMBOL = re.compile(
 _WRAPPER = re.compile(
     r"engine ?core|initialization failed|failed to (?:import|start|be inspected)|ray::|actor died"
     r"|see root cause"
-    r"|failed to become (?:healthy|ready)|scheduler died"
+    r"|failed to become (?:healthy|ready)|scheduler died|connection closed by peer|remote process exited"
     r"|child ?failed|worker died|actor is dead|non-zero exit status|ninja build failed"
     r"|error building extension|object's requirements defined correctly|unhandled (?:system|cuda) error"
     r"|nccl error\b.{0,200}\binvalid usage|^ncclinvalidusage"

@@ -321,13 +321,26 @@ def _not_found(case: Case, wanted: Requirement, failure: Failure) -> Cause | Non
     # An index that lags behind lacks the newest releases. It does not offer a later one in place of this.
     listed = _OFFERED.search(failure.text)
     if listed and (last := names.clean_version(listed[1])) and Version(last) > matching[-1]:
-        return None
+        return _no_wheel_fits(name, matching[-1], releases[matching[-1]], host, failure)
     if pythons and re.search(f"{_OFFERED.pattern}|from versions: none|in the package registry", case.text):
         python = f" for Python {host.python}" if host.python else ""
         message = f"{label} is on the index{python}, so pip is reading a mirror or other index that lacks it"
         advice = "Leave out -i and --index-url, and use a recent pip. --isolated ignores your own settings."
         return _cause(failure, name, message, advice, fixes.pip_install(["--isolated", label]))
     return None
+
+
+def _no_wheel_fits(name: str, version: Version, files: Files, host: Host, failure: Failure) -> Cause | None:
+    """pip lists later releases, so its index is up to date, and it hides this one."""
+    needed = files.glibc(host.python)
+    if files.has_source or host.glibc or needed <= _OLDEST_GLIBC:
+        return None
+    message = (
+        f"{name} {version} comes only as wheels, and none fits this machine. They need glibc 2.{needed} "
+        f"or later, and one of these Pythons: {', '.join(files.pythons())}"
+    )
+    advice = "This shows the system's glibc. If it is older, use a container or a newer system."
+    return _cause(failure, name, message, advice, "ldd --version")
 
 
 def _named_for_its_module(name: str, failure: Failure) -> Cause | None:

@@ -18,6 +18,7 @@ from rlbake.doctor.causes.moves import (
     before_the_change,
     current_for,
     for_a_modified_copy,
+    in_a_projects_copy,
     only_in_old_releases,
     with_its_own_constructor,
     with_range,
@@ -27,6 +28,7 @@ from rlbake.doctor.evidence import Failure
 from rlbake.doctor.releases import History, Question, Release, Span
 
 _A_PATH = re.compile(r"\((?:unknown location|[^()\s]*[/\\])")
+_MOST = 0.75
 
 
 def explain(case: Case, failure: Failure) -> Cause | None:
@@ -53,7 +55,7 @@ def explain(case: Case, failure: Failure) -> Cause | None:
             # Two packages may each have a function of one name.
             if use.kind == "keyword" and use.symbol[0].islower() and use.symbol.count(".") < 2:
                 continue
-            return None if use.overridden else _though_it_is_there(case, failure, use)
+            return None if use.overridden or use.inherited else _though_it_is_there(case, failure, use)
         if stated is None and _is_a_submodule_that_needs_an_import(case, use):
             case.notes.append(f"`import {use.symbol}` either mends this, or shows why it cannot be imported.")
             return None
@@ -70,6 +72,8 @@ def explain(case: Case, failure: Failure) -> Cause | None:
                 return only_in_old_releases(case, failure, use, span)
             case.notes.append(f"{use.provider} {span} has {use.words}. Check that yours is not older.")
             continue
+        if span and stated is None and _may_be_a_projects_copy(case, use, span):
+            return in_a_projects_copy(case, failure, use, span)
         # The user's release may be older than any that is searched.
         if span and span.is_all and not (stated and stated < span.versions[0]):
             if use.kind == "missing-module" and (cause := copies.incomplete(case, failure, use.provider)):
@@ -86,6 +90,16 @@ def explain(case: Case, failure: Failure) -> Cause | None:
         if span is None and history.versions and use.kind in OF_AN_IMPORT:
             return _in_no_release(case, failure, use)
     return None
+
+
+def _may_be_a_projects_copy(case: Case, use: Use, span: Span) -> bool:
+    """A trainer lacks a module that most of its releases have, and no frame shows an installed one."""
+    is_installed = any(
+        f.path and not f.checkout and case.package_of(f.module) == use.provider for f in case.frames
+    )
+    is_usual = span.to_the_newest and len(span.versions) > _MOST * len(case.history(use.provider).versions)
+    is_a_trainers = use.kind == "missing-module" and use.provider in case.trainers.packages()
+    return is_a_trainers and is_usual and not (is_installed or span.is_all)
 
 
 def _is_its_own_import(case: Case, failure: Failure, use: Use) -> bool:

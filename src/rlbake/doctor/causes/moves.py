@@ -8,7 +8,9 @@ from rlbake.doctor import calls, fixes, names, symbols
 from rlbake.doctor.case import Case, Cause, error
 from rlbake.doctor.causes.uses import OF_AN_IMPORT, Use
 from rlbake.doctor.evidence import Failure, Frame
-from rlbake.doctor.releases import Release, Span
+from rlbake.doctor.releases import History, Release, Span
+
+_FAR_MORE = 10
 
 
 def current_for(case: Case, caller: str, provider: str) -> Version | None:
@@ -53,6 +55,22 @@ def only_in_old_releases(case: Case, failure: Failure, use: Use, span: Span) -> 
         "message", error(use.kind, message, advice, "", provider, use.symbol), failure, needs=(needed,)
     )
     return fixes.offered(case, cause, [[needed]], resolve=bool(fixes.main_packages(case)), read=False)
+
+
+def in_a_projects_copy(case: Case, failure: Failure, use: Use, span: Span) -> Cause:
+    """Projects carry their own copy of a trainer. A pin would replace it with a release that is years old."""
+    provider, top = use.provider, use.module.partition(".")[0]
+    message = (
+        f"Python's {top} lacks {use.words}, which is in {provider} {span}. So it is probably a project's "
+        "own incomplete copy, or else an old release"
+    )
+    advice = (
+        "The first command shows which one is found. If it is in a project, update that checkout, or copy "
+        "the module into it. If it is in site-packages, run the second command."
+    )
+    where = f"python -c 'import importlib.util as u; print(u.find_spec(\"{top}\"))'"
+    commands = (where, fixes.pip_install([provider + span.specifier]))
+    return Cause("message", error(use.kind, message, advice, "", provider, use.symbol), failure, (), commands)
 
 
 def with_its_own_constructor(case: Case, failure: Failure, use: Use, span: Span) -> Cause | None:
@@ -109,7 +127,11 @@ def with_range(case: Case, failure: Failure, use: Use, span: Span) -> Cause:
     )
     if stated is None and not (span.from_the_start or span.to_the_newest or len(span.versions) == 1):
         (upward,) = fixes.into(case, provider, span, case.history(provider).versions[0])
-        remarks += (f"If yours is older than that range, the smaller move is to {upward}.",)
+        if _is_likelier_too_old(case.history(provider), span):
+            first.insert(0, [upward])
+            remarks += ("The first command is for a release that is older than that range, as most are.",)
+        else:
+            remarks += (f"If yours is older than that range, the smaller move is to {upward}.",)
     cause = Cause("message", finding, failure, remarks, needs=(provider + span.specifier,))
     # With no frame to name the caller, the trainer or the inference engine still dates the environment.
     then = current_for(case, consumer or next(iter(fixes.main_packages(case)), ""), provider)
@@ -119,6 +141,12 @@ def with_range(case: Case, failure: Failure, use: Use, span: Span) -> Cause:
             case.history(provider).those(lambda version: version in span.versions and version <= last) or span
         )
     return fixes.within(case, cause, provider, span, first)
+
+
+def _is_likelier_too_old(history: History, span: Span) -> bool:
+    """Whether only the very latest releases have lost what a great many earlier ones never had."""
+    older, newer = history.before(span), history.after(span)
+    return bool(older and newer and len(older.versions) >= _FAR_MORE * len(newer.versions))
 
 
 def _for_the_whole_import(case: Case, failure: Failure, use: Use, span: Span) -> Span:

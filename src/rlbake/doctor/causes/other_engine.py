@@ -39,7 +39,10 @@ def _fitting(case: Case, consumer: str, provider: str) -> Version | None:
     release = case.history(consumer).open(stated) if stated else None
     if stated is None or release is None:
         return None
-    declared = [allowed for allowed in release.declared(provider) if allowed]
+    # The extra for ROCm names a build that the index never had.
+    declared = [
+        allowed for allowed in release.declared(provider) if allowed and any(allowed.filter(history.versions))
+    ]
     torch = case.release_of("torch") or next(filter(None, map(_pin, release.declared("torch"))), None)
     if not (declared or torch):
         return None
