@@ -2799,3 +2799,34 @@ def test_a_release_that_pip_hides_among_later_ones_has_no_wheel_that_fits(index,
     refusal = "ERROR: Could not find a version that satisfies the requirement av==1.0 (from versions: 2.0)"
     cause = doctor(refusal).cause
     assert bool(cause and "glibc 2.28" in cause.finding.message) == is_blamed
+
+
+@pytest.mark.parametrize(("suggested", "is_blamed"), [("Loam", False), ("Loop", True), ("Lool", True)])
+def test_a_suggested_name_can_show_that_the_release_is_not_too_old(index, doctor, suggested, is_blamed):
+    texts = {"0.1.0": "Loop = 1", "0.2.0": "Loop = Loom = 1", "0.3.0": "Loop = Loom = Loam = 1"}
+    releases(index, "peft", "peft/lazy.py", texts)
+    error = f"ImportError: cannot import name 'Loom' from 'peft.lazy'. Did you mean: '{suggested}'?"
+    assert bool(doctor(error).cause) == is_blamed
+
+
+@pytest.mark.parametrize(("name", "is_found"), [("TrainingArguments", True), ("SecretConfig", False)])
+def test_a_name_that_is_imported_from_the_wrong_package(index, doctor, name, is_found):
+    releases(index, "trl", "trl/__init__.py", {"0.1.0": ""})
+    releases(index, "transformers", "transformers/__init__.py", {"4.0.0": "class TrainingArguments: ..."})
+    found = doctor(
+        f"ImportError: cannot import name '{name}' from 'trl' (/env/site-packages/trl/__init__.py)"
+    )
+    assert ("from transformers import" in found.cause.finding.advice) == is_found
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'pip install vllm "transformers>=5"\nIt ends in ResolutionImpossible: vllm 1.0 requires transformers<5.',
+        "vllm==1.0\ntransformers==5.0.0\nThese two do not work with each other.",
+    ],
+)
+def test_a_conflict_that_is_told_in_words(index, doctor, text):
+    releases(index, "transformers", "transformers/__init__.py", {"4.0.0": "", "5.0.0": ""})
+    index.wheel("vllm", "1.0", requires=["transformers<5"])
+    assert "vllm 1.0 needs transformers<5" in doctor(text).cause.finding.message

@@ -23,7 +23,7 @@ OF_A_RUN = re.compile(
 
 # A person's words for releases that do not go together. The escapes: compatible, conflict, install, depend.
 MISFIT = re.compile(
-    r"compatib|conflict|mismatch|\b(?:install|import)(?!ed\b|ant)|dependenc"
+    r"compatib|conflict|mismatch|\b(?:install|import)(?!ed\b|ant)|dependenc|work (?:together|with each other)"
     "|\u517c\u5bb9|\u51b2\u7a81|\u5b89\u88c5|\u4f9d\u8d56",
     re.I,
 )

@@ -70,6 +70,13 @@ def _printed(text: str) -> Iterator[_Demand]:
         yield from _demand(name, written)
 
 
+def _on_the_command_line(text: str) -> Iterator[_Demand]:
+    """Only the last command counts. Earlier ones are often other attempts."""
+    for arguments in re.findall(r"pip3? install (.*)", text)[-1:]:
+        for name, written in re.findall(_RANGED, arguments, re.I):
+            yield from _demand(name, written)
+
+
 def _installed(versions: Iterable[tuple[str, str]]) -> list[_Demand]:
     return [
         _Demand(names.canonical(name), SpecifierSet(f"=={version}"), verb="you have")
@@ -103,6 +110,7 @@ def refused(case: Case, failure: Failure) -> Cause | None:
         _first_clash(case, failure, demands)
         or _from_a_repository(case, failure, demands, text)
         or _first_clash(case, failure, _with_their_own(case, demands))
+        or _first_clash(case, failure, [*demands, *_on_the_command_line(case.text)])
         or _not_offered(case, failure, demands, text)
     )
 

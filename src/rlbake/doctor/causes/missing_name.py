@@ -8,6 +8,7 @@ import difflib
 import fnmatch
 import re
 from dataclasses import replace
+from functools import partial
 
 from packaging.version import Version
 
@@ -18,6 +19,7 @@ from rlbake.doctor.causes.moves import (
     before_the_change,
     current_for,
     for_a_modified_copy,
+    from_another_package,
     in_a_projects_copy,
     only_in_old_releases,
     with_its_own_constructor,
@@ -28,6 +30,7 @@ from rlbake.doctor.evidence import Failure
 from rlbake.doctor.releases import History, Question, Release, Span
 
 _A_PATH = re.compile(r"\((?:unknown location|[^()\s]*[/\\])")
+_SUGGESTED = re.compile(r"Did you mean: '(\w{1,100})'")
 _MOST = 0.75
 
 
@@ -62,6 +65,12 @@ def explain(case: Case, failure: Failure) -> Cause | None:
         span = _range(case, failure, use)
         if span and span.to_the_newest and use.guessed:
             continue
+        if span and stated is None and _suggestion_shows_the_range(history, failure, use, span):
+            case.notes.append(
+                f"The name that Python suggests shows that your {use.provider} has {use.words}. "
+                f"`python -c 'import {use.module}; {use.symbol}'` may show why it did not load."
+            )
+            return None
         is_everywhere = span is not None and stated is None and history.is_nearly_all(span)
         if is_everywhere and copies.has_a_namesake(case, use.module):
             return copies.hidden(
@@ -90,6 +99,21 @@ def explain(case: Case, failure: Failure) -> Cause | None:
         if span is None and history.versions and use.kind in OF_AN_IMPORT:
             return _in_no_release(case, failure, use)
     return None
+
+
+def _suggestion_shows_the_range(history: History, failure: Failure, use: Use, span: Span) -> bool:
+    """Python suggests a name that the module has. If only the range has that, the user is in the range."""
+    found = _SUGGESTED.search(failure.text)
+    if not (found and use.name):
+        return False
+    older, newer = history.before(span), history.after(span)
+    beside = [*(older.versions[-1:] if older else ()), *(newer.versions[:1] if newer else ())]
+    question = partial(symbols.has_name, module=use.module, name=found[1])
+
+    def has_it(version: Version) -> bool:
+        return history.holds(version, ["has", use.module, found[1]], question)
+
+    return bool(beside) and has_it(span.versions[-1]) and not any(map(has_it, beside))
 
 
 def _may_be_a_projects_copy(case: Case, use: Use, span: Span) -> bool:
@@ -170,6 +194,8 @@ def _in_no_release(case: Case, failure: Failure, use: Use) -> Cause | None:
         return None
     if copies.is_outside(failure):
         return None
+    if cause := from_another_package(case, failure, use):
+        return cause
     # Python ends this error with a path. With no path and no code, it was retyped, and the name may be wrong.
     if use.name and not (failure.frames or _A_PATH.search(failure.text) or symbols.imported_by(failure.code)):
         return None

@@ -35,6 +35,17 @@ def for_a_modified_copy(failure: Failure, use: Use, lacking: str) -> Cause:
     return Cause("message", error(use.kind, message, advice, "", provider), failure, commands=(command,))
 
 
+def from_another_package(case: Case, failure: Failure, use: Use) -> Cause | None:
+    """A well-known name is imported from the top of a package that never had it."""
+    for home in names.homes_of(use.name) if use.name and "." not in use.module else ():
+        module, release = home.replace("-", "_"), case.history(home).nearest(case.release_of(home))
+        if home != use.provider and release and symbols.binds(release, module, use.name):
+            message = f"{use.name} belongs to {home}. No release of {use.provider} that was read has it"
+            advice = f"Write `from {module} import {use.name}`."
+            return Cause("message", error(use.kind, message, advice, "", use.provider), failure)
+    return None
+
+
 def before_the_change(case: Case, failure: Failure, use: Use, span: Span) -> Cause | None:
     if span.to_the_newest:
         return None
