@@ -1449,6 +1449,25 @@ TIMED_OUT = "ReadTimeoutError: HTTPSConnectionPool(host='a', port=443): Read tim
 NO_DEVICE = "OSError: No such device (os error 19)"
 NOT_MAPPED = "ImportError: {}.so: failed to map segment from shared object".format
 SLOWER = "Training with ZeRO-2 is much slower than before."
+KEY_LENGTH = "ValueError: API key must be 40 characters long, yours was {}".format
+NO_BODY = (
+    "TypeError: APIStatusError.__init__() missing 2 required keyword-only arguments: 'response' and 'body'"
+)
+NOT_IN_TRL = "ImportError: cannot import name 'Base' from 'trl.trainer.dpo_trainer'"
+LENGTHS = "RuntimeError: cu_seqlens_q must {}".format
+IN_QWEN = raised(LENGTHS("have dtype int32"), "transformers/models/qwen2_vl/modeling_qwen2_vl.py")
+ON_THE_CPU = raised(LENGTHS("be on CUDA"), "vllm/model_executor/models/qwen2_vl.py")
+NO_PART = "AttributeError: 'Qwen2VLForConditionalGeneration' object has no attribute 'language_model'"
+CACHE_FLAG = "model.language_model.config.use_cache = False"
+NO_LLM = "NameError: name 'LLM' is not defined"
+NO_KEYWORD = "TypeError: VLLMModelConfig.__init__() got an unexpected keyword argument '{}'".format
+NO_SUFFIX = "AssertionError: uv run command {} is not a suffix of command line ['uv']".format
+NO_COMMAND = "TypeError: __init__() missing 1 required positional argument: 'cmd'"
+NO_INDEX = "IndexError: list index out of range"
+NO_NONE = "Fatal Python error: none_dealloc: deallocating None"
+IN_A_THREAD = "ValueError: signal only works in main thread of the main interpreter"
+NO_SHARDS = "FileNotFoundError: Config file actor/{}.json does not exist.".format
+NO_EXTRA = "error: {} `vllm` is not defined in the project's `{}` table".format
 
 
 @pytest.mark.parametrize(
@@ -1665,6 +1684,55 @@ SLOWER = "Training with ZeRO-2 is much slower than before."
         ("deep-gemm-not-installed", NO_DEEP_GEMM, raised(NO_DEEP_GEMM, "sglang/srt/fp8.py")),
         ("kernel-source-cut-short-by-python", NO_START.replace("python3.12", "python3.9"), NO_START),
         ("kernel-cannot-be-laid-out-on-a-v100", f"On a V100:\n{NO_LAYOUT}", f"On an H100:\n{NO_LAYOUT}"),
+        ("wandb-refuses-a-long-key", KEY_LENGTH(86), KEY_LENGTH(58)),
+        ("wandb-key-is-a-placeholder", KEY_LENGTH(2), KEY_LENGTH(58)),
+        (
+            "server-error-lost-between-processes",
+            raised(NO_BODY, "ray/exceptions.py"),
+            OWN_CODE("f()", NO_BODY),
+        ),
+        (
+            "unsloth-generated-for-another-trl",
+            IN_FILE("unsloth_compiled_cache/a.py", "f", "", NOT_IN_TRL),
+            NOT_IN_TRL,
+        ),
+        ("vllm-leaves-qwen2-vls-lengths-on-the-cpu", ON_THE_CPU, f"vllm==0.12.0\n{ON_THE_CPU}"),
+        (
+            "qwen2-vl-lengths-in-a-development-build",
+            f"transformers==4.47.0.dev0\n{IN_QWEN}",
+            f"transformers==4.51.3\n{IN_QWEN}",
+        ),
+        ("vllm-was-not-imported", IN_FILE("models/vllm.py", "f", "LLM()", NO_LLM), OWN_CODE("LLM()", NO_LLM)),
+        (
+            "internvl-code-runs-on-qwen",
+            IN_FILE("open_r1/trainer/grpo_trainer.py", "f", CACHE_FLAG, NO_PART),
+            OWN_CODE(CACHE_FLAG, NO_PART),
+        ),
+        (
+            "base-model-template-gives-an-empty-prompt",
+            OWN_CODE("torch.cat(llm_pos_ids_list)", NO_TENSORS),
+            OWN_CODE("torch.cat(rows)", NO_TENSORS),
+        ),
+        ("verl-merger-needs-a-newer-checkpoint", NO_SHARDS("fsdp_config"), NO_SHARDS("config")),
+        (
+            "project-lacks-the-extra",
+            NO_EXTRA("Extra", "optional-dependencies"),
+            NO_EXTRA("Group", "dependency-groups"),
+        ),
+        ("ray-cannot-read-uv-run-with-a-module", NO_SUFFIX([]), NO_SUFFIX(["a.py"])),
+        ("lighteval-splits-generation-parameters", NO_KEYWORD("top_p:0.9"), NO_KEYWORD("top_p")),
+        (
+            "launchers-compile-error-lost-its-text",
+            raised(NO_COMMAND, "triton/backends/nvidia/driver.py"),
+            NO_COMMAND,
+        ),
+        ("extension-uses-up-none", NO_NONE, f"python 3.12\n{NO_NONE}"),
+        ("signal-set-in-a-thread", IN_A_THREAD, raised(IN_A_THREAD, "math_verify/utils.py")),
+        (
+            "bfloat16-optimizer-fails-as-it-is-freed",
+            raised(NO_INDEX, "deepspeed/runtime/bf16_optimizer.py").replace("in run", "in destroy"),
+            raised(NO_INDEX, "deepspeed/runtime/bf16_optimizer.py"),
+        ),
     ],
 )
 def test_an_entry_takes_its_report_and_refuses_a_near_miss(answer, known, text, near_miss):
@@ -1882,3 +1950,15 @@ def test_a_rank_that_lost_its_peer_does_not_hide_why_the_peer_died(answer):
     lost = pastes.traceback("RuntimeError: [gloo/pair.cc:534] Connection closed by peer")
     died = pastes.traceback(NO_TARGET("s {'q'} not found"))
     assert answer(f"{lost}\n{died}").cause.finding == answer(died).cause.finding
+
+
+def test_the_mergers_config_is_written_once_and_only_beside_the_shards(answer, tmp_path):
+    def run():
+        command = answer(NO_SHARDS("fsdp_config")).cause.commands[0]
+        return subprocess.run(["bash", "-c", command], cwd=tmp_path, capture_output=True).returncode
+
+    assert run() != 0
+    for rank in range(2):
+        (tmp_path / f"model_world_size_2_rank_{rank}.pt").touch()
+    assert (run(), run()) == (0, 1)
+    assert json.loads((tmp_path / "fsdp_config.json").read_text()) == {"FSDP_version": 1, "world_size": 2}
