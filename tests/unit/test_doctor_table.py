@@ -1449,6 +1449,11 @@ TIMED_OUT = "ReadTimeoutError: HTTPSConnectionPool(host='a', port=443): Read tim
 NO_DEVICE = "OSError: No such device (os error 19)"
 NOT_MAPPED = "ImportError: {}.so: failed to map segment from shared object".format
 SLOWER = "Training with ZeRO-2 is much slower than before."
+AS_TEXT = "ValueError: Multimodal training requires conversational prompts."
+NO_HELPER = "ImportError: cannot import name 'get_vllm_engine' from 'swift.llm'"
+NO_NAME = (
+    "I ran pip install flashinfer-python.\nPackageNotFoundError: No package metadata was found for {}".format
+)
 KEY_LENGTH = "ValueError: API key must be 40 characters long, yours was {}".format
 NO_BODY = (
     "TypeError: APIStatusError.__init__() missing 2 required keyword-only arguments: 'response' and 'body'"
@@ -1685,6 +1690,9 @@ NO_EXTRA = "error: {} `vllm` is not defined in the project's `{}` table".format
         ("kernel-source-cut-short-by-python", NO_START.replace("python3.12", "python3.9"), NO_START),
         ("kernel-cannot-be-laid-out-on-a-v100", f"On a V100:\n{NO_LAYOUT}", f"On an H100:\n{NO_LAYOUT}"),
         ("wandb-refuses-a-long-key", KEY_LENGTH(86), KEY_LENGTH(58)),
+        ("trl-applies-the-template-to-images-itself", AS_TEXT, f"trl==0.28.0\n{AS_TEXT}"),
+        ("ms-swift-2-passes-over-vllm", NO_HELPER, f"ms-swift==3.2.0\n{NO_HELPER}"),
+        ("sglang-asks-for-flashinfers-old-name", NO_NAME("flashinfer"), NO_NAME("flashinfer-python")),
         ("wandb-key-is-a-placeholder", KEY_LENGTH(2), KEY_LENGTH(58)),
         (
             "server-error-lost-between-processes",
@@ -1962,3 +1970,12 @@ def test_the_mergers_config_is_written_once_and_only_beside_the_shards(answer, t
         (tmp_path / f"model_world_size_2_rank_{rank}.pt").touch()
     assert (run(), run()) == (0, 1)
     assert json.loads((tmp_path / "fsdp_config.json").read_text()) == {"FSDP_version": 1, "world_size": 2}
+
+
+def test_a_class_without_its_quotes_is_still_the_errors_class(answer):
+    found = answer("GRPO fails (Qwen2ForCausalLM object has no attribute 'optimizer')")
+    assert found.cause.finding.known == "trl-unhooks-a-missing-optimizer"
+
+
+def test_metadata_under_an_old_name_is_not_brought_by_the_new_package(answer):
+    assert answer("PackageNotFoundError: No package metadata was found for sklearn").cause is None

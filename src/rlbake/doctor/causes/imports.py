@@ -43,6 +43,9 @@ def missing_package(case: Case, failure: Failure) -> Cause | None:
     else:
         return None
     consumer, provider = case.raised_in(failure), case.package_of(module)
+    # No install of a renamed package brings metadata under its old name.
+    if found.re is _NO_METADATA and names.canonical(found[1]) != provider:
+        return None
     # Metadata is asked for by the package's name, which need not be a module's.
     by_name = provider if found.re is _NO_METADATA and case.is_on_the_index(provider) else None
     user = case.named(consumer) if consumer else "Your code" if failure.frames else "The failing code"

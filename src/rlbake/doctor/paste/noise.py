@@ -23,6 +23,8 @@ _MARKDOWN_LINK = re.compile(r"\[([^\[\]]{1,400})\]\((?:https?|file|vscode[\w-]*)
 _BOLD = re.compile(r"(?<![\w(,*])\*\*(?=\w)([^*]{1,400})(?<=\S)\*\*(?!\w)")
 # Markdown shows __init__ as a bold init, and people copy what it shows.
 _EATEN_INIT = re.compile(r"\b([A-Z]\w{1,80})\.\*{0,2}init\*{0,2}(?=\(\) (?:got|takes|missing) )")
+# Titles and retyped errors lose the quotes around a class.
+_UNQUOTED_CLASS = re.compile(r"(?<![\w'\".])([A-Z]\w{1,80}[A-Z]\w{1,80})'?(?= object has no attribute)")
 _TAG = re.compile(r"</?(?:details|summary|pre|code|br|p|b)\s?/?>|```(?:[a-z]{1,12}$)?", re.I)
 
 _TIME = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
@@ -106,6 +108,8 @@ def clean(line: str) -> Printed:
         line = _BOLD.sub(r"\1", line)
     if "init" in line:
         line = _EATEN_INIT.sub(r"\1.__init__", line)
+    if " object has no" in line:
+        line = _UNQUOTED_CLASS.sub(r"'\1'", line)
     if "&" in line and ";" in line:
         line = re.sub(r"&(?:gt|lt|quot|amp|nbsp|#39);", lambda entity: html.unescape(entity[0]), line)
     prefix = found[0] if (found := _PREFIX.match(line)) else ""
