@@ -1454,6 +1454,7 @@ NO_HELPER = "ImportError: cannot import name 'get_vllm_engine' from 'swift.llm'"
 NO_NAME = (
     "I ran pip install flashinfer-python.\nPackageNotFoundError: No package metadata was found for {}".format
 )
+NO_IMAGE = "TypeError: image must be dict or PIL.Image, unsupported image type: <class '{}'>".format
 KEY_LENGTH = "ValueError: API key must be 40 characters long, yours was {}".format
 NO_BODY = (
     "TypeError: APIStatusError.__init__() missing 2 required keyword-only arguments: 'response' and 'body'"
@@ -1693,6 +1694,7 @@ NO_EXTRA = "error: {} `vllm` is not defined in the project's `{}` table".format
         ("trl-applies-the-template-to-images-itself", AS_TEXT, f"trl==0.28.0\n{AS_TEXT}"),
         ("ms-swift-2-passes-over-vllm", NO_HELPER, f"ms-swift==3.2.0\n{NO_HELPER}"),
         ("sglang-asks-for-flashinfers-old-name", NO_NAME("flashinfer"), NO_NAME("flashinfer-python")),
+        ("verl-takes-no-image-path", NO_IMAGE("str"), NO_IMAGE("NoneType")),
         ("wandb-key-is-a-placeholder", KEY_LENGTH(2), KEY_LENGTH(58)),
         (
             "server-error-lost-between-processes",
@@ -1894,6 +1896,8 @@ def test_an_import_that_the_run_got_past_is_not_blamed_for_its_hang(answer, erro
     assert (found.cause, found.unexplained.line) == (None, 1)
     assert answer(f"It hangs after a while.\n{then}\n{error}").cause
     assert answer(f"I am stuck on this.\n{error}\n{then}").cause
+    assert answer(f"It fails, and my pip freeze is below.\n{error}\n{then}").cause
+    assert answer(f"It hangs.\n{error}\n[INFO] [launch.py:9:sigkill_handler] Killing subprocess 1").cause
 
 
 def test_an_import_that_ended_one_worker_is_blamed_for_the_wait_of_the_others(answer):
@@ -1917,6 +1921,11 @@ OLD_DESCRIPTORS = "TypeError: Descriptors cannot be created directly."
         ("macOS 15", "OSError: [Errno 24] Too many open files", ["ulimit -n 65536"]),
         ("Windows 11 with WSL", NO_COMPILER, ["apt-get install -y build-essential"]),
         ("In Docker on my Mac:", NO_COMPILER, ["apt-get install -y build-essential"]),
+        (
+            'I write from Windows 11.\nFile "/home/a/go.py", line 1, in f',
+            NO_COMPILER,
+            ["apt-get install -y build-essential"],
+        ),
         ("It works on my Mac.", NO_COMPILER, ["apt-get install -y build-essential"]),
     ],
 )
@@ -1979,3 +1988,14 @@ def test_a_class_without_its_quotes_is_still_the_errors_class(answer):
 
 def test_metadata_under_an_old_name_is_not_brought_by_the_new_package(answer):
     assert answer("PackageNotFoundError: No package metadata was found for sklearn").cause is None
+
+
+def test_a_script_that_was_written_on_windows_is_mended_on_linux(answer):
+    assert (
+        "sed" in answer("I wrote it on Windows.\ngo.sh: line 2: $'\\r': command not found").cause.commands[0]
+    )
+
+
+def test_windows_keeps_a_command_that_powershell_can_run(answer):
+    error = "RuntimeError: operator torchvision::nms does not exist"
+    assert answer(f"OS: Windows 11\n{error}").cause.commands[0] == answer(error).cause.commands[0]

@@ -18,7 +18,9 @@ HANG = r"\b(?:hang|hung|stuck|struck (?:in|at)|freez|frozen|stall|deadlock)|\u53
 # A person's words for a run that started and then went wrong, which no failed import explains.
 # In "I am stuck", it is the person who has stopped.
 OF_A_RUN = re.compile(
-    rf"(?<!\bi am )(?<!\bi'm )(?<!\bim )(?<!\bi got )(?:{HANG})|\b(?:nan|garbage|gibberish|oom)\b", re.I
+    rf"(?<!\bi am )(?<!\bi'm )(?<!\bim )(?<!\bi got )(?<!\bpip )(?:{HANG})"
+    r"|\b(?:nan|garbage|gibberish|oom)\b",
+    re.I,
 )
 
 # A person's words for releases that do not go together. The escapes: compatible, conflict, install, depend.

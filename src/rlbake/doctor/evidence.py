@@ -153,6 +153,8 @@ class Evidence:
     on_windows: bool = False
     # A frame's path is in a home directory or a Python of macOS.
     on_macos: bool = False
+    # A frame's path is one that only Linux has.
+    on_linux: bool = False
     # A shell's prompt begins with the name of an active environment.
     activated: bool = False
     # The number of the line being read.

@@ -20,16 +20,21 @@ _NOT_THEIRS = re.compile(
 )
 # People write from a laptop about a container or a server.
 _OF_LINUX = re.compile(
-    r"\b(?:ubuntu|debian|centos|wsl2?|docker|ssh)\b|-linux-gnu|\blib[\w+.-]{1,60}\.so\b", re.I
+    r"\b(?:ubuntu|debian|centos|wsl2?|docker|ssh)\b|\$'\\r'|/(?:home|root)/|-linux-gnu|\blib[\w+.-]{1,60}\.so\b",
+    re.I,
 )
 _LINUX_ONLY = re.compile(
-    r"\b(?:apt-get|systemctl|ldconfig|ldd|modprobe|dmesg|nvidia-ctk|LD_LIBRARY_PATH|LD_PRELOAD|GLIBC_TUNABLES"
+    r"\b(?:apt-get|systemctl|ldconfig|ldd|modprobe|dmesg|sysctl|nvidia-ctk|LD_LIBRARY_PATH|LD_PRELOAD|GLIBC_TUNABLES"
     r"|libstdcxx-ng|libnuma|gxx|ip -o|ss -|hostname -[iI])|/(?:proc|dev/shm|etc/ssl|usr/local/cuda)"
 )
 _NOT_ON = {
-    MACOS: re.compile(r"\b(?:wsl|nvidia-smi|cuda-toolkit)\b|\$env:|\bsed (?:-E )?-i|cp --backup"),
+    MACOS: re.compile(
+        r"\b(?:wsl|winget|nvidia-smi|cuda-toolkit)\b|install.*flash.attn|\$env:|\bsed (?:-E )?-i|cp --backup"
+    ),
     WINDOWS: re.compile(
-        r"(?:^|[&|;] )(?:export|unset|ulimit|find|sed|grep|df|tail|cp|read|sudo|\.|\w+=\S*) |\$\(|/bin/"
+        r"(?:^|[&|;] )(?:export|unset|ulimit|find|sed|grep|df|tail|cp|read|sudo|which|\.|\w+=\S*) |/bin/"
+        # PowerShell has $(...) too, but does not pass double quotes on to a program.
+        r"""|\$\((?!python -c '[^'"]*'\))"""
     ),
 }
 _APT = re.compile(r"(?:apt-get update && )?apt-get install -y ([\w+ -]+)")
@@ -46,7 +51,7 @@ def own_text(case: Case) -> str:
 
 def named_in(case: Case) -> str | None:
     """None for Linux, which is assumed unless the input shows another system."""
-    if "glibc" in case.inventory.host or re.search(r"\bwsl", case.text, re.I):
+    if case.evidence.on_linux or "glibc" in case.inventory.host or re.search(r"\bwsl", case.text, re.I):
         return None
     if case.evidence.on_windows or case.evidence.on_macos:
         return WINDOWS if case.evidence.on_windows else MACOS

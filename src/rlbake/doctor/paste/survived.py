@@ -23,7 +23,8 @@ _PROGRESS = re.compile(r"\binfo\b[\] :]|\d%\||\b(?:step|epoch|loss)'?[ :=]{1,3}\
 
 
 def shows_progress(prefix: str, line: str) -> bool:
-    return bool(_PROGRESS.search(prefix + line[:200]))
+    """DeepSpeed's launcher logs at the same level that it is ending the run."""
+    return bool(_PROGRESS.search(prefix + line[:200])) and "sigkill_handler" not in line
 
 
 def says_so(prefix: str, line: str) -> bool:

@@ -67,6 +67,7 @@ _BARE = re.compile(
 )
 
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/(?:[^/]+\.egg/)?")
+_OF_LINUX = re.compile(r"/(?:home|root|mnt|data|workspace|opt/conda|usr/lib)/|.*/dist-packages/")
 _RAY_COPY = re.compile(r".*/_ray_pkg_\w+/")
 _TRAINERS = sorted({trainer.top_module for trainer in shipped_trainers() if trainer.top_module})
 _PROJECTS = "|".join([*_TRAINERS, "vllm|sglang|transformers|peft|tensordict|flash_attn"])
@@ -225,6 +226,7 @@ class _Traceback:
         path, checkout = locate(match["path"])
         self._evidence.on_windows |= bool(re.match(r"[a-z]:\\", match["path"], re.I))
         self._evidence.on_macos |= match["path"].startswith(("/Users/", "/opt/homebrew/", "/Library/"))
+        self._evidence.on_linux |= bool(_OF_LINUX.match(match["path"]))
         place = re.split(r"[/\\]", match["path"])[-MAX_DIRECTORIES - 1 :] if checkout or not path else []
         frame = Frame(path, int(match["line"] or 0), match["function"] or "", "", checkout, (*place,))
         # Another rank may print the same frame before this one's code.
