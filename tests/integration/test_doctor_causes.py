@@ -2741,3 +2741,92 @@ def test_a_failed_install_comes_before_the_report_script_that_it_broke(doctor):
     report += "    from vllm.envs import names\nModuleNotFoundError: No module named 'vllm'\n"
     log = "\npip said:\nvLLM only supports Linux platform (including WSL) and MacOS.Building on win32"
     assert doctor(report + log).cause.finding.known == "vllm-on-windows"
+
+
+@pytest.mark.parametrize(
+    "error", ["NameError: name 'ops' is not defined", "ModuleNotFoundError: No module named 'vllm'"]
+)
+@pytest.mark.parametrize(
+    ("declared", "listed", "commands"),
+    [
+        ("torch==2.0", "", ("pip install vllm==1.1",)),
+        ("vllm<=1.0", "", ("pip install vllm==1.0",)),
+        ("torch", "torch==2.1", ("pip install vllm==1.2",)),
+        ("torch", "torch==2.2", ()),
+        ("torch", "torch==2.1+rocm6.2", ()),
+        ("torch", "", ()),
+    ],
+)
+def test_one_inference_engine_gets_the_release_of_another_that_keeps_torch(
+    index, doctor, error, declared, listed, commands
+):
+    for version in ("2.0", "2.1", "2.2"):
+        index.wheel("torch", version)
+    for month, (version, torch) in enumerate({"1.0": "2.0", "1.1": "2.0", "1.2": "2.1"}.items(), 1):
+        index.wheel("vllm", version, requires=[f"torch=={torch}"], day=f"2023-{month:02}-01")
+    code = "try:\n    from vllm import ops\nexcept ImportError:\n    pass"
+    extras = [f'{declared}; extra == "srt"', 'vllm==0.9.dev2; extra == "hip"']
+    releases(index, "sglang", "sglang/api.py", {"1.0": code}, requires=extras)
+    trace = pastes.traceback(error, ("sglang/api.py", 9, ""))
+    assert doctor(f"sglang==1.0\n{listed}\n{trace}").cause.commands == commands
+
+
+@pytest.mark.parametrize(("older", "first"), [(10, "0.20.0"), (2, "0.22.0")])
+def test_a_name_that_only_the_latest_release_lost_is_taken_to_be_too_new_for_the_user(
+    index, doctor, older, first
+):
+    for minor in range(20 - older, 24):
+        text = "class Loom: ..." if minor in (20, 21, 22) else ""
+        index.wheel("peft", f"0.{minor}.0", files={"peft/__init__.py": text}, day=f"2024-01-{minor}")
+    cause = doctor("ImportError: cannot import name 'Loom' from 'peft'").cause
+    assert cause.commands[0] == f"pip install peft=={first}"
+    assert "pip install peft==0.22.0" in cause.commands
+
+
+@pytest.mark.parametrize(
+    ("since", "command"), [(2, "pip install 'verl>=0.2.0'"), (7, "pip install verl==0.7.0")]
+)
+def test_a_projects_copy_of_a_trainer_is_not_replaced_by_an_ancient_release(index, doctor, since, command):
+    for minor in range(1, 10):
+        files = {"verl/__init__.py": "", **({"verl/loom.py": ""} if minor >= since else {})}
+        index.wheel("verl", f"0.{minor}.0", files=files, day=f"2024-{minor:02}-01")
+    assert doctor("ModuleNotFoundError: No module named 'verl.loom'").cause.commands[-1] == command
+
+
+@pytest.mark.parametrize(("tag", "is_blamed"), [("_2_28", True), ("2014", False)])
+def test_a_release_that_pip_hides_among_later_ones_has_no_wheel_that_fits(index, doctor, tag, is_blamed):
+    index.wheel("av", "1.0", tag=f"cp38-abi3-manylinux{tag}_x86_64")
+    refusal = "ERROR: Could not find a version that satisfies the requirement av==1.0 (from versions: 2.0)"
+    cause = doctor(refusal).cause
+    assert bool(cause and "glibc 2.28" in cause.finding.message) == is_blamed
+
+
+@pytest.mark.parametrize(("suggested", "is_blamed"), [("Loam", False), ("Loop", True), ("Lool", True)])
+def test_a_suggested_name_can_show_that_the_release_is_not_too_old(index, doctor, suggested, is_blamed):
+    texts = {"0.1.0": "Loop = 1", "0.2.0": "Loop = Loom = 1", "0.3.0": "Loop = Loom = Loam = 1"}
+    releases(index, "peft", "peft/lazy.py", texts)
+    error = f"ImportError: cannot import name 'Loom' from 'peft.lazy'. Did you mean: '{suggested}'?"
+    assert bool(doctor(error).cause) == is_blamed
+
+
+@pytest.mark.parametrize(("name", "is_found"), [("TrainingArguments", True), ("SecretConfig", False)])
+def test_a_name_that_is_imported_from_the_wrong_package(index, doctor, name, is_found):
+    releases(index, "trl", "trl/__init__.py", {"0.1.0": ""})
+    releases(index, "transformers", "transformers/__init__.py", {"4.0.0": "class TrainingArguments: ..."})
+    found = doctor(
+        f"ImportError: cannot import name '{name}' from 'trl' (/env/site-packages/trl/__init__.py)"
+    )
+    assert ("from transformers import" in found.cause.finding.advice) == is_found
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'pip install vllm "transformers>=5"\nIt ends in ResolutionImpossible: vllm 1.0 requires transformers<5.',
+        "vllm==1.0\ntransformers==5.0.0\nThese two do not work with each other.",
+    ],
+)
+def test_a_conflict_that_is_told_in_words(index, doctor, text):
+    releases(index, "transformers", "transformers/__init__.py", {"4.0.0": "", "5.0.0": ""})
+    index.wheel("vllm", "1.0", requires=["transformers<5"])
+    assert "vllm 1.0 needs transformers<5" in doctor(text).cause.finding.message

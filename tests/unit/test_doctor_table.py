@@ -1449,6 +1449,31 @@ TIMED_OUT = "ReadTimeoutError: HTTPSConnectionPool(host='a', port=443): Read tim
 NO_DEVICE = "OSError: No such device (os error 19)"
 NOT_MAPPED = "ImportError: {}.so: failed to map segment from shared object".format
 SLOWER = "Training with ZeRO-2 is much slower than before."
+AS_TEXT = "ValueError: Multimodal training requires conversational prompts."
+NO_HELPER = "ImportError: cannot import name 'get_vllm_engine' from 'swift.llm'"
+NO_NAME = (
+    "I ran pip install flashinfer-python.\nPackageNotFoundError: No package metadata was found for {}".format
+)
+NO_IMAGE = "TypeError: image must be dict or PIL.Image, unsupported image type: <class '{}'>".format
+KEY_LENGTH = "ValueError: API key must be 40 characters long, yours was {}".format
+NO_BODY = (
+    "TypeError: APIStatusError.__init__() missing 2 required keyword-only arguments: 'response' and 'body'"
+)
+NOT_IN_TRL = "ImportError: cannot import name 'Base' from 'trl.trainer.dpo_trainer'"
+LENGTHS = "RuntimeError: cu_seqlens_q must {}".format
+IN_QWEN = raised(LENGTHS("have dtype int32"), "transformers/models/qwen2_vl/modeling_qwen2_vl.py")
+ON_THE_CPU = raised(LENGTHS("be on CUDA"), "vllm/model_executor/models/qwen2_vl.py")
+NO_PART = "AttributeError: 'Qwen2VLForConditionalGeneration' object has no attribute 'language_model'"
+CACHE_FLAG = "model.language_model.config.use_cache = False"
+NO_LLM = "NameError: name 'LLM' is not defined"
+NO_KEYWORD = "TypeError: VLLMModelConfig.__init__() got an unexpected keyword argument '{}'".format
+NO_SUFFIX = "AssertionError: uv run command {} is not a suffix of command line ['uv']".format
+NO_COMMAND = "TypeError: __init__() missing 1 required positional argument: 'cmd'"
+NO_INDEX = "IndexError: list index out of range"
+NO_NONE = "Fatal Python error: none_dealloc: deallocating None"
+IN_A_THREAD = "ValueError: signal only works in main thread of the main interpreter"
+NO_SHARDS = "FileNotFoundError: Config file actor/{}.json does not exist.".format
+NO_EXTRA = "error: {} `vllm` is not defined in the project's `{}` table".format
 
 
 @pytest.mark.parametrize(
@@ -1665,6 +1690,59 @@ SLOWER = "Training with ZeRO-2 is much slower than before."
         ("deep-gemm-not-installed", NO_DEEP_GEMM, raised(NO_DEEP_GEMM, "sglang/srt/fp8.py")),
         ("kernel-source-cut-short-by-python", NO_START.replace("python3.12", "python3.9"), NO_START),
         ("kernel-cannot-be-laid-out-on-a-v100", f"On a V100:\n{NO_LAYOUT}", f"On an H100:\n{NO_LAYOUT}"),
+        ("wandb-refuses-a-long-key", KEY_LENGTH(86), KEY_LENGTH(58)),
+        ("trl-applies-the-template-to-images-itself", AS_TEXT, f"trl==0.28.0\n{AS_TEXT}"),
+        ("ms-swift-2-passes-over-vllm", NO_HELPER, f"ms-swift==3.2.0\n{NO_HELPER}"),
+        ("sglang-asks-for-flashinfers-old-name", NO_NAME("flashinfer"), NO_NAME("flashinfer-python")),
+        ("verl-takes-no-image-path", NO_IMAGE("str"), NO_IMAGE("NoneType")),
+        ("wandb-key-is-a-placeholder", KEY_LENGTH(2), KEY_LENGTH(58)),
+        (
+            "server-error-lost-between-processes",
+            raised(NO_BODY, "ray/exceptions.py"),
+            OWN_CODE("f()", NO_BODY),
+        ),
+        (
+            "unsloth-generated-for-another-trl",
+            IN_FILE("unsloth_compiled_cache/a.py", "f", "", NOT_IN_TRL),
+            NOT_IN_TRL,
+        ),
+        ("vllm-leaves-qwen2-vls-lengths-on-the-cpu", ON_THE_CPU, f"vllm==0.12.0\n{ON_THE_CPU}"),
+        (
+            "qwen2-vl-lengths-in-a-development-build",
+            f"transformers==4.47.0.dev0\n{IN_QWEN}",
+            f"transformers==4.51.3\n{IN_QWEN}",
+        ),
+        ("vllm-was-not-imported", IN_FILE("models/vllm.py", "f", "LLM()", NO_LLM), OWN_CODE("LLM()", NO_LLM)),
+        (
+            "internvl-code-runs-on-qwen",
+            IN_FILE("open_r1/trainer/grpo_trainer.py", "f", CACHE_FLAG, NO_PART),
+            OWN_CODE(CACHE_FLAG, NO_PART),
+        ),
+        (
+            "base-model-template-gives-an-empty-prompt",
+            OWN_CODE("torch.cat(llm_pos_ids_list)", NO_TENSORS),
+            OWN_CODE("torch.cat(rows)", NO_TENSORS),
+        ),
+        ("verl-merger-needs-a-newer-checkpoint", NO_SHARDS("fsdp_config"), NO_SHARDS("config")),
+        (
+            "project-lacks-the-extra",
+            NO_EXTRA("Extra", "optional-dependencies"),
+            NO_EXTRA("Group", "dependency-groups"),
+        ),
+        ("ray-cannot-read-uv-run-with-a-module", NO_SUFFIX([]), NO_SUFFIX(["a.py"])),
+        ("lighteval-splits-generation-parameters", NO_KEYWORD("top_p:0.9"), NO_KEYWORD("top_p")),
+        (
+            "launchers-compile-error-lost-its-text",
+            raised(NO_COMMAND, "triton/backends/nvidia/driver.py"),
+            NO_COMMAND,
+        ),
+        ("extension-uses-up-none", NO_NONE, f"python 3.12\n{NO_NONE}"),
+        ("signal-set-in-a-thread", IN_A_THREAD, raised(IN_A_THREAD, "math_verify/utils.py")),
+        (
+            "bfloat16-optimizer-fails-as-it-is-freed",
+            raised(NO_INDEX, "deepspeed/runtime/bf16_optimizer.py").replace("in run", "in destroy"),
+            raised(NO_INDEX, "deepspeed/runtime/bf16_optimizer.py"),
+        ),
     ],
 )
 def test_an_entry_takes_its_report_and_refuses_a_near_miss(answer, known, text, near_miss):
@@ -1800,3 +1878,124 @@ def test_something_missing_at_the_start_is_not_blamed_for_a_crash(answer, line, 
 )
 def test_windows_gets_neither_apt_nor_a_torch_without_cuda(answer, error):
     assert not re.search("apt-get|install torch", " ".join(answer(error).cause.commands))
+
+
+NO_GEMM = pastes.traceback(NO_DEEP_GEMM, ("vllm/utils/deep_gemm.py", 9, "import deep_gemm"))
+
+
+@pytest.mark.parametrize(
+    ("error", "then"),
+    [
+        (NO_GEMM, "INFO 10-01 10:00:01 [loader.py:10] Loading the weights"),
+        ("Failed to import DeepGEMM: No module named 'deep_gemm'", "[2025-05-01 10:00:00 TP0] Init begins."),
+        ("ImportError: libcudart.so.12: cannot open shared object file", "{'loss': 0.3}"),
+    ],
+)
+def test_an_import_that_the_run_got_past_is_not_blamed_for_its_hang(answer, error, then):
+    found = answer(f"It hangs after a while.\n{error}\n{then}")
+    assert (found.cause, found.unexplained.line) == (None, 1)
+    assert answer(f"It hangs after a while.\n{then}\n{error}").cause
+    assert answer(f"I am stuck on this.\n{error}\n{then}").cause
+    assert answer(f"It fails, and my pip freeze is below.\n{error}\n{then}").cause
+    assert answer(f"It hangs.\n{error}\n[INFO] [launch.py:9:sigkill_handler] Killing subprocess 1").cause
+
+
+def test_an_import_that_ended_one_worker_is_blamed_for_the_wait_of_the_others(answer):
+    died = "".join(f"(Worker pid=1) {line}\n" for line in NO_GEMM.splitlines())
+    found = answer(f"It hangs.\n{died}(Worker pid=2) INFO 10-01 10:00:01 [loader.py:10] Waiting")
+    assert found.cause.finding.known == "deep-gemm-not-installed"
+
+
+NO_COMPILER = "RuntimeError: Failed to find C compiler. Please specify via CC environment variable."
+OLD_DESCRIPTORS = "TypeError: Descriptors cannot be created directly."
+
+
+@pytest.mark.parametrize(
+    ("beside", "error", "commands"),
+    [
+        ('File "/Users/a/go.py", line 1, in f', NO_FILE("ffmpeg"), ["brew install ffmpeg"]),
+        ("On my MacBook:", NO_FILE("numactl"), []),
+        ("macOS 15", NO_COMPILER, ["xcode-select --install"]),
+        ("OS: Windows 11", NO_COMPILER, []),
+        ("OS: Windows 11", "OSError: [Errno 24] Too many open files", []),
+        ("macOS 15", "OSError: [Errno 24] Too many open files", ["ulimit -n 65536"]),
+        ("Windows 11 with WSL", NO_COMPILER, ["apt-get install -y build-essential"]),
+        ("In Docker on my Mac:", NO_COMPILER, ["apt-get install -y build-essential"]),
+        (
+            'I write from Windows 11.\nFile "/home/a/go.py", line 1, in f',
+            NO_COMPILER,
+            ["apt-get install -y build-essential"],
+        ),
+        ("It works on my Mac.", NO_COMPILER, ["apt-get install -y build-essential"]),
+    ],
+)
+def test_a_command_is_one_that_the_users_system_can_run(answer, beside, error, commands):
+    assert list(answer(f"{beside}\n{error}").cause.commands) == commands
+
+
+def test_windows_gets_a_variable_in_the_words_of_powershell(answer):
+    commands = answer(f"OS: Windows 11\n{OLD_DESCRIPTORS}").cause.commands
+    assert commands[-1] == '$env:PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION="python"'
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{t}{t}: : {m}{m}",
+        "{t}{t}{t}: : : {m}{m}{m}",
+        "{t}: {t}{m}: {m}",
+        "{t}{t}: {m}: {m}",
+        "{t}{t}: : {m}\n{m}",
+        "{t}: {m}{t}: {m}",
+        "{t}\n: {m}",
+    ],
+)
+def test_what_several_ranks_wrote_at_once_is_read_as_one_error(form):
+    kind, message = "AttributeError", "module 'trl' has no attribute Loom"
+    frame = '  File "/env/site-packages/a/b.py", line 3, in go\n'
+    text = f"{frame * 2}        x = trl.Loom()x = trl.Loom()\n\n{form.format(t=kind, m=message)}"
+    (failure,) = read_text(text).failures
+    assert (failure.type, failure.message) == (kind, message)
+    assert [frame.text for frame in failure.frames] == ["x = trl.Loom()"]
+
+
+def test_two_different_errors_in_one_line_stay_two():
+    assert [f.message for f in read_text("KeyError: 'a' KeyError: 'b'").failures] == ["'a'", "'b'"]
+
+
+def test_a_rank_that_lost_its_peer_does_not_hide_why_the_peer_died(answer):
+    lost = pastes.traceback("RuntimeError: [gloo/pair.cc:534] Connection closed by peer")
+    died = pastes.traceback(NO_TARGET("s {'q'} not found"))
+    assert answer(f"{lost}\n{died}").cause.finding == answer(died).cause.finding
+
+
+def test_the_mergers_config_is_written_once_and_only_beside_the_shards(answer, tmp_path):
+    def run():
+        command = answer(NO_SHARDS("fsdp_config")).cause.commands[0]
+        return subprocess.run(["bash", "-c", command], cwd=tmp_path, capture_output=True).returncode
+
+    assert run() != 0
+    for rank in range(2):
+        (tmp_path / f"model_world_size_2_rank_{rank}.pt").touch()
+    assert (run(), run()) == (0, 1)
+    assert json.loads((tmp_path / "fsdp_config.json").read_text()) == {"FSDP_version": 1, "world_size": 2}
+
+
+def test_a_class_without_its_quotes_is_still_the_errors_class(answer):
+    found = answer("GRPO fails (Qwen2ForCausalLM object has no attribute 'optimizer')")
+    assert found.cause.finding.known == "trl-unhooks-a-missing-optimizer"
+
+
+def test_metadata_under_an_old_name_is_not_brought_by_the_new_package(answer):
+    assert answer("PackageNotFoundError: No package metadata was found for sklearn").cause is None
+
+
+def test_a_script_that_was_written_on_windows_is_mended_on_linux(answer):
+    assert (
+        "sed" in answer("I wrote it on Windows.\ngo.sh: line 2: $'\\r': command not found").cause.commands[0]
+    )
+
+
+def test_windows_keeps_a_command_that_powershell_can_run(answer):
+    error = "RuntimeError: operator torchvision::nms does not exist"
+    assert answer(f"OS: Windows 11\n{error}").cause.commands[0] == answer(error).cause.commands[0]

@@ -16,11 +16,16 @@ CRASH = r"segmentation fault|illegal instruction|\(core dumped\)|\bsigsegv\b|^ki
 HANG = r"\b(?:hang|hung|stuck|struck (?:in|at)|freez|frozen|stall|deadlock)|\u5361[\u4f4f\u6b7b\u5728]"
 
 # A person's words for a run that started and then went wrong, which no failed import explains.
-OF_A_RUN = re.compile(rf"{HANG}|\b(?:nan|garbage|gibberish|oom)\b", re.I)
+# In "I am stuck", it is the person who has stopped.
+OF_A_RUN = re.compile(
+    rf"(?<!\bi am )(?<!\bi'm )(?<!\bim )(?<!\bi got )(?<!\bpip )(?:{HANG})"
+    r"|\b(?:nan|garbage|gibberish|oom)\b",
+    re.I,
+)
 
 # A person's words for releases that do not go together. The escapes: compatible, conflict, install, depend.
 MISFIT = re.compile(
-    r"compatib|conflict|mismatch|\b(?:install|import)(?!ed\b|ant)|dependenc"
+    r"compatib|conflict|mismatch|\b(?:install|import)(?!ed\b|ant)|dependenc|work (?:together|with each other)"
     "|\u517c\u5bb9|\u51b2\u7a81|\u5b89\u88c5|\u4f9d\u8d56",
     re.I,
 )
@@ -53,7 +58,7 @@ _SYMBOL = re.compile(
 _WRAPPER = re.compile(
     r"engine ?core|initialization failed|failed to (?:import|start|be inspected)|ray::|actor died"
     r"|see root cause"
-    r"|failed to become (?:healthy|ready)|scheduler died"
+    r"|failed to become (?:healthy|ready)|scheduler died|connection closed by peer|remote process exited"
     r"|child ?failed|worker died|actor is dead|non-zero exit status|ninja build failed"
     r"|error building extension|object's requirements defined correctly|unhandled (?:system|cuda) error"
     r"|nccl error\b.{0,200}\binvalid usage|^ncclinvalidusage"

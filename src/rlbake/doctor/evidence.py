@@ -107,6 +107,8 @@ class Failure:
     """With no frames, the line above. It is often the code that failed, quoted without its frame."""
     survived: bool = False
     """It was printed as a warning, or with words that say that the program goes on."""
+    followed: bool = False
+    """The process that printed it later logged its progress."""
 
     @property
     def headline(self) -> str:
@@ -149,6 +151,10 @@ class Evidence:
     complete: bool = False
     # A frame's path begins with a drive.
     on_windows: bool = False
+    # A frame's path is in a home directory or a Python of macOS.
+    on_macos: bool = False
+    # A frame's path is one that only Linux has.
+    on_linux: bool = False
     # A shell's prompt begins with the name of an active environment.
     activated: bool = False
     # The number of the line being read.

@@ -8,6 +8,7 @@ import difflib
 import fnmatch
 import re
 from dataclasses import replace
+from functools import partial
 
 from packaging.version import Version
 
@@ -18,6 +19,8 @@ from rlbake.doctor.causes.moves import (
     before_the_change,
     current_for,
     for_a_modified_copy,
+    from_another_package,
+    in_a_projects_copy,
     only_in_old_releases,
     with_its_own_constructor,
     with_range,
@@ -27,6 +30,8 @@ from rlbake.doctor.evidence import Failure
 from rlbake.doctor.releases import History, Question, Release, Span
 
 _A_PATH = re.compile(r"\((?:unknown location|[^()\s]*[/\\])")
+_SUGGESTED = re.compile(r"Did you mean: '(\w{1,100})'")
+_MOST = 0.75
 
 
 def explain(case: Case, failure: Failure) -> Cause | None:
@@ -53,13 +58,19 @@ def explain(case: Case, failure: Failure) -> Cause | None:
             # Two packages may each have a function of one name.
             if use.kind == "keyword" and use.symbol[0].islower() and use.symbol.count(".") < 2:
                 continue
-            return None if use.overridden else _though_it_is_there(case, failure, use)
+            return None if use.overridden or use.inherited else _though_it_is_there(case, failure, use)
         if stated is None and _is_a_submodule_that_needs_an_import(case, use):
             case.notes.append(f"`import {use.symbol}` either mends this, or shows why it cannot be imported.")
             return None
         span = _range(case, failure, use)
         if span and span.to_the_newest and use.guessed:
             continue
+        if span and stated is None and _suggestion_shows_the_range(history, failure, use, span):
+            case.notes.append(
+                f"The name that Python suggests shows that your {use.provider} has {use.words}. "
+                f"`python -c 'import {use.module}; {use.symbol}'` may show why it did not load."
+            )
+            return None
         is_everywhere = span is not None and stated is None and history.is_nearly_all(span)
         if is_everywhere and copies.has_a_namesake(case, use.module):
             return copies.hidden(
@@ -70,6 +81,8 @@ def explain(case: Case, failure: Failure) -> Cause | None:
                 return only_in_old_releases(case, failure, use, span)
             case.notes.append(f"{use.provider} {span} has {use.words}. Check that yours is not older.")
             continue
+        if span and stated is None and _may_be_a_projects_copy(case, use, span):
+            return in_a_projects_copy(case, failure, use, span)
         # The user's release may be older than any that is searched.
         if span and span.is_all and not (stated and stated < span.versions[0]):
             if use.kind == "missing-module" and (cause := copies.incomplete(case, failure, use.provider)):
@@ -86,6 +99,31 @@ def explain(case: Case, failure: Failure) -> Cause | None:
         if span is None and history.versions and use.kind in OF_AN_IMPORT:
             return _in_no_release(case, failure, use)
     return None
+
+
+def _suggestion_shows_the_range(history: History, failure: Failure, use: Use, span: Span) -> bool:
+    """Python suggests a name that the module has. If only the range has that, the user is in the range."""
+    found = _SUGGESTED.search(failure.text)
+    if not (found and use.name):
+        return False
+    older, newer = history.before(span), history.after(span)
+    beside = [*(older.versions[-1:] if older else ()), *(newer.versions[:1] if newer else ())]
+    question = partial(symbols.has_name, module=use.module, name=found[1])
+
+    def has_it(version: Version) -> bool:
+        return history.holds(version, ["has", use.module, found[1]], question)
+
+    return bool(beside) and has_it(span.versions[-1]) and not any(map(has_it, beside))
+
+
+def _may_be_a_projects_copy(case: Case, use: Use, span: Span) -> bool:
+    """A trainer lacks a module that most of its releases have, and no frame shows an installed one."""
+    is_installed = any(
+        f.path and not f.checkout and case.package_of(f.module) == use.provider for f in case.frames
+    )
+    is_usual = span.to_the_newest and len(span.versions) > _MOST * len(case.history(use.provider).versions)
+    is_a_trainers = use.kind == "missing-module" and use.provider in case.trainers.packages()
+    return is_a_trainers and is_usual and not (is_installed or span.is_all)
 
 
 def _is_its_own_import(case: Case, failure: Failure, use: Use) -> bool:
@@ -156,6 +194,8 @@ def _in_no_release(case: Case, failure: Failure, use: Use) -> Cause | None:
         return None
     if copies.is_outside(failure):
         return None
+    if cause := from_another_package(case, failure, use):
+        return cause
     # Python ends this error with a path. With no path and no code, it was retyped, and the name may be wrong.
     if use.name and not (failure.frames or _A_PATH.search(failure.text) or symbols.imported_by(failure.code)):
         return None

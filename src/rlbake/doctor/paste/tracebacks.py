@@ -6,9 +6,9 @@ from collections import deque
 from dataclasses import replace
 
 from rlbake.doctor.errors import CRASH
-from rlbake.doctor.evidence import Evidence, Failure, Frame
+from rlbake.doctor.evidence import MAX_FAILURES, Evidence, Failure, Frame
 from rlbake.doctor.names import requirement_for
-from rlbake.doctor.paste import survived
+from rlbake.doctor.paste import doubled, survived
 from rlbake.workspace import shipped_trainers
 
 MAX_FRAMES = 40
@@ -67,6 +67,7 @@ _BARE = re.compile(
 )
 
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/(?:[^/]+\.egg/)?")
+_OF_LINUX = re.compile(r"/(?:home|root|mnt|data|workspace|opt/conda|usr/lib)/|.*/dist-packages/")
 _RAY_COPY = re.compile(r".*/_ray_pkg_\w+/")
 _TRAINERS = sorted({trainer.top_module for trainer in shipped_trainers() if trainer.top_module})
 _PROJECTS = "|".join([*_TRAINERS, "vllm|sglang|transformers|peft|tensordict|flash_attn"])
@@ -153,6 +154,8 @@ class _Traceback:
         self._frames: deque[Frame] = deque(maxlen=MAX_FRAMES)
         self.awaiting_source = False
         self._open: Failure | None = None
+        self._unfinished: Failure | None = None
+        self._latest: deque[Failure] = deque(maxlen=MAX_FAILURES)
         self._before = self._last = self._prefix = ""
         self._ignored = False
 
@@ -169,6 +172,11 @@ class _Traceback:
             lower = line.lower()
         if (".py" in lower or lower.startswith("file ")) and (rest := self._frame(line)) is not None:
             line, lower = rest, rest.lower()
+        # Another rank's newline can come between an error's type and its message.
+        if line.startswith(": ") and self._unfinished:
+            line = doubled.once(f"{self._unfinished.type}{line}").partition(": ")[2]
+            self._unfinished.message, self._unfinished = line[:MAX_MESSAGE], None
+            return "", line
         if not line:
             self._open = None
             return "", ""
@@ -182,6 +190,10 @@ class _Traceback:
             return "", quoted.groups()[-1]
         if self.awaiting_source and self._source(line):
             return "", ""
+        if self._latest and not self._frames and survived.shows_progress(prefix, line):
+            for failure in self._latest:
+                failure.followed = True
+            self._latest.clear()
         if self._open and not self._open.survived and survived.says_so(prefix, self._last):
             self._open = None
         if self._open and survived.crashes_after(self._open, line):
@@ -213,10 +225,13 @@ class _Traceback:
             return None
         path, checkout = locate(match["path"])
         self._evidence.on_windows |= bool(re.match(r"[a-z]:\\", match["path"], re.I))
+        self._evidence.on_macos |= match["path"].startswith(("/Users/", "/opt/homebrew/", "/Library/"))
+        self._evidence.on_linux |= bool(_OF_LINUX.match(match["path"]))
         place = re.split(r"[/\\]", match["path"])[-MAX_DIRECTORIES - 1 :] if checkout or not path else []
-        self._frames.append(
-            Frame(path, int(match["line"] or 0), match["function"] or "", "", checkout, (*place,))
-        )
+        frame = Frame(path, int(match["line"] or 0), match["function"] or "", "", checkout, (*place,))
+        # Another rank may print the same frame before this one's code.
+        if not (self._frames and self._frames[-1] == frame):
+            self._frames.append(frame)
         self._open, self.awaiting_source = None, True
         return line[match.end() :].strip()
 
@@ -265,3 +280,5 @@ class _Traceback:
                 earlier.survived &= failure.survived
                 return
         self._evidence.failed(failure)
+        self._latest.append(failure)
+        self._unfinished = None if message else failure
