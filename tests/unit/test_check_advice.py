@@ -202,3 +202,17 @@ def test_a_far_release_beats_the_first_with_the_module_only_if_it_has_the_names(
     bench.add("lib", "")
     bench.add("app", "from lib.family import (\n    Model,\n    Processor,\n)")
     assert [error.witness for error in bench.locked(entry=("app",)).errors] == [f"lib=={named}"]
+
+
+@pytest.mark.parametrize(
+    ("module", "advice"),
+    [
+        ("cv2", 'Add "opencv-python-headless" to'),
+        ("jieba", 'Add "jieba" to'),
+        ("swift", "Add the package that has"),
+    ],
+)
+def test_a_missing_package_is_named_only_if_it_is_known(bench, module, advice):
+    bench.add("app", f"import {module}")
+    (error,) = bench.locked("app").errors
+    assert error.advice.startswith(advice)

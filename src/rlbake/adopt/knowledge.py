@@ -7,6 +7,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
+from rlbake.check import import_names
 from rlbake.model.lock import Lock
 from rlbake.workspace import SHIPPED, Workspace, shipped_trainers
 
@@ -54,7 +55,8 @@ def supplied(module: str) -> list[str]:
 def suppliers(module: str) -> list[str]:
     """The packages that are known to supply it."""
     name = module.lower().replace("_", "-")
-    return _IMPORTS.get(module) or ([name] if name in well_known() else [])
+    is_known = name in well_known() or import_names.requirement_for(module) == name
+    return _IMPORTS.get(module) or ([name] if is_known else [])
 
 
 def undeclared(versions: Mapping[str, str]) -> Iterator[tuple[str, str]]:

@@ -1,5 +1,6 @@
 """Decides whether a fault in Python code is an error. An error needs both reach and a witness."""
 
+from rlbake.check import import_names
 from rlbake.check.python.analysis import Suspect
 from rlbake.check.report import Finding, Severity
 from rlbake.check.stack import Stack
@@ -36,6 +37,8 @@ def _decide(suspect: Suspect, search: Search | None, stack: Stack) -> tuple[Seve
 
 def _advice(suspect: Suspect, search: Search | None, stack: Stack) -> str:
     consumer, provider = suspect.first.consumer, suspect.first.provider
+    if not provider and (requirement := import_names.requirement_for(suspect.first.symbol)):
+        return f'Add "{requirement}" to the variant\'s requirements.'
     if not provider:
         return f"Add the package that has {suspect.first.symbol} to the variant's requirements."
     release = f"Python {stack.python}" if provider == "python" else stack.label(provider)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
+from rlbake.check import import_names
 from rlbake.workspace import shipped_trainers
 
 _DATA = tomllib.loads((Path(__file__).parent / "data/packages.toml").read_text(encoding="utf-8"))
@@ -64,11 +65,7 @@ _SPOKEN = {
 }
 
 # By module, in lower case: the requirement that installs it.
-_REQUIREMENTS: dict[str, str] = {
-    **{name.replace("-", "_"): name for name in _DATA["same-name"].split()},
-    **{module.lower(): requirement for module, requirement in _DATA["modules"].items()},
-    **TRAINER_MODULES,
-}
+_REQUIREMENTS: dict[str, str] = import_names.requirements() | TRAINER_MODULES
 
 # One module under two names on the index. A listing keeps the name that it printed.
 _OTHER_NAME = {
@@ -103,8 +100,7 @@ def spoken(name: str) -> str:
 
 def requirement_for(module: str) -> str | None:
     """What to install for a module, if that is known."""
-    parts = module.lower().split(".")
-    return next(filter(None, (_REQUIREMENTS.get(".".join(parts[:length])) for length in (3, 2, 1))), None)
+    return import_names.requirement_for(module, _REQUIREMENTS)
 
 
 def is_a_whole_package(module: str) -> bool:
