@@ -314,6 +314,15 @@ def test_an_environment_with_an_engine_and_nothing_of_the_repository_is_a_server
     assert routes.choose(Checkout(write_tree(tmp_path, files)), None, []).taken.python == f"3.1{taken}"
 
 
+@pytest.mark.parametrize(("into", "project"), [("method", ""), ("./method/", ""), ("method/tools", "tools")])
+def test_a_repositorys_own_clone_is_not_its_package_of_that_name(tmp_path, into, project):
+    steps = f"git clone https://example.org/ann/method.git\ncd {into}\npip install -e .\n"
+    files = {"README.md": f"## Set up\n```bash\n{steps}```\n", "method/tools/__init__.py": ""}
+    root = write_tree(tmp_path, files | {"setup.py": "", "tools/setup.py": ""})
+    (want,) = routes.choose(Checkout(root), None, []).taken.wants
+    assert want.source.location == str(root / project)
+
+
 def test_a_clone_is_entered_although_a_directory_beside_the_script_has_its_name(tmp_path):
     steps = "git clone https://example.org/huggingface/transformers\ncd transformers\ngit checkout v4.49.0\n"
     files = {

@@ -90,6 +90,8 @@ class Installer:
     clones: dict[Path, Source] = field(default_factory=dict)
     """Other repositories, by the directory that they would be cloned into."""
     own_names: set[str] = field(default_factory=set)
+    own_clone: str = ""
+    """The directory that the instructions have just cloned this repository into."""
     downloads: dict[str, str] = field(default_factory=dict)
     open_scripts: list[Path] = field(default_factory=list)
 
@@ -130,6 +132,11 @@ class Installer:
         self.open_scripts.pop()
 
     def change_directory(self, written: str) -> None:
+        first, _, rest = posixpath.normpath(written).partition("/")
+        # A repository often holds a package of its own name.
+        if first == self.own_clone and not is_project(self.checkout.root / first):
+            self.shell.directory, written = self.checkout.root, rest or "."
+        self.own_clone = ""
         target = Path(posixpath.normpath(self.shell.directory / written.replace(UNKNOWN, "_")))
         found, root = self.find(written), self.checkout.root
         names = {canonicalize_name(part) for part in written.split("/")}
@@ -407,6 +414,7 @@ class Installer:
                     name in self.own_names or (is_first and name not in knowledge.well_known())
                 ):
                     self.own_names |= {name, canonicalize_name(directory)}
+                    self.own_clone = directory
                 elif UNKNOWN not in url + directory:
                     revision = next(iter(arguments.values("-b", "--branch")), "")
                     self.clones[self.shell.directory / directory] = Source("git", url, revision)
