@@ -309,10 +309,10 @@ def test_a_script_with_relative_imports_in_a_locked_source(bench, tmp_path):
         "src/app/train/settings.py": "",
     }
     folder = write_tree(tmp_path / "paper", files)
-    imported = _locked_source(bench, folder, entry=("app.train.main",))
+    as_a_module = _locked_source(bench, folder, entry=("app.train.main",))
     started = _locked_source(bench, folder, entry=("src/app/train/main.py",))
 
-    assert check.check_lock(imported, bench.store, workspace=tmp_path).passed
+    assert check.check_lock(as_a_module, bench.store, workspace=tmp_path).status == "failed"
     errors = check.check_lock(started, bench.store, workspace=tmp_path).errors
     assert [(error.consumer, error.symbol) for error in errors] == [("app", "lib.Thing")]
 

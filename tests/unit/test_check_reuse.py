@@ -331,6 +331,15 @@ def test_a_damaged_index_is_made_again(bench):
     assert bench.pins() == first
 
 
+@pytest.mark.parametrize("marker", ["", '; extra == "dev"'])
+def test_a_requirement_that_cannot_be_parsed_gives_the_same_report_twice(bench, marker):
+    app = "try:\n    import other\nexcept ImportError:\n    import lib"
+    bench.add("app", app, requires=["other", f"foo>=1.*{marker}"])
+    bench.add("lib", "")
+    assert bool(bench.pins().not_analysed) == (not marker)
+    assert from_nothing(bench, bench.pins) == []
+
+
 def test_the_saved_table_of_faults_is_the_shipped_one(bench):
     shipped = [fault for fault in known_faults.faults() if fault.follows_from_versions]
     made, read = (known_faults._shipped_of_versions.__wrapped__(bench.store) for _ in range(2))

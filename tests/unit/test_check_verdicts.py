@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from support.checking import Bench, last_error, seen
-from support.packages import make_sdist, write_tree
+from support.packages import make_sdist, make_wheel, write_tree
 
 from rlbake import check
 from rlbake.base.errors import MachineError, VerdictError
@@ -667,3 +667,32 @@ def test_an_entry_module_that_the_trainer_loads_only_for_other_versions_is_passe
     chosen += "        from verl.workers.rollout.vllm_rollout import vllm_rollout, vllm_rollout_spmd"
     bench.add("verl", files | {"trainer/main_ppo.py": chosen}, "0.2")
     assert len(bench.locked(trainer="verl").errors) == 2
+
+
+@pytest.mark.parametrize(
+    ("entry", "path", "status"),
+    [
+        ("app.train", "train.py", "failed"),
+        ("app.train", "train/__init__.py", "passed"),
+        ("app", "train.py", "passed"),
+    ],
+)
+def test_an_entry_module_runs_as_main(bench, entry, path, status):
+    bench.add(
+        "app", {"__init__.py": "from . import train", path: "if __name__ == '__main__':\n    import absent"}
+    )
+    assert bench.locked(entry=(entry,)).status == status
+
+
+def test_a_trainer_with_no_entry_modules_does_not_pass_for_having_nothing_to_follow(bench):
+    bench.add("app", "from lib import gone")
+    bench.add("lib", "")
+    assert seen(bench.locked("app", trainer="custom").errors) == [("missing-name", "lib.gone")]
+
+
+def test_a_release_in_which_the_faulty_package_is_only_a_directory_can_be_compared(bench):
+    bench.add("app", {"__init__.py": "from lib import gone", "x.py": "import app"})
+    bench.add("lib", "")
+    make_wheel(bench.folder / "wheels", "app", "2.0", files={"app/x.py": "import app"})
+    (error,) = bench.locked(entry=("app.x",)).errors
+    assert (error.symbol, error.consumer_witness) == ("lib.gone", "app==2.0")

@@ -37,6 +37,11 @@ def _is_a_freeze(listed: Collection[str], packages: Collection[str]) -> bool:
     return len(listed) >= max(_SHORTEST_FREEZE, 0.8 * len(packages))
 
 
+def _is_a_file(module: str, packages: Mapping[str, Distribution]) -> bool:
+    """Under `python -m`, a package's `__init__.py` is only imported."""
+    return any(f"{module.replace('.', '/')}.py" in package.sizes for package in packages.values())
+
+
 def is_only_a_client(name: str, lock: Lock | None) -> bool:
     """An inference engine without its kernels serves nothing, so the trainer uses the one beside it."""
     row = tables.table("entry-points")["packages"].get(name, {})
@@ -85,7 +90,7 @@ def find(
     for family in families:
         for package, patterns in family.modules.items():
             once_imported[package] += patterns
-    if lock and not (trainers or modules or script_modules):
+    if lock and not (any(part.entry for each in trainers for part in each.lineage) or named):
         # Nothing says what will be run, so the best guess is that each requirement will be imported.
         listed = [name for name in pins.names(lock.requirements) if name in packages]
         if _is_a_freeze(listed, packages):
@@ -98,7 +103,7 @@ def find(
         named=tuple(dict.fromkeys(named)),
         usual=tuple(dict.fromkeys(usual)),
         once_imported={name: tuple(found) for name, found in once_imported.items() if name in packages},
-        scripts=tuple(script_modules),
+        scripts=(*script_modules, *(name for name in modules if _is_a_file(name, packages))),
         partners=tuple(
             name
             for trainer in trainers

@@ -353,7 +353,7 @@ def _with_known_faults(findings: list[Finding], job: _Job) -> list[Finding]:
         store=job.store,
     )
     # The table's entry also names the release that has the model.
-    too_old = [entry for entry in listed if entry.kind == "model"]
+    too_old = [entry for entry in listed if (entry.kind, entry.severity) == ("model", "error")]
     findings = [
         found
         for found in findings

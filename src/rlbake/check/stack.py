@@ -82,7 +82,7 @@ class Stack:
 
     @property
     def script_directory(self) -> Distribution | None:
-        return self.distributions[scripts.NAME] if self.entries.scripts else None
+        return self.distributions.get(scripts.NAME)
 
     def is_small(self, distribution: Distribution) -> bool:
         """The functions of a small package are all read, as a trainer's are whatever its size."""

@@ -300,13 +300,13 @@ def _written_versions(fault: Sighting, survey: Survey) -> Iterator[Version]:
 def _faults(survey: Survey, fault: Sighting) -> list[Sighting]:
     """What the code around `fault` gets wrong about the same provider."""
     module = survey.program.module(fault.module)
-    found = survey.faults_in(module, fault.unit) if module else []
+    found = survey.faults_in(module, fault.unit) if module and module.owner else []
     return [other for other in found if other.provider == fault.provider]
 
 
 def _is_fine(fault: Sighting, old: set[tuple[str, str]], survey: Survey) -> bool:
     """The fault is gone, and not only because something new hides it. `old` were at fault before."""
-    if survey.program.module(fault.module) is None:
+    if not ((module := survey.program.module(fault.module)) and module.owner):
         return False
     for other in _faults(survey, fault):
         if other.symbol == fault.symbol and other.where == fault.where:

@@ -21,6 +21,16 @@ class UnreadableError(Exception):
     """An archive, or one member of it, is damaged or of no known shape."""
 
 
+def _parsed(lines: list[str], damaged: dict[str, str]) -> list[Requirement]:
+    found = []
+    for line in lines:
+        try:
+            found.append(Requirement(line))
+        except InvalidRequirement:
+            damaged["METADATA"] = f"'{line}' is not a requirement"
+    return found
+
+
 @dataclass(eq=False)
 class Distribution:
     name: str
@@ -120,21 +130,12 @@ class Distribution:
 
     @functools.cached_property
     def requirements(self) -> list[Requirement]:
-        return self._parsed(self._declared)
+        return _parsed(self._declared, {})
 
     @property
     def limits(self) -> list[Requirement]:
         """The requirements that may rule a release out. Most lines cannot, and they are slow to parse."""
-        return self._parsed([line for line in self._declared if not _SETS_NO_LIMIT.fullmatch(line)])
-
-    def _parsed(self, lines: list[str]) -> list[Requirement]:
-        found = []
-        for line in lines:
-            try:
-                found.append(Requirement(line))
-            except InvalidRequirement:
-                self.damaged["METADATA"] = f"'{line}' is not a requirement"
-        return found
+        return _parsed([line for line in self._declared if not _SETS_NO_LIMIT.fullmatch(line)], self.damaged)
 
     def source(self, path: str) -> bytes:
         """A Python file's bytes. A damaged one is empty, and is noted in `damaged`."""
