@@ -79,9 +79,7 @@ def test_a_constraint_holds_a_requirement_and_a_dependency_but_adds_nothing(run,
 def test_two_pins_in_one_file_of_a_repository_are_an_error_until_the_user_chooses(run, bench, readme):
     bench.index.wheel("idna", "2.0")
     files = {"README.md": readme, "requirements.txt": "idna==3.0\nsix\nidna==2.0\n"}
-    with pytest.raises(
-        InputError, match=r"idna: 3.0 \(requirements.txt line 1\), 2.0 \(.* line 3\)"
-    ) as raised:
+    with pytest.raises(InputError, match=r"idna: 3.0 and 2.0 \(requirements.txt\)") as raised:
         run(files)
     assert "--pin idna==3.0" in raised.value.hint
     assert run(files, pins={"idna": "2.0"})["requirements"] == ["idna==2.0", "six"]
@@ -227,7 +225,7 @@ def test_code_that_a_build_would_leave_out_is_pointed_out(run):
 )
 def test_a_library_is_the_trainer_only_if_the_scripts_use_its_loop(run, bench, loop, command, trainer):
     bench.index.wheel("trl")
-    files = {"requirements.txt": "trl", "train.py": "import loop", "loop.py": loop}
+    files = {"requirements.txt": "trl", "train.py": "def main():\n    import loop", "loop.py": loop}
     assert run(files | {"train.sh": f"python {command}"})["trainer"] == trainer
 
 
@@ -247,7 +245,7 @@ def test_a_module_of_a_project_that_has_no_regular_package_is_named_as_a_script(
 
 @pytest.mark.usefixtures("two_flash_attns")
 def test_an_add_on_that_a_project_names_by_a_wheels_url_is_not_fetched_and_gives_the_python(run, bench):
-    wheel = "https://example.invalid/flash_attn-2.8.3+cu12torch2.7-cp311-cp311-linux_x86_64.whl"
+    wheel = "https://example.invalid/flash_attn-2.8.3+cu12torch2.7-cp311-cp311-linux_x86_64.whl?download=true"
     done = run(project_files("method", requires=["torch==2.7.0", f"flash-attn @ {wheel}"]))
     assert (done["problem"], done["addons"], done["python"]) == (None, ["flash-attn"], "3.11")
 
@@ -480,6 +478,7 @@ def test_a_release_with_a_known_fault_is_not_fallen_back_to_unless_it_must_be(ru
         (">=4.49", "model=Qwen/Qwen2-VL-2B rollout=vllm", "==4.51.3"),
         (">=4.52", "model=Qwen/Qwen2.5-VL-7B rollout=vllm", ">=4.52"),
         ("", "model=Qwen/Qwen2.5-VL-7B", ""),
+        ("", "model=Qwen/Qwen2.5-VL-7B judge=Qwen/Qwen3-VL-8B rollout=vllm", ""),
         ("", "model=HuggingFaceTB/SmolVLM-500M rollout=vllm", ""),
     ],
 )
@@ -487,7 +486,7 @@ def test_an_open_requirement_avoids_a_known_fault_of_the_model_and_engine(
     run, bench, limit, command, expected
 ):
     bench.index.wheel("vllm", "0.8.5", requires=["transformers>=4.51"])
-    for version in ("4.51.3", "4.53.0"):
+    for version in ("4.51.3", "4.57.1"):
         bench.index.wheel("transformers", version)
     listed = f"vllm==0.8.5\ntransformers{limit}"
     done = run({"requirements.txt": listed, "train.py": "", "train.sh": f"python train.py {command}"})

@@ -334,6 +334,14 @@ def test_a_clone_is_entered_although_a_directory_beside_the_script_has_its_name(
     assert (want.name, want.source.revision) == ("transformers", "v4.49.0")
 
 
+@pytest.mark.parametrize("listed", ["deepspeed", "vllm deepspeed"])
+def test_an_environment_under_a_heading_about_training_wins_over_the_projects_own(tmp_path, listed):
+    first = "### Base\n```bash\nconda create -n a python=3.10\npip install -e .\n```\n"
+    second = f"### Training\n```bash\nconda create -n b python=3.11\npip install {listed}\n```\n"
+    root = write_tree(tmp_path, {"README.md": f"## Installation\n{first}{second}", "setup.py": ""})
+    assert routes.choose(Checkout(root), None, []).taken.python == "3.11"
+
+
 def test_of_two_environments_the_one_that_installs_a_trainers_checkout_is_taken(tmp_path):
     steps = "".join(
         f"conda create -n {name}\ncd {name}\npip install -e .\ncd ..\n" for name in ("tune", "fork")

@@ -181,7 +181,7 @@ class Adoption:
         if not stated and self.checkout.whole and version_file.is_file():
             stated = ".".join(version_file.read_text(errors="replace").strip().split(".")[:2])
         addresses = (want.source.location for want in wishes.direct.values() if want.source)
-        tags = {tag for address in addresses for tag in re.findall(r"-cp3(\d+)-cp3\1-[\w.]+\.whl$", address)}
+        tags = {tag for address in addresses for tag in re.findall(r"-cp3(\d+)-cp3\1-[\w.]+\.whl\b", address)}
         stated = stated or (f"3.{tags.pop()}" if len(tags) == 1 else "")
         stated = stated if stated in (*fitting.PYTHONS, "3.14") else ""
         limits = [project.metadata.python for project in wishes.projects.values()]
@@ -433,6 +433,8 @@ class Adoption:
             stated, before = Requirement(draft.requirements.get(name, name)), _versions(choice)
             is_open = stated.specifier.contains(version) and name not in (*draft.sources, *draft.overrides)
             if not (is_open and fault.applies(before, models, draft.python)):
+                continue
+            if fallbacks.brings_an_error(before, name, version, models, self.workspace.root):
                 continue
             pinned = line(Want(name, Place(""), f"=={version}", tuple(stated.extras)))
             if other := self._require_if_the_stack_stays(name, pinned, choice, but=name):

@@ -42,6 +42,14 @@ def cures(
                     yield wanted.name, str(pin), fault
 
 
+def brings_an_error(
+    versions: Mapping[str, str], name: str, version: str, models: Collection[str], workspace: Path
+) -> bool:
+    errors = (fault for fault in known_faults.faults(workspace) if fault.severity == "error")
+    moved = {**versions, name: version}
+    return any(fault.applies(moved, models) and not fault.applies(versions, models) for fault in errors)
+
+
 def _raised_by(fix: str) -> str | None:
     """The package, if the fix is nothing but a lower bound on it."""
     wanted, *others = map(Requirement, fix.split())

@@ -11,7 +11,7 @@ from rlbake.adopt import knowledge
 from rlbake.adopt.checkout import PROJECT_FILES, Checkout, import_roots, is_project, read
 from rlbake.adopt.readers import dockerfile, readme, requirements
 from rlbake.adopt.readers.installer import Installer
-from rlbake.adopt.recipe import Place, Recipe, Want
+from rlbake.adopt.recipe import Place, Recipe
 from rlbake.base.errors import InputError
 from rlbake.doctor.evidence import Evidence
 from rlbake.workspace import shipped_trainers
@@ -118,7 +118,9 @@ def _from_a_page(installer: Installer, text: str, name: str) -> Recipe:
         installer.script(block.code, name, block.line)
         if len(recipe.wants) == before and not re.search(r"(?i)install|setup", block.code):
             del recipe.dropped[dropped:]  # It turns out to be about something else, such as starting a run.
-        if block.is_about_training and len(installer.recipe.wants) != before:
+        if block.is_about_training and len(installer.recipe.wants) > (
+            before if installer.recipe is recipe else 0
+        ):
             about_training[id(installer.recipe)] = True
     recipe = _for_training(installer.recipes, about_training, installer.checkout.root)
     for block in every:
@@ -132,20 +134,19 @@ def _from_a_page(installer: Installer, text: str, name: str) -> Recipe:
 def _for_training(recipes: list[Recipe], about_training: dict[int, bool], root: Path) -> Recipe:
     """Instructions may make one environment for fine-tuning, one for RL and one for evaluation."""
     trainers = shipped_trainers().packages()
+    is_root_installed = any(root in _paths(recipe) for recipe in recipes)
 
     def merit(recipe: Recipe) -> tuple[bool, ...]:
         named = " ".join([*recipe.files[1:], *(want.place.text for want in recipe.wants[:3])])
-        has_an_engine = any(want.name in knowledge.ENGINES for want in recipe.wants)
-        paths = [want.source.location for want in recipe.wants if want.source and want.source.kind == "path"]
+        is_for_training = about_training.get(id(recipe), False)
+        # Beside the repository's own environment, an inference engine alone may serve a reward model.
+        may_train = is_for_training or _paths(recipe) or recipe.files[1:] or not is_root_installed
+        telling = {*trainers, *(knowledge.ENGINES if may_train else ())}
         return (
             recipe.installs,
             bool(re.search(r"(?i)(?<![a-z])(rl|grpo|ppo)(?![a-z])", named)),
-            any(want.name in trainers or _is_a_trainers_checkout(want) for want in recipe.wants)
-            or (has_an_engine and bool(paths or recipe.files[1:])),
-            # An inference engine with nothing of the repository may only serve a reward model.
-            str(root) in paths,
-            has_an_engine,
-            about_training.get(id(recipe), False),
+            any(want.name in telling for want in recipe.wants) or any(map(_holds_a_trainer, _paths(recipe))),
+            is_for_training,
             # The instructions for the authors' Docker image leave out what that image has.
             not any(each.text.startswith("docker ") for each in recipe.dropped),
         )
@@ -159,9 +160,12 @@ def _for_training(recipes: list[Recipe], about_training: dict[int, bool], root: 
     return best
 
 
-def _is_a_trainers_checkout(want: Want) -> bool:
-    directory = Path(want.source.location) if want.source and want.source.kind == "path" else None
-    return bool(directory and shipped_trainers().of_checkout(import_roots([directory])))
+def _paths(recipe: Recipe) -> list[Path]:
+    return [Path(want.source.location) for want in recipe.wants if want.source and want.source.kind == "path"]
+
+
+def _holds_a_trainer(directory: Path) -> bool:
+    return bool(shipped_trainers().of_checkout(import_roots([directory])))
 
 
 def _linked_pages(checkout: Checkout, name: str) -> list[str]:

@@ -186,8 +186,8 @@ class Imports:
     """Modules that other packages must supply, each with a file that imports it."""
 
 
-def imported(entries: Sequence[str | Path], roots: Sequence[Path]) -> Imports:
-    """What starting these entry points certainly imports."""
+def imported(entries: Sequence[str | Path], roots: Sequence[Path], perhaps: bool = False) -> Imports:
+    """What starting these entry points certainly imports, or `perhaps` does."""
     scripts = [entry for entry in entries if isinstance(entry, Path)]
     # A script may import the directory that it lies in as a package.
     above = [script.parent.parent for script in scripts if _imports_its_directory(script)]
@@ -208,7 +208,7 @@ def imported(entries: Sequence[str | Path], roots: Sequence[Path]) -> Imports:
             visit(entry, roots)
     while waiting:
         file = waiting.pop()
-        for level, module in _imports(file):
+        for level, module in _imports(file, perhaps):
             top = module.partition(".")[0]
             if level:
                 visit(module, file.parents[level - 1 : level])
@@ -221,8 +221,11 @@ def imported(entries: Sequence[str | Path], roots: Sequence[Path]) -> Imports:
 
 def uses_any(names: Collection[str], entries: Sequence[str | Path], roots: Sequence[Path]) -> bool:
     """Whether these entry points, or their own modules, do more with one of the names than import it."""
-    for file in (*(entry for entry in entries if isinstance(entry, Path)), *imported(entries, roots).own):
-        for node in (node for top in _statements(file.read_bytes()) for node in ast.walk(top)):
+    for file in (
+        *(entry for entry in entries if isinstance(entry, Path)),
+        *imported(entries, roots, perhaps=True).own,
+    ):
+        for node in _nodes(file):
             match node:
                 case ast.Name(name) | ast.Attribute(attr=name) | ast.alias(name, str()) if name in names:
                     return True
@@ -243,9 +246,13 @@ def _statements(source: bytes) -> list[ast.stmt]:
         return [node for part in parts for node in _statements(part)]
 
 
-def _imports(file: Path) -> Iterator[tuple[int, str]]:
-    """Only those at the top of the module. One under `try` or `if` may be optional."""
-    for node in _statements(file.read_bytes()):
+def _nodes(file: Path) -> Iterator[ast.AST]:
+    return (node for top in _statements(file.read_bytes()) for node in ast.walk(top))
+
+
+def _imports(file: Path, nested: bool = False) -> Iterator[tuple[int, str]]:
+    """A nested one, under `try` or `if`, may be optional."""
+    for node in _nodes(file) if nested else _statements(file.read_bytes()):
         if isinstance(node, ast.Import):
             yield from ((0, alias.name) for alias in node.names)
         elif isinstance(node, ast.ImportFrom):

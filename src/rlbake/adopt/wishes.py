@@ -86,7 +86,7 @@ class Wishes:
         }
         if clashes:
             rows = (
-                f"\n  {name}: " + ", ".join(f"{version} ({want.place})" for version, want in found.items())
+                f"\n  {name}: " + " and ".join(found) + f" ({next(iter(found.values())).place.file})"
                 for name, found in clashes.items()
             )
             choices = (f"--pin {name}=={max(found, key=Version)}" for name, found in clashes.items())
