@@ -2830,3 +2830,18 @@ def test_a_conflict_that_is_told_in_words(index, doctor, text):
     releases(index, "transformers", "transformers/__init__.py", {"4.0.0": "", "5.0.0": ""})
     index.wheel("vllm", "1.0", requires=["transformers<5"])
     assert "vllm 1.0 needs transformers<5" in doctor(text).cause.finding.message
+
+
+def test_a_name_that_lies_deeper_in_its_package_is_not_taken_from_another(index, doctor):
+    releases(index, "datasets", "datasets/__init__.py", {"1.0": "class Dataset: ..."})
+    releases(index, "torch", "torch/data.py", {"2.0": "class Dataset: ..."})
+    releases(index, "verl", "verl/data.py", {"0.1": "class Dataset: ..."})
+    error = "ImportError: cannot import name 'Dataset' from '{0}' (/env/site-packages/{0}/__init__.py)".format
+    assert doctor(error("torch")).cause is None
+    assert doctor(error("verl")).cause.finding.advice == "Write `from verl.data import Dataset`."
+
+
+def test_a_release_that_one_cudas_index_lacks_is_not_blamed_on_glibc(index, doctor):
+    index.wheel("torch", "2.7.0", tag="cp38-abi3-manylinux_2_28_x86_64")
+    refusal = "ERROR: Could not find a version that satisfies the requirement torch==2.7.0 (from versions: 2.8.0+cu129)"
+    assert "other index that lacks it" in doctor(refusal).cause.finding.message

@@ -1999,3 +1999,34 @@ def test_a_script_that_was_written_on_windows_is_mended_on_linux(answer):
 def test_windows_keeps_a_command_that_powershell_can_run(answer):
     error = "RuntimeError: operator torchvision::nms does not exist"
     assert answer(f"OS: Windows 11\n{error}").cause.commands[0] == answer(error).cause.commands[0]
+
+
+@pytest.mark.parametrize(
+    ("words", "is_windows"),
+    [
+        ("We cut each video into windows of 8 frames.", False),
+        ("Attention is computed in windows of 112 pixels.", False),
+        ("The job runs in two tmux windows.", False),
+        ("i am on windows", True),
+        ("os: windows", True),
+        ("Platform: Windows-10", True),
+    ],
+)
+def test_the_plural_of_window_is_not_a_system(answer, words, is_windows):
+    assert bool(answer(f"{words}\n{NO_COMPILER}").cause.commands) != is_windows
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        raised(IN_A_THREAD, "uvicorn/server.py"),
+        OWN_CODE("signal.signal(signal.SIGTERM, save)", IN_A_THREAD),
+        "The model is Qwen2.5-VL-7B.\n" + OWN_CODE("torch.cat(llm_pos_ids_list)", NO_TENSORS),
+    ],
+)
+def test_an_entry_leaves_its_error_alone_where_the_input_rules_out_its_cause(answer, text):
+    assert answer(text).cause is None
+
+
+def test_the_cure_of_a_development_build_keeps_a_later_release(answer):
+    assert answer(IN_QWEN).cause.commands == ("pip install 'transformers>=4.47.1,<5'",)

@@ -11,8 +11,10 @@ WINDOWS_SHELL = r"is not recognized as (?:an internal|the name)|cmdlet|\u4e0d\u6
 
 _SIGNS = {
     MACOS: r"\bmac ?(?:os|book)|\bos ?x\b|(?<![\w/.-])mac(?![\w/-]| address)|\bon darwin\b|\bapple silicon",
-    WINDOWS: r"win[_-]amd64|(?<!sliding )(?<!context )\bwindows(?![a-z])|\bwin ?1[01]\b|\b[a-z]:\\"
-    rf"|\bwinerror\b|{WINDOWS_SHELL}",
+    WINDOWS: rf"win[_-]amd64|\bwin(?:dows)? ?1[01]\b|\b[a-z]:\\|\bwinerror\b|{WINDOWS_SHELL}"
+    # In lower case, the word is as often about attention, frames or terminals.
+    r"|(?<!sliding )(?<!context )\b(?-i:W)indows(?![a-z])|^windows\b|\bwindows (?:os|pc|system|machine|user)"
+    r"|(?:\b(?:on|in|under|for|use|using|native|os|is) |: ?|-|[^\x00-\x7f] ?)windows(?![a-z]| of\b)",
 }
 # A requirement's marker names a system that need not be the user's, and so does "it works on my Mac".
 _NOT_THEIRS = re.compile(

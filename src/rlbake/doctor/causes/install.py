@@ -320,7 +320,9 @@ def _not_found(case: Case, wanted: Requirement, failure: Failure) -> Cause | Non
         return _cause(failure, name, message, advice, "export UV_PRERELEASE=allow")
     # An index that lags behind lacks the newest releases. It does not offer a later one in place of this.
     listed = _OFFERED.search(failure.text)
-    if listed and (last := names.clean_version(listed[1])) and Version(last) > matching[-1]:
+    # The index for one CUDA, whose versions have a label, does lack earlier ones.
+    last = names.clean_version(listed[1]) if listed and "+" not in listed[1] else None
+    if last and Version(last) > matching[-1]:
         return _no_wheel_fits(name, matching[-1], releases[matching[-1]], host, failure)
     if pythons and re.search(f"{_OFFERED.pattern}|from versions: none|in the package registry", case.text):
         python = f" for Python {host.python}" if host.python else ""

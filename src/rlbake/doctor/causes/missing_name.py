@@ -192,7 +192,8 @@ def _in_no_release(case: Case, failure: Failure, use: Use) -> Cause | None:
     package = case.package_of(caller.module) if caller and not caller.checkout else ""
     if package == provider or case.is_on_the_index(package):
         return None
-    if copies.is_outside(failure):
+    # No project modifies the top of torch, and torch is too large to search for the name's real place.
+    if copies.is_outside(failure) or (use.module == "torch" and names.homes_of(use.name)):
         return None
     if cause := from_another_package(case, failure, use):
         return cause

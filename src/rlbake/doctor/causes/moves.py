@@ -41,6 +41,8 @@ def from_another_package(case: Case, failure: Failure, use: Use) -> Cause | None
         module, release = home.replace("-", "_"), case.history(home).nearest(case.release_of(home))
         if home != use.provider and release and symbols.binds(release, module, use.name):
             message = f"{use.name} belongs to {home}. No release of {use.provider} that was read has it"
+            if own := _new_home(case, use, case.release_of(use.provider)):
+                message, module = f"{use.provider} has {use.name} in {own}, and not at its top", own
             advice = f"Write `from {module} import {use.name}`."
             return Cause("message", error(use.kind, message, advice, "", use.provider), failure)
     return None

@@ -21,7 +21,7 @@ def with_fix(case: Case, cause: Cause) -> Cause:
         case, remark = identify.with_releases(case, cause.failure) or (case, "")
         cause = replace(cause, remarks=(*cause.remarks, remark)) if remark else cause
     if not case.is_for_other_hardware and (version := _fitting(case, consumer, provider)):
-        advice = f"Install {provider} {version}, which is made for the same torch as your {consumer}."
+        advice = f"Install {provider} {version}, which goes with your {consumer}."
         fixed = replace(cause, finding=replace(cause.finding, advice=advice))
         fixed = fixes.offered(case, fixed, [[f"{provider}=={version}"]], resolve=True, read=False)
         if fixed.commands and "torch" not in fixes.names_in(fixed.move):
