@@ -66,6 +66,8 @@ FAILED = "ERROR:torch.distributed.elastic.multiprocessing.api:failed (exitcode: 
         ("python 3.11.9", 'File "/e/lib/python3.8/runpy.py", line 9, in run', False),
         ("(rl) mika@gpu1:~$ torchrun train.py", FAILED("/usr/bin/python3"), True),
         ("(rl) mika@gpu1:~$ torchrun train.py", FAILED("/envs/rl/bin/python"), False),
+        ("(rl) mika@gpu1:~$ torchrun train.py", FAILED("/home/mika/miniconda3/bin/python"), True),
+        ("(rl) mika@gpu1:~$ torchrun train.py", FAILED("/home/mika/miniconda3/envs/rl/bin/python"), False),
         ("(base) mika@gpu1:~$ torchrun train.py", FAILED("/usr/bin/python3"), False),
         ("(rl) mika@gpu1:~$ docker run image torchrun train.py", FAILED("/usr/bin/python3"), False),
         ("mika@gpu1:~$ torchrun train.py", FAILED("/usr/bin/python3"), False),

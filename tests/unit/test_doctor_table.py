@@ -2030,3 +2030,17 @@ def test_an_entry_leaves_its_error_alone_where_the_input_rules_out_its_cause(ans
 
 def test_the_cure_of_a_development_build_keeps_a_later_release(answer):
     assert answer(IN_QWEN).cause.commands == ("pip install 'transformers>=4.47.1,<5'",)
+
+
+def test_a_missing_extension_is_built_and_not_put_on_the_path(answer):
+    cause = answer(OWN_CODE("import splat_cuda", "ModuleNotFoundError: No module named 'splat_cuda'")).cause
+    assert cause.commands == ("pip install --no-build-isolation -e .",)
+
+
+@pytest.mark.parametrize(
+    ("file", "known"), [("setup.py", "flash-attn-has-no-ready-wheel"), ("data.py", None)]
+)
+def test_only_flash_attns_setup_makes_a_404_a_missing_wheel(answer, file, known):
+    frame = f'  File "/tmp/build/{file}", line 4, in run\n    urllib.request.urlretrieve(url, name)'
+    cause = answer(f"I use flash-attn.\n{frame}\nurllib.error.HTTPError: HTTP Error 404: Not Found").cause
+    assert (cause and cause.finding.known) == known

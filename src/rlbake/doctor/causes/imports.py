@@ -99,7 +99,7 @@ def missing_package(case: Case, failure: Failure) -> Cause | None:
         if table.in_failures(case, [failure], general=True):
             return None
         if not consumer:
-            return _not_on_the_path(failure) if found.re is errors.NO_MODULE else None
+            return _not_on_the_path(failure, module) if found.re is errors.NO_MODULE else None
         message = f"{user} imports {module}, which is not installed"
         advice = (
             "rlbake does not know which package provides it, and a package of the same name may be "
@@ -149,8 +149,16 @@ def _brought_by_its_program(case: Case, cause: Cause) -> Cause | None:
     return fixed if fixed.commands else None
 
 
-def _not_on_the_path(failure: Failure) -> Cause:
+def _not_on_the_path(failure: Failure, module: str) -> Cause:
     """The module is not named, since it may be private."""
+    if module.endswith(("_cuda", "._c", "._C")):
+        message = "The code imports a compiled extension that is not built, or not where Python looks"
+        advice = (
+            "A checkout on Python's path hides an installed copy that has it. Start from another directory, "
+            "or build it with this command, in the directory whose setup.py lists the extension."
+        )
+        command = "pip install --no-build-isolation -e ."
+        return Cause("message", error("missing-module", message, advice), failure, commands=(command,))
     message = "The code imports a module that is neither installed nor on Python's path"
     advice = (
         "If it is a dependency, look in your project's requirements, since a package of the same name may be "

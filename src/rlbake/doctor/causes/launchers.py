@@ -8,6 +8,10 @@ from rlbake.doctor.evidence import Failure, Weight
 
 _FIRST_ON_PATH = """export PATH="$(python -c 'import sys; print(sys.prefix)')/bin:$PATH\""""
 _TORCHRUN = re.compile(r"torch/distributed/run\.py|bin/torchrun\b|\) of binary: ")
+# The system's Python, or that of conda's base.
+_OUTSIDE_ENVIRONMENTS = re.compile(
+    r"of binary: (?:/usr|/opt/conda|\S*/(?:(?:mini|ana)conda|miniforge|mambaforge)\d?)/bin/python"
+)
 _STARTS_A_PROGRAM = re.compile(r"from [\w.]+ import \w+$")
 
 
@@ -16,7 +20,7 @@ def torchrun_of_another_python(case: Case, failure: Failure) -> Cause | None:
     pythons = case.evidence.host.get("python", {})
     in_paths = {python for python, weight in pythons.items() if weight == Weight.HINT}
     differs = bool(in_paths and case.stated_python) and case.stated_python not in in_paths
-    is_the_systems = case.evidence.activated and "of binary: /usr/bin/python" in case.text
+    is_the_systems = case.evidence.activated and _OUTSIDE_ENVIRONMENTS.search(case.text)
     if not ((differs or is_the_systems) and _TORCHRUN.search(case.context)):
         return None
     message = "The torchrun on PATH belongs to another Python than your environment, and starts that one"
