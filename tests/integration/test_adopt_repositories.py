@@ -478,6 +478,7 @@ def test_a_release_with_a_known_fault_is_not_fallen_back_to_unless_it_must_be(ru
         (">=4.49", "model=Qwen/Qwen2-VL-2B rollout=vllm", "==4.51.3"),
         (">=4.52", "model=Qwen/Qwen2.5-VL-7B rollout=vllm", ">=4.52"),
         ("", "model=Qwen/Qwen2.5-VL-7B", ""),
+        ("", "model=Qwen/Qwen2.5-7B rollout=vllm", ""),
         ("", "model=Qwen/Qwen2.5-VL-7B judge=Qwen/Qwen3-VL-8B rollout=vllm", ""),
         ("", "model=HuggingFaceTB/SmolVLM-500M rollout=vllm", ""),
     ],
