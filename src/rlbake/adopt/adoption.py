@@ -2,7 +2,6 @@
 
 import contextlib
 import datetime
-import os
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -15,8 +14,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from rlbake.adopt import fallbacks, fitting, knowledge, patches, stack, survey
-from rlbake.adopt.checkout import Checkout, import_roots, read, top_modules
+from rlbake.adopt.checkout import Checkout, import_roots, read
 from rlbake.adopt.draft import Draft
+from rlbake.adopt.own_code import OwnCode
 from rlbake.adopt.own_projects import OwnProjects
 from rlbake.adopt.recipe import Dropped, Place, Want
 from rlbake.adopt.routes import Routes
@@ -26,7 +26,6 @@ from rlbake.base import progress
 from rlbake.base.errors import InputError, VerdictError
 from rlbake.base.files import write_text
 from rlbake.doctor.edits import Edit
-from rlbake.model.trainer import CUSTOM, Trainer
 from rlbake.model.variant import Variant
 from rlbake.resolve import conda, debian, repair, shipped_addons
 from rlbake.resolve.python import Choice, Resolver
@@ -72,6 +71,10 @@ class Adoption:
         self.resolver = Resolver(store, Path(sys.executable), scratch)
         self.draft = Draft(request.name)
         self.wishes = Wishes(self.checkout, self.resolver, self.draft, "")
+
+    @property
+    def _code(self) -> OwnCode:
+        return OwnCode(self.checkout, self.subject.survey, self.draft)
 
     def read(self) -> None:
         """Decide what is wanted. This raises InputError if nothing is."""
@@ -271,21 +274,16 @@ class Adoption:
         self.draft.requirements[name] = name
         self.draft.explain(name, f"{why}, and the instructions do not install it. It is now a requirement")
 
-    def _import_roots(self) -> list[Path]:
-        local = self._local_sources()
-        started_in = [launch.directory for launch in self.subject.survey.launches]
-        return list(dict.fromkeys([*import_roots(local), *started_in, self.checkout.root]))
-
     def _add_what_is_imported(self, choice: Choice) -> bool:
         """Authors forget what their environment already had. Only well-known packages are added."""
         has, before = {*choice.pins, *choice.addons}, len(self.draft.requirements)
-        roots = self._import_roots()
+        roots = self._code.roots
         trainer = self.workspace.trainers().of_checkout(roots)
         if (trainer or self.workspace.trainers().recognise(has)) and not has & set(knowledge.ENGINES):
             for engine in self._engines()[:1]:
                 self._add(engine, "training uses it")
                 has.add(engine)
-        entries = [*self._entries(), *(trainer.entry_modules(has) if trainer else ())]
+        entries = [*self._code.entries, *(trainer.entry_modules(has) if trainer else ())]
         imports = survey.imported(entries, roots)
         self._warn_of_code_left_out(imports.own)
         for module, file in sorted(imports.outside.items()):
@@ -338,7 +336,7 @@ class Adoption:
 
     def _warn_of_code_left_out(self, imported: set[Path]) -> None:
         """The authors ran from their checkout, so they never saw what a build of it leaves out."""
-        local = self._local_sources()
+        local = self._code.projects
         if not local:
             self.draft.notes.append(
                 "No project of the repository is installed, so its code is not in the image. "
@@ -358,23 +356,6 @@ class Adoption:
                     "__init__.py there, setup.py may leave that code out of the image. Add an empty one and "
                     "lock again, or use `rlbake run --editable`."
                 )
-
-    def _local_sources(self) -> list[Path]:
-        return [Path(table["path"]) for table in self.draft.sources.values() if "path" in table]
-
-    def _entries(self) -> list[str | Path]:
-        """A script of a project that is not installed belongs to another environment."""
-        others = [project for project in self.checkout.projects if project not in self._local_sources()]
-        others = [
-            project
-            for project in others
-            if not any(each.is_relative_to(project) for each in self._local_sources())
-        ]
-        found = self.subject.survey.entries
-        ours = [
-            entry for entry in found if isinstance(entry, str) or not any(map(entry.is_relative_to, others))
-        ]
-        return ours or found
 
     def _apply_constraints(self, choice: Choice) -> bool:
         """A variant has no constraints, so those on packages that are installed become requirements."""
@@ -545,20 +526,8 @@ class Adoption:
 
     # ---- What the variant is for
 
-    def _only_borrows_from(self, trainer: Trainer) -> bool:
-        """Then a fault in that trainer's own loop must not fail the variant."""
-        entries, roots = self._entries(), self._import_roots()
-        modules = (entry for entry in entries if isinstance(entry, str))
-        are_own = all(
-            survey.module_file(name, roots) and name.partition(".")[0] != trainer.top_module
-            for name in modules
-        )
-        return bool(trainer.used_as and entries and are_own) and not survey.uses_any(
-            trainer.used_as, entries, roots
-        )
-
     def _describe(self, versions: Mapping[str, str]) -> None:
-        draft, found = self.draft, self.subject.survey
+        draft = self.draft
         indexed = {name: version for name, version in versions.items() if name not in draft.sources}
         addons = {name: str(table["version"]) for name, table in draft.addons.items()}
         inherited = self._variant().patches
@@ -570,30 +539,8 @@ class Adoption:
         draft.drop += [
             name for name in inherited if name.partition("/")[0] in (*draft.sources, *_patched(draft))
         ]
-        local = import_roots(self._local_sources())
-        trainers = self.workspace.trainers()
-        trainer = trainers.of_checkout(local) or trainers.recognise(indexed)
-        if trainer and self._only_borrows_from(trainer):
-            draft.because["trainer"] = f"The run scripts do not use {' or '.join(trainer.used_as)}."
-            trainer = trainers.get(CUSTOM)
-        draft.trainer = trainer.name if trainer and self.checkout.whole else None
-        draft.models = list(found.models) if "transformers" in versions else []
-        own = trainer.entry_modules() if trainer else []
-        installed = {top for project in self._local_sources() for top in top_modules(project)}
-        for entry in self._entries():
-            if isinstance(entry, str) and entry.partition(".")[0] not in installed:
-                # A module that no installed package holds is started from the checkout.
-                entry = survey.module_file(entry, self._import_roots()) or entry
-            if isinstance(entry, Path):
-                # `check` looks for a script in the workspace, and then in each source.
-                holder = next(filter(entry.is_relative_to, local), self.workspace.root)
-                draft.entry.append(os.path.relpath(entry, holder))
-            elif entry not in own:
-                draft.entry.append(entry)
-        if found.launches:
-            draft.because["entry"] = f"From the run scripts, such as {found.launches[0].file}."
-        elif self.checkout.whole:
-            draft.notes.append("No run script was found. Name what you start under 'entry' in the variant.")
+        draft.models = list(self.subject.survey.models) if "transformers" in versions else []
+        self._code.name_what_runs(indexed, self.workspace)
 
 
 def _versions(choice: Choice) -> dict[str, str]:
