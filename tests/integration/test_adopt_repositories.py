@@ -216,7 +216,7 @@ def test_code_that_a_build_would_leave_out_is_pointed_out(run):
 @pytest.mark.parametrize(
     ("loop", "command", "trainer"),
     [
-        ("from trl import GRPOConfig, GRPOTrainer\n'GRPOTrainer(...)'", "train.py", "custom"),
+        ("from trl import GRPOConfig, GRPOTrainer\n'GRPOTrainer(...)'", "train.py", "own-loop"),
         ("from trl import GRPOTrainer\nclass Mine(GRPOTrainer): ...", "train.py", "trl"),
         ("import trl\ndef main():\n    trl.GRPOTrainer()", "train.py", "trl"),
         ("from trl import GRPOTrainer as Base", "train.py", "trl"),

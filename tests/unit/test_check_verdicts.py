@@ -687,7 +687,7 @@ def test_an_entry_module_runs_as_main(bench, entry, path, status):
 def test_a_trainer_with_no_entry_modules_does_not_pass_for_having_nothing_to_follow(bench):
     bench.add("app", "from lib import gone")
     bench.add("lib", "")
-    assert seen(bench.locked("app", trainer="custom").errors) == [("missing-name", "lib.gone")]
+    assert seen(bench.locked("app", trainer="own-loop").errors) == [("missing-name", "lib.gone")]
 
 
 def test_a_release_in_which_the_faulty_package_is_only_a_directory_can_be_compared(bench):

@@ -8,7 +8,7 @@ from pathlib import Path
 from rlbake.adopt import survey
 from rlbake.adopt.checkout import Checkout, import_roots, top_modules
 from rlbake.adopt.draft import Draft
-from rlbake.model.trainer import CUSTOM, Trainer
+from rlbake.model.trainer import Trainer
 from rlbake.workspace import Workspace
 
 
@@ -47,9 +47,9 @@ class OwnCode:
         """Give the draft its `trainer` and `entry`. `indexed` are the packages that come from the index."""
         draft, local, trainers = self.draft, import_roots(self.projects), workspace.trainers()
         trainer = trainers.of_checkout(local) or trainers.recognise(indexed)
-        if trainer and self._only_borrows_from(trainer):
+        if trainer and trainer.otherwise and self._only_borrows_from(trainer):
             draft.because["trainer"] = f"The run scripts do not use {' or '.join(trainer.used_as)}."
-            trainer = trainers.get(CUSTOM)
+            trainer = trainers.get(trainer.otherwise)
         draft.trainer = trainer.name if trainer and self.checkout.whole else None
         own = trainer.entry_modules() if trainer else []
         installed = {top for project in self.projects for top in top_modules(project)}

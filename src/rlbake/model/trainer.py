@@ -16,8 +16,6 @@ from rlbake.model.variant import EnvName, Line, PackageName, VariantFile, shaped
 
 # What a variant says when it trains nothing, although it holds a trainer's package.
 NO_TRAINER = "none"
-# The shipped trainer that stands for a training loop of the user's own.
-CUSTOM = "custom"
 PLACEHOLDERS = (
     *("model", "model-type", "data", "data-dir", "reward", "output", "checkout"),
     *("engine", "dtype", "gpus", "patch", "prompts"),
@@ -115,6 +113,8 @@ class TrainerFile(Run):
     """Entry modules that these releases of `package` still hold, but never load."""
     used_as: tuple[Line, ...] = ()
     """For a library, the classes of which a script must use one for this to be its trainer."""
+    otherwise: Line = ""
+    """The trainer of a script that uses none of them."""
     partners: tuple[PackageName, ...] = ()
     """Packages whose internals it uses, the most often broken first."""
     rare_partners: tuple[PackageName, ...] = ()
